@@ -25,6 +25,7 @@ _SUBMODULES = {
     "optimizer_utils",
     "optimizers",
     "schedules",
+    "sweep",
     "tasks",
 }
 

@@ -22,6 +22,10 @@ class _Required:
 REQUIRED: Any = _Required()
 """The default of a setting that must be given."""
 
+Role = Literal["seed", "scenario", "method", "tuning", "ignored"]
+"""What a report makes of runs that differ in a flag: repeats of one setting, separate tables,
+separate rows, rivals of which the best is shown, or the same run."""
+
 _BOUNDS = {
     "at least": operator.ge,
     "above": operator.gt,
@@ -47,15 +51,22 @@ def setting(
     at_most: float | None = None,
     below: float | None = None,
     flag: str | None = None,
+    role: Role | None = None,
 ) -> Any:
     """Declares a field of a component, with its default, help and allowed range.
 
     The annotation gives the type: `bool`, `int`, `float`, `str`, a `Literal` of strings or
     `tuple[str, ...]`, each optionally `| None`. `flag` replaces the generated flag name.
+
+    `role` says how reports and halving treat runs that differ in this setting. By default it is
+    "scenario" for a task or a partition, and "tuning" for any other component.
     """
+    if role not in (None, *typing.get_args(Role)):
+        roles = ", ".join(typing.get_args(Role))
+        raise SettingError("role", f"must be one of {roles}, not {role!r}.")
     limits = zip(_BOUNDS, (at_least, above, at_most, below), strict=True)
     bounds = tuple((words, limit) for words, limit in limits if limit is not None)
-    metadata = {"help": help, "bounds": bounds, "flag": flag}
+    metadata = {"help": help, "bounds": bounds, "flag": flag, "role": role}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -71,6 +82,7 @@ class Setting:
     choices: tuple[str, ...] = ()
     bounds: tuple[tuple[str, float], ...] = ()
     flag: str | None = None
+    role: Role | None = None
 
     def check(self, value: Any) -> Any:
         """The value in this setting's own type, or a `SettingError`."""

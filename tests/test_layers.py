@@ -11,12 +11,12 @@ LAYERS = [
     ["__init__", "__main__", "cli"],
     ["optimizer_utils"],
     ["sweep"],
+    ["analysis"],
     ["experiment"],
     ["flags", "interop"],
     ["engines", "privacy", "presets"],
     ["algorithms", "tasks"],
     ["optimizers", "aggregators", "models"],
-    ["analysis"],
     ["schedules", "data", "records"],
 ]
 DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -62,7 +62,7 @@ class Lossless(Compression):
 class Quantize(Compression):
     """Rounds each tensor at random, without bias, to evenly spaced levels over its range."""
 
-    bits: int = setting(8, "Bits for each number.", at_least=1, at_most=16)
+    bits: int = setting(8, "Bits for each number.", at_least=1, at_most=16, role="method")
 
     def _rounded(self, values: Tensor, key: Tensor) -> Tensor:
         # The range of a finite outlier can overflow in single precision.
@@ -89,7 +89,9 @@ class Quantize(Compression):
 class TopK(Compression):
     """Keeps the numbers of largest magnitude in the whole update, and forgets the rest."""
 
-    fraction: float = setting(0.1, "Share of the numbers kept; at least one.", above=0, at_most=1)
+    fraction: float = setting(
+        0.1, "Share of the numbers kept; at least one.", above=0, at_most=1, role="method"
+    )
 
     def _kept(self, update: Params) -> int:
         return max(round(self.fraction * sum(math.prod(v.shape) for v in update.values())), 1)

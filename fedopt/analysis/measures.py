@@ -1,29 +1,15 @@
 """A metric together with its direction, and the figures that one run gives for it."""
 
 import math
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedopt import metrics
 from fedopt.analysis.runs import Run
 
 SPLITS = ("train", "eval", "test")
 LONGEST_WINDOW = 100
-
-_SHARES = {"accuracy", "recall", "precision", "f1", "auc"}
-_HIGHER = _SHARES | {"r2"}
-_LOWER = {"loss", "error", "mse", "mae", "rmse", "perplexity", "crossentropy"}
-
-
-def _words(column: str) -> set[str]:
-    return set(re.split(r"[^a-z0-9]+", column.lower()))
-
-
-def sign_of(column: str) -> int | None:
-    """1 if more is better, -1 if less is, and None if the name does not tell."""
-    words = _words(column)
-    return -1 if words & _LOWER else 1 if words & _HIGHER else None
 
 
 def window_of(length: int, window: int | None) -> int:
@@ -47,7 +33,7 @@ class Measure:
     @property
     def is_share(self) -> bool:
         """Whether it lies between 0 and 1, and is shown as a percentage."""
-        return self.sign > 0 and bool(_words(self.name) & _SHARES)
+        return metrics.is_share(self.name)
 
     @property
     def scale(self) -> int:

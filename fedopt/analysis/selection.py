@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fedopt.analysis.grouping import Candidate, Method, Problem
-from fedopt.analysis.measures import SPLITS, Measure, mean, sign_of
+from fedopt.analysis.measures import SPLITS, Measure, mean
 from fedopt.analysis.runs import Run
 from fedopt.errors import FlagError, did_you_mean
+from fedopt.metrics import direction
 
 _HEADLINES = ("accuracy", "recall_at_5", "loss")
 _TARGET_PROGRESS = 0.95
@@ -37,7 +38,7 @@ def parse_measure(flag: str, text: str | None, split: str) -> Measure | None:
     sign = {"min:": -1, "max:": 1}.get(text[:4])
     column = text[4:] if sign else text
     column = column if "/" in column else f"{split}/{column}"
-    if not (sign := sign or sign_of(column)):
+    if not (sign := sign or direction(column)):
         hint = did_you_mean(column.partition("/")[2], _HEADLINES)
         raise FlagError(
             flag,

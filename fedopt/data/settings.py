@@ -9,7 +9,10 @@ from fedopt.settings import Settings, setting
 class DataSettings(Settings):
     """Where a task's data comes from, and what is held out."""
 
-    data_path: str | None = setting(None, "A file or folder; else the task finds its own data.")
+    # Reports know the data by its fingerprint, wherever it lay.
+    data_path: str | None = setting(
+        None, "A file or folder; else the task finds its own data.", role="ignored"
+    )
     use_synthetic_data: bool = setting(False, "Use a few tiny made-up clients, to try a setup.")
     partition_seed: int = setting(
         1, "Seeds how examples become clients, splits and evaluation samples.", at_least=0

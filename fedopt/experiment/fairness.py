@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_LOWER_IS_BETTER = {"loss", "error", "mse", "rmse", "mae", "perplexity", "crossentropy"}
+from fedopt.metrics import direction
 
 
 def spread_over(clients: Sequence[Mapping[str, Any]]) -> dict[str, float]:
@@ -15,7 +15,7 @@ def spread_over(clients: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         if not isinstance(first, float) or name.startswith("num_"):
             continue
         values = np.array([client[name] for client in clients if name in client])
-        worst = np.max if _LOWER_IS_BETTER & set(name.split("_")) else np.min
+        worst = np.max if direction(name) == -1 else np.min
         with np.errstate(all="ignore"):
             p10, p90 = np.percentile(values, [10, 90])
             found = {"mean": values.mean(), "std": values.std(), "p10": p10, "p90": p90}

@@ -49,7 +49,8 @@ def describe(config: Config, data: FederatedData) -> Manifest:
         for _, values in sorted(read_weights(Path(config.training.initial_weights)).items()):
             digest.update(values.tobytes())
         facts["initial_weights"] = digest.hexdigest()
-    return Manifest("running", config.flatten(), facts, plugins=dict(config.resolved.plugins))
+    plugins, roles = dict(config.resolved.plugins), config.plugin_roles()
+    return Manifest("running", config.flatten(), facts, plugins=plugins, roles=roles)
 
 
 def earlier_run(config: Config, now: Manifest) -> Manifest | None:

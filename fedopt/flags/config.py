@@ -20,7 +20,7 @@ from fedopt.errors import FlagError, SettingError
 from fedopt.flags import combinations
 from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Training
 from fedopt.flags.resolve import Resolved, resolve
-from fedopt.flags.sections import SECTIONS, Choice, Group, ScheduleChoice
+from fedopt.flags.sections import CHOICES, SECTIONS, Choice, Group, ScheduleChoice
 from fedopt.optimizers.base import Optimizer
 from fedopt.optimizers.transforms import Transforms
 from fedopt.privacy.settings import Privacy
@@ -98,6 +98,15 @@ class Config:
     def flatten(self) -> dict[str, Any]:
         """Every flag that applies, with its value, as JSON can hold it."""
         return {name: value for name, value, _ in self._entries(identifying=False)}
+
+    def plugin_roles(self) -> dict[str, str]:
+        """The role in reports of each flag of a selected component that is not built in."""
+        return {
+            name: spec.role or choice.role
+            for choice in CHOICES
+            if not self.resolved.classes[choice.attribute].__module__.startswith("fedopt.")
+            for name, spec in _fields(choice, self.resolved).items()
+        }
 
     def portable(self) -> dict[str, Any]:
         """Flags that make this config again, from any working directory."""

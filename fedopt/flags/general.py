@@ -58,10 +58,14 @@ class Training(Settings):
         "examples", "Weigh an update by the rows processed, or all alike."
     )
     seed: int = setting(
-        1, "Seeds weights, shuffling, dropout, noise and sampling.", at_least=0, below=2**32
+        1,
+        "Seeds weights, shuffling, dropout, noise and sampling.",
+        at_least=0,
+        below=2**32,
+        role="seed",
     )
     client_datasets_random_seed: int | None = setting(
-        None, "Seeds client sampling in place of --seed.", at_least=0, below=2**32
+        None, "Seeds client sampling in place of --seed.", at_least=0, below=2**32, role="seed"
     )
     initial_weights: str | None = setting(
         None, "Start from an .npz of named arrays, a checkpoint or a run's folder."
@@ -77,10 +81,14 @@ class Training(Settings):
 @dataclass(frozen=True)
 class Behaviour(Settings):
     dropout_probability: float = setting(
-        0.0, "Chance that a sampled client does not take part.", at_least=0, below=1
+        0.0, "Chance that a sampled client does not take part.", at_least=0, below=1, role="method"
     )
     straggler_probability: float = setting(
-        0.0, "Chance that a client finishes only some of its steps.", at_least=0, at_most=1
+        0.0,
+        "Chance that a client finishes only some of its steps.",
+        at_least=0,
+        at_most=1,
+        role="method",
     )
     corrupted_fraction: float = setting(
         0.0, "Share of the population that is corrupted, for the whole run.", at_least=0, at_most=1
@@ -106,9 +114,14 @@ class Behaviour(Settings):
 @dataclass(frozen=True)
 class Monitoring(Settings):
     rounds_per_eval: int = setting(1, "Rounds between evaluations.", at_least=1)
-    num_validation_examples: int = setting(-1, "Examples for eval/*; -1 for all.", at_least=-1)
+    num_validation_examples: int = setting(
+        -1, "Examples for eval/*; -1 for all.", at_least=-1, role="scenario"
+    )
     max_eval_clients: int | None = setting(
-        None, "Evaluate and test on a fixed sample of this many clients.", at_least=1
+        None,
+        "Evaluate and test on a fixed sample of this many clients.",
+        at_least=1,
+        role="scenario",
     )
     rounds_per_checkpoint: int = setting(50, "Rounds between checkpoints.", at_least=1)
     metrics_format: Literal["fedopt", "reference"] = setting(

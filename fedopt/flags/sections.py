@@ -12,7 +12,7 @@ from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Trai
 from fedopt.optimizers.transforms import Transforms
 from fedopt.privacy.settings import Privacy
 from fedopt.registry import Registry
-from fedopt.settings import Setting, Settings
+from fedopt.settings import Role, Setting, Settings
 
 SIDES = ("client", "server")
 
@@ -27,6 +27,8 @@ class Group:
     prefix: str = ""
     identifies: bool = True
     """Whether other values make another experiment."""
+    role: Role = "tuning"
+    """In reports, for the settings that declare none."""
 
     def flag_name(self, spec: Setting) -> str:
         return spec.flag or self.prefix + spec.name
@@ -42,6 +44,8 @@ class Choice:
     default: str
     help: str
     pattern: str = "{component}_{field}"
+    role: Role = "tuning"
+    """In reports, for the selecting flag and for the settings that declare none."""
 
     def flag_name(self, component: str, spec: Setting) -> str:
         return spec.flag or self.pattern.format(component=component, field=spec.name)
@@ -84,8 +88,8 @@ _DATA, _METHOD, _FILES = "Task and data", "Algorithm and aggregation", "Files an
 _PRIVACY = "Clipping and differential privacy"
 
 SECTIONS: tuple[Group | Choice, ...] = (
-    Choice("task", _DATA, tasks.base.registry, "digits", "What to learn."),
-    Group("data", _DATA, DataSettings),
+    Choice("task", _DATA, tasks.base.registry, "digits", "What to learn.", role="scenario"),
+    Group("data", _DATA, DataSettings, role="scenario"),
     Choice(
         "partition",
         _DATA,
@@ -93,6 +97,7 @@ SECTIONS: tuple[Group | Choice, ...] = (
         "natural",
         "How examples become clients.",
         "partition_{component}_{field}",
+        role="scenario",
     ),
     Group("training", "Training", Training),
     *_side("client"),
@@ -108,9 +113,9 @@ SECTIONS: tuple[Group | Choice, ...] = (
         "compression_{field}",
     ),
     Group("clipping", _PRIVACY, Clipping),
-    Group("privacy", _PRIVACY, Privacy),
-    Group("behaviour", "Unreliable and corrupted clients", Behaviour),
-    Group("monitoring", "Evaluation and checkpoints", Monitoring),
+    Group("privacy", _PRIVACY, Privacy, role="method"),
+    Group("behaviour", "Unreliable and corrupted clients", Behaviour, role="scenario"),
+    Group("monitoring", "Evaluation and checkpoints", Monitoring, role="ignored"),
     Group("output", _FILES, Output, identifies=False),
     Group("extensions", _FILES, Extensions, identifies=False),
     Group("execution", "Where it runs", ExecutionSettings, identifies=False),

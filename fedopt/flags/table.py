@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fedopt.errors import InputError
 from fedopt.flags.sections import SECTIONS, SIDES, Choice, Group
-from fedopt.settings import Setting, settings_of
+from fedopt.settings import Role, Setting, settings_of
 
 _COSMETIC = Setting("name", str, None, optional=True)
 
@@ -28,6 +28,12 @@ class Flag:
     def is_cosmetic(self) -> bool:
         """Accepted for the sake of existing commands, but neither listed nor logged."""
         return self.spec is _COSMETIC
+
+    @property
+    def role(self) -> Role:
+        if isinstance(self.section, Group) and not self.section.identifies:
+            return "ignored"
+        return self.spec.role or self.section.role
 
     def applies(self, selected: Mapping[str, str]) -> bool:
         """Whether a run with these components, by selecting flag, reads this flag."""

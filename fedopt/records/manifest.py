@@ -46,6 +46,8 @@ class Manifest:
     """Those of which another version trained the run's earlier rounds."""
     labels: dict[str, str] = field(default_factory=dict)
     """A sweep's `sweep` and `method`."""
+    roles: dict[str, str] = field(default_factory=dict)
+    """Of the plug-ins' flags, since a report never loads a plug-in."""
     started: str = field(default_factory=_now)
     updated: str = field(default_factory=_now)
 

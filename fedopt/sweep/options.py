@@ -8,6 +8,7 @@ from typing import Any, Literal
 from fedopt.errors import FlagError, SettingError
 from fedopt.flags.sections import Group
 from fedopt.flags.table import Flag
+from fedopt.metrics import direction
 from fedopt.settings import Settings, setting, settings_of
 
 
@@ -28,7 +29,7 @@ class Halving(Settings):
             raise SettingError("rounds", f"must be rising rounds such as 20,60, not {self.rounds}.")
         if not self.metric.startswith(("train/", "eval/")):
             raise SettingError("metric", f"must be a train/ or eval/ column, not {self.metric!r}.")
-        if self.goal is None and not self.metric.endswith(("loss", "accuracy")):
+        if self.goal is None and direction(self.metric) is None:
             raise SettingError("metric", f"is {self.metric}, so set the goal too: min or max.")
 
     @property
@@ -37,7 +38,7 @@ class Halving(Settings):
 
     @property
     def lower_is_better(self) -> bool:
-        return self.goal == "min" if self.goal else self.metric.endswith("loss")
+        return self.goal == "min" if self.goal else direction(self.metric) == -1
 
 
 @dataclass(frozen=True)
