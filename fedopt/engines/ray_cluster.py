@@ -17,6 +17,8 @@ from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FedoptError, FlagError, InputError
 from fedopt.machine import available_cores
 
+TESTED_VERSIONS = "ray>=2.52,<2.62"
+"""As in pyproject.toml. Before widening it, check that `on_loopback` still keeps Ray in."""
 _SECONDS_TO_CONNECT = 10
 _QUIET = {"logging_level": logging.ERROR}
 _ALWAYS = {
@@ -35,6 +37,11 @@ class Allotment(NamedTuple):
     workers: int
     cpus: int
     gpus: int
+
+    @property
+    def device(self) -> str:
+        """Named outright, so that a worker that cannot use its GPU says so."""
+        return "gpu:0" if self.gpus else "cpu:0"
 
 
 def check(settings: ExecutionSettings) -> None:
@@ -69,15 +76,20 @@ def on_loopback() -> Iterator[None]:
     # Despite its name, this is the switch for every system. Without it, Ray replaces 127.0.0.1
     # by the address that has a route to the internet.
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
-    with _environment(_ALWAYS):
-        from ray._private import node, ray_constants
-    # Even with the dashboard and usage reports off, the API server starts and asks three clouds'
-    # metadata servers where it is. No option stops that, and we need nothing else of it.
-    with (
-        _environment(_ALWAYS | variables),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(node.Node, "start_api_server"),
-    ):
+    with contextlib.ExitStack() as stack:
+        with _environment(_ALWAYS):
+            import ray
+        stack.enter_context(_environment(_ALWAYS | variables))
+        try:
+            stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            # Even with the dashboard and usage reports off, the API server starts and asks three
+            # clouds' metadata servers where it is. No option stops that, and we need none of it.
+            stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
+        except (ImportError, AttributeError) as error:
+            raise FedoptError(
+                f"fedopt cannot keep Ray {ray.__version__} to this machine ({error}). "
+                f"Run: pip install '{TESTED_VERSIONS}'. Or start Ray yourself, and set RAY_ADDRESS."
+            ) from error
         yield
 
 
@@ -139,7 +151,8 @@ def connected(settings: ExecutionSettings, cpus_each: int = 1) -> Iterator[Allot
 
 
 def _allot(resources: dict[str, float], settings: ExecutionSettings, cpus_each: int) -> Allotment:
-    gpus = 0 if settings.devices else int(resources.get("GPU", 0))
+    keeps_to_cpus = settings.devices is not None or settings.engine == "tff"
+    gpus = 0 if keeps_to_cpus else int(resources.get("GPU", 0))
     fitting = gpus or int(resources.get("CPU", 0)) // cpus_each
     return Allotment(settings.workers or max(fitting, 1), cpus_each, min(gpus, 1))
 

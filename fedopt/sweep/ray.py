@@ -26,7 +26,7 @@ class _Host:
 
     def __init__(self, allotment: ray_cluster.Allotment, folder: str) -> None:
         self._worker = LocalWorker(
-            {"threads": allotment.cpus},
+            {"threads": allotment.cpus, "devices": allotment.device},
             {} if allotment.gpus else {"CUDA_VISIBLE_DEVICES": ""},
             folder if Path(folder).is_dir() else None,
         )
