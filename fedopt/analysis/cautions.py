@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fedopt.analysis.grouping import UNKNOWN_TASK, Candidate, natural_order, shown
 from fedopt.analysis.selection import Contest, Outcome
+from fedopt.analysis.sweeps import duplicate_method_warnings
 
 _MOST_LISTED = 5
 _NOT_TUNED = ("total_rounds", "client_lr_total_steps", "server_lr_total_steps")
@@ -22,7 +23,12 @@ def counted(number: int, noun: str) -> str:
 
 def cautions(contest: Contest) -> list[str]:
     found = [*_of_the_rule(contest), *_of_the_runs(contest), *_of_seeds(contest)]
-    found += [*_of_twins(contest), *_of_plugins(contest)]
+    found += [
+        *duplicate_method_warnings(
+            {m.name: [r for c in m.candidates for r in c.runs] for m in contest.problem.methods}
+        ),
+        *_of_plugins(contest),
+    ]
     for outcome in contest.outcomes:
         found += [*_of_the_winner(contest, outcome), *_of_edges(outcome)]
     return found
@@ -63,15 +69,6 @@ def _of_the_runs(contest: Contest) -> Iterator[str]:
             for length, runs in sorted(by_length.items())
         )
         yield f"Runs of unequal length are compared: {listed(kinds)}."
-
-
-def _of_twins(contest: Contest) -> Iterator[str]:
-    by_runs = defaultdict(list)
-    for method in contest.problem.methods:
-        by_runs[frozenset(run for one in method.candidates for run in one.runs)].append(method.name)
-    for names in by_runs.values():
-        if len(names) > 1:
-            yield f"{' and '.join(names)} are the same runs: no setting tells them apart."
 
 
 def _of_plugins(contest: Contest) -> Iterator[str]:

@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
+from fedopt.analysis.sweeps import HALVING_LABEL
 from fedopt.engines import ray_cluster
 from fedopt.engines.choice import engine_class
 from fedopt.errors import FlagError, InputError
@@ -13,7 +15,7 @@ from fedopt.records.manifest import Manifest
 from fedopt.signals import Signals
 from fedopt.sweep import local, ray, slurm
 from fedopt.sweep.grid import Grid
-from fedopt.sweep.halving import Tournament
+from fedopt.sweep.halving import SuccessiveHalving
 from fedopt.sweep.jobs import Executor, Job, Outcome
 from fedopt.sweep.ledger import Ledger, Planned
 from fedopt.sweep.points import Point, data_key, expand, in_warm_order, slug
@@ -38,10 +40,13 @@ class Campaign:
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
         self.points = expand(grid)
-        self._tournament = Tournament(grid, self.points)
+        self._halving = SuccessiveHalving(grid, self.points)
         first = self.points[0].config
         self.settings, self.root = first.execution, first.files.root
         self.ledger = Ledger(self.root / "sweeps" / slug(grid.name))
+        for name in grid.given_options():
+            if name.startswith("slurm_") and self.settings.executor != "slurm":
+                raise FlagError(name, f"is set, but --executor is {self.settings.executor}.")
         self._warned: set[str] = set()
         self._executor: Executor | None = None
 
@@ -61,9 +66,18 @@ class Campaign:
             for rung in self._grid.halving.rungs:
                 outcomes |= self._advance(alive, rung, observer, stack)
                 failed = {point for point in alive if outcomes[point].status == "failed"}
-                survivors = self._tournament.halve(rung, failed)
-                alive = [point for point in alive if point in survivors]
+                alive = self._halve(alive, rung, failed)
             return outcomes | self._advance(alive, None, observer, stack)
+
+    def _halve(self, points: list[Point], rung: int, failed: set[Point]) -> list[Point]:
+        """Those that go on. The others note what they were ranked by, for a report to say."""
+        verdict = self._halving.halve(rung, failed)
+        for warning in verdict.warnings:
+            self._warn_once(warning)
+        for point, metric in verdict.stopped.items():
+            if (manifest := _manifest(point)) and manifest.status == "stopped":
+                _amend(point, labels=point.labels | {HALVING_LABEL: metric})
+        return [point for point in points if point in verdict.survivors]
 
     def _check_machine(self) -> None:
         settings = self.settings
@@ -87,6 +101,8 @@ class Campaign:
         for points in users.values():
             with self._placing_errors(points[0]):
                 data = assembly.load_data(points[0].config)
+            if data.validation is None and (warning := self._halving.test_data_warning()):
+                self._warn_once(warning)
             for point in points:
                 with self._placing_errors(point):
                     config = point.config.fitted_to(len(data.train))
@@ -114,7 +130,7 @@ class Campaign:
         self.ledger.write_plan(plan)
         outcomes = {point: ended for point in points if (ended := settled(point, rung))}
         for point in outcomes:
-            self._tidy(point)
+            self._relabel(point)
         todo = {point.name: point for point in points if point not in outcomes}
         observer.started(len(todo), len(outcomes), rung)
         if not todo:
@@ -144,19 +160,25 @@ class Campaign:
             self._warned.add(message)
             _log.warning("%s", message)
 
-    def _tidy(self, point: Point) -> None:
-        """A run that no worker will touch must still follow a method that was renamed."""
-        files = point.config.files
-        manifest = Manifest.read(files.manifest)
+    def _relabel(self, point: Point) -> None:
+        """A run that no worker will touch must still follow a renamed method or a new role."""
+        manifest = Manifest.read(point.config.files.manifest)
         for plugin in manifest.plugins_unlike(point.config.resolved.plugins):
             self._warn_once(
                 f"{plugin} has changed since some of these runs were trained, and they are kept. "
                 "Choose another --root_output_dir to start afresh."
             )
-        if manifest.labels != point.labels:
-            with files.locked():
-                manifest = Manifest.read(files.manifest)
-                dataclasses.replace(manifest, labels=point.labels).write(files.manifest)
+        kept = {key: label for key, label in manifest.labels.items() if key == HALVING_LABEL}
+        _amend(point, labels=point.labels | kept, roles=point.config.plugin_roles())
+
+
+def _amend(point: Point, **fields: Any) -> None:
+    """Sets these fields of the run's manifest, and leaves the file alone if it has them."""
+    files = point.config.files
+    manifest = Manifest.read(files.manifest)
+    if dataclasses.replace(manifest, **fields) != manifest:
+        with files.locked():
+            dataclasses.replace(Manifest.read(files.manifest), **fields).write(files.manifest)
 
 
 def _until(point: Point, rung: int | None) -> int:

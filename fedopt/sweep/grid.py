@@ -1,4 +1,4 @@
-"""Reads a grid file, and lays the command line's flags over it."""
+"""Reads a grid's tables, and lays the command line's flags over it."""
 
 import math
 import re
@@ -47,7 +47,7 @@ class Grid:
         self.source = source
         self._table = flag_table()
         self._check_keys((), source.tables, _TOP_KEYS)
-        self.name = self._label(("name",), source.tables.get("name", source.path.stem))
+        self.name = self._label(("name",), source.tables.get("name", source.name))
         self._options = self._read_options(command_line)
         self.halving: options.Halving = self._build("halving")
         self.slurm: options.Slurm = self._build("slurm")
@@ -68,6 +68,10 @@ class Grid:
 
     def option_error(self, flag: str, problem: str) -> InputError:
         return self.error(self._options.get(flag, Axis(flag, [])), problem)
+
+    def given_options(self) -> list[str]:
+        """The sweep's own flags that came from the command line."""
+        return [name for name, axis in self._options.items() if not axis.keys]
 
     def _section(self, keys: Keys) -> dict[str, Any]:
         section = self.source.tables
@@ -100,11 +104,11 @@ class Grid:
             )
             self._check_keys((table,), self._section((table,)), known)
             for key, value in self._section((table,)).items():
-                if key == "rounds" and isinstance(value, list | int):
-                    value = ",".join(map(repr, value if isinstance(value, list) else [value]))
                 axes[group.prefix + key] = Axis(group.prefix + key, [value], (table, key))
         given = (name for name in command_line if name in options.FLAGS)
         axes |= {name: Axis(name, [command_line[name]]) for name in given}
+        if rounds := axes.get("halving_rounds"):
+            rounds.values[0] = _with_commas(rounds.values[0])
         for name, axis in axes.items():
             if name.startswith("halving_") and "halving_rounds" not in axes:
                 raise self.error(axis, "is set, but the rounds at which to halve are not.")
@@ -196,6 +200,13 @@ def load_plugins(source: Source) -> None:
             plugins.load(checked(flag_table()["plugin"], flags["plugin"]))
         except FlagError as error:
             raise source.error(("flags", "plugin"), error.problem) from None
+
+
+def _with_commas(rounds: Any) -> Any:
+    """A round or a list of them, as the command line has it."""
+    if isinstance(rounds, list | tuple):
+        return ",".join(map(str, rounds))
+    return str(rounds) if isinstance(rounds, int) else rounds
 
 
 def _is_axis(flag: Flag, written: Any) -> bool:

@@ -4,71 +4,119 @@ A verdict rests on the rows up to its round alone, so a sweep that is run again 
 """
 
 import csv
+import json
 import math
 import statistics
 from collections.abc import Container, Hashable, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from fedopt.errors import InputError, did_you_mean
 from fedopt.records.manifest import Manifest
 from fedopt.sweep.grid import Grid
-from fedopt.sweep.points import SEEDS, Point, data_key
+from fedopt.sweep.points import Point
 
 _LONGEST_WINDOW = 100
+_BEFORE_EVALUATION = "starts before the first evaluation. Lower --rounds_per_eval."
 
 Setting = list[Point]
 """Runs that differ only in their seeds."""
 
 
-class Tournament:
-    """Settings compete within their method, on the same data."""
+@dataclass
+class Verdict:
+    survivors: set[Point] = field(default_factory=set)
+    stopped: dict[Point, str] = field(default_factory=dict)
+    """Each with the metric that it was ranked by."""
+    warnings: list[str] = field(default_factory=list)
+
+
+class SuccessiveHalving:
+    """Settings compete where a report would make rivals of them: in one method and scenario."""
 
     def __init__(self, grid: Grid, points: Sequence[Point]) -> None:
         self._grid, self._halving = grid, grid.halving
-        contests: dict[Hashable, dict[str, Setting]] = {}
-        for point in points if self._halving.rungs else ():
-            for method in point.methods:
-                contest = contests.setdefault((method, data_key(point.config)), {})
-                contest.setdefault(point.apart_from(SEEDS), []).append(point)
-        self._contests = [list(contest.values()) for contest in contests.values()]
+        self._groups: list[list[Setting]] = []
         if self._halving.rungs:
             self._check(points)
+            self._groups = _rival_settings(points)
 
     def _check(self, points: Sequence[Point]) -> None:
         last, longest = self._halving.rungs[-1], max(point.total_rounds for point in points)
         if last >= longest:
             problem = f"has round {last}, but no run goes beyond round {longest}. Lower it."
             raise self._grid.option_error("halving_rounds", problem)
-        for monitoring in {point.config.monitoring for point in points}:
-            if monitoring.metrics_format != "fedopt":
-                problem = "is set, but halving reads our own columns. Drop --metrics_format."
-                raise self._grid.option_error("halving_rounds", problem)
-            is_late = monitoring.rounds_per_eval > self._halving.rungs[0]
-            if is_late and self._halving.metric.startswith("eval/"):
-                problem = "starts before the first evaluation. Lower --rounds_per_eval."
-                raise self._grid.option_error("halving_rounds", problem)
+        if any(point.config.monitoring.metrics_format != "fedopt" for point in points):
+            problem = "is set, but halving reads our own columns. Drop --metrics_format."
+            raise self._grid.option_error("halving_rounds", problem)
+        self._check_evaluated(points, self._halving.metric or "")
 
-    def halve(self, rung: int, failed: Container[Point]) -> set[Point]:
-        """Those that go on after this round. Every run has reached it, diverged or failed."""
-        self._contests = [self._best(contest, rung, failed) for contest in self._contests]
-        return {point for contest in self._contests for setting in contest for point in setting}
+    def _check_evaluated(self, points: Sequence[Point], metric: str) -> None:
+        rarest = max(point.config.monitoring.rounds_per_eval for point in points)
+        if metric.startswith("eval/") and rarest > self._halving.rungs[0]:
+            raise self._grid.option_error("halving_rounds", _BEFORE_EVALUATION)
 
-    def _best(self, contest: list[Setting], rung: int, failed: Container[Point]) -> list[Setting]:
-        entrants = [setting for setting in contest if setting[0].total_rounds > rung]
+    def test_data_warning(self) -> str | None:
+        """What to tell the user if the data has no validation rows."""
+        metric = self._halving.metric or ""
+        if not (self._halving.rungs and metric.startswith("eval/")):
+            return None
+        return (
+            f"Halving ranks on test data, which flatters the results: {metric} is measured on "
+            "it. Set --validation_fraction, or rank by a train/ metric."
+        )
+
+    def halve(self, rung: int, failed: Container[Point]) -> Verdict:
+        """Ranks the settings at this round. Every run has reached it, diverged or failed."""
+        verdict, remaining = Verdict(), []
+        for group in self._groups:
+            entrants = [setting for setting in group if setting[0].total_rounds > rung]
+            ranked = [point for setting in entrants for point in setting if point not in failed]
+            if not ranked:
+                continue
+            metric = self._metric(ranked, verdict.warnings if len(entrants) > 1 else [])
+            remaining.append(best := self._best(entrants, metric, rung, failed))
+            verdict.survivors.update(point for setting in best for point in setting)
+            verdict.stopped |= dict.fromkeys(ranked, metric)
+        self._groups = remaining
+        for point in verdict.survivors:
+            del verdict.stopped[point]
+        return verdict
+
+    def _metric(self, points: Sequence[Point], warnings: list[str]) -> str:
+        """Personal models are ranked on validation rows, unless the user has chosen otherwise."""
+        facts = [Manifest.read(point.config.files.manifest).data for point in points]
+        is_personal = any(data.get("personal") for data in facts)
+        has_validation = all(data.get("eval_split") == "validation" for data in facts)
+        usual = "eval/loss" if is_personal and has_validation else "train/loss"
+        metric = self._halving.metric or usual
+        self._check_evaluated(points, metric)
+        if is_personal and metric.startswith("train/"):
+            mend = "Drop --halving_metric" if has_validation else "Set --validation_fraction"
+            warnings.append(
+                f"Halving ranks personal models by {metric}, which always favours the most local "
+                f"setting. {mend}, to rank them on validation rows."
+            )
+        return metric
+
+    def _best(
+        self, entrants: list[Setting], metric: str, rung: int, failed: Container[Point]
+    ) -> list[Setting]:
         # In floats, 0.1 × 30 is above 3.
         places = math.ceil(Fraction(repr(self._halving.keep)) * len(entrants))
         sign = 1 if self._halving.lower_is_better else -1
         ranked = []
         for setting in entrants:
-            scores = [math.nan if p in failed else self._score(p, rung) for p in setting]
+            scores = [math.nan if p in failed else self._score(p, metric, rung) for p in setting]
             if all(map(math.isfinite, scores)):
                 tie_break = min(point.config.digest for point in setting)
                 ranked.append((sign * statistics.fmean(scores), tie_break, setting))
-        return [setting for *_, setting in sorted(ranked, key=lambda entry: entry[:2])[:places]]
+        ranked.sort(key=lambda entry: entry[:2])
+        return [setting for *_, setting in ranked[:places]]
 
-    def _score(self, point: Point, rung: int) -> float:
+    def _score(self, point: Point, metric: str, rung: int) -> float:
         """The mean of the last tenth of the values up to the rung; NaN if it diverged by then."""
-        files, metric = point.config.files, self._halving.metric
+        files = point.config.files
         manifest = Manifest.read(files.manifest)
         if manifest.status == "diverged" and manifest.round_num < rung:
             return math.nan
@@ -87,3 +135,16 @@ class Tournament:
             raise self._grid.option_error("halving_metric", problem)
         window = min(max(len(values) // 10, 1), _LONGEST_WINDOW)
         return sum(values[-window:]) / window if values else math.nan
+
+
+def _rival_settings(points: Sequence[Point]) -> list[list[Setting]]:
+    groups: dict[Hashable, dict[str, Setting]] = {}
+    for point in points:
+        scenario = (
+            point.config.data.data_path,
+            json.dumps(point.flags_in_role("scenario", "method")),
+        )
+        setting = point.apart_from(point.flags_in_role("seed"))
+        for method in point.methods:
+            groups.setdefault((method, scenario), {}).setdefault(setting, []).append(point)
+    return [list(group.values()) for group in groups.values()]

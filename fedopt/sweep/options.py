@@ -16,9 +16,11 @@ from fedopt.settings import Settings, setting, settings_of
 class Halving(Settings):
     rounds: str | None = setting(None, "Rounds at which the worst settings stop, such as 20,60.")
     keep: float = setting(0.5, "Share of the settings that go on each time.", above=0, below=1)
-    metric: str = setting("train/loss", "The column that ranks them.")
+    metric: str | None = setting(
+        None, "The column that ranks them; by default train/loss, or eval/loss if personal."
+    )
     goal: Literal["min", "max"] | None = setting(
-        None, "Which end is best; known for losses and accuracies."
+        None, "Which end is best; known for the usual metrics."
     )
 
     def validate(self) -> None:
@@ -27,6 +29,8 @@ class Halving(Settings):
         )
         if not is_list or self.rungs != sorted(set(self.rungs)):
             raise SettingError("rounds", f"must be rising rounds such as 20,60, not {self.rounds}.")
+        if self.metric is None:
+            return
         if not self.metric.startswith(("train/", "eval/")):
             raise SettingError("metric", f"must be a train/ or eval/ column, not {self.metric!r}.")
         if self.goal is None and direction(self.metric) is None:
@@ -38,7 +42,7 @@ class Halving(Settings):
 
     @property
     def lower_is_better(self) -> bool:
-        return self.goal == "min" if self.goal else direction(self.metric) == -1
+        return self.goal == "min" if self.goal else direction(self.metric or "loss") == -1
 
 
 @dataclass(frozen=True)

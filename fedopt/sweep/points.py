@@ -4,13 +4,15 @@ import dataclasses
 import json
 import logging
 import re
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fedopt.analysis.sweeps import duplicate_method_warnings
 from fedopt.errors import FlagError, InputError
 from fedopt.flags.config import Config
 from fedopt.flags.resolve import resolve
+from fedopt.settings import Role
 from fedopt.sweep.grid import Axes, Axis, Grid
 from fedopt.sweep.launching import iter_grid
 
@@ -47,6 +49,10 @@ class Point:
             labels["methods"] = json.dumps(self.methods)
         return {key: label for key, label in labels.items() if label}
 
+    def flags_in_role(self, *roles: Role) -> dict[str, Any]:
+        table = self.config.resolved.table
+        return {name: v for name, v in self.config.flatten().items() if table[name].role in roles}
+
     def apart_from(self, flags: Iterable[str]) -> str:
         """Equal for points that differ in no other flags."""
         ignored = {*flags, "experiment_name", "preset"}
@@ -79,20 +85,11 @@ def expand(grid: Grid) -> list[Point]:
                 raise _only_longer(grid, axes, method)
     for axis, problem in unused.items():
         raise grid.error(axis, problem)
-    _warn_of_twins(grid, points.values())
+    by_method = {name: [p for p in points.values() if name in p.methods] for name in grid.methods}
+    for warning in duplicate_method_warnings(by_method):
+        _log.warning("%s", warning)
     _name(points)
     return list(points.values())
-
-
-def _warn_of_twins(grid: Grid, points: Collection[Point]) -> None:
-    by_runs: dict[frozenset[Point], list[str]] = {}
-    for method in grid.methods:
-        by_runs.setdefault(frozenset(p for p in points if method in p.methods), []).append(method)
-    for names in (names for names in by_runs.values() if len(names) > 1):
-        _log.warning(
-            "%s are the same runs. A method's name sets nothing: is a flag missing under it?",
-            " and ".join(names),
-        )
 
 
 def _inapplicable(values: Mapping[str, Any]) -> dict[str, str]:

@@ -3,10 +3,18 @@
 import dataclasses
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import fedopt
+from fedopt.algorithms.fedavg import FedAvg
 from fedopt.records.manifest import Manifest
+from fedopt.sweep.grid import Grid
+from fedopt.sweep.halving import SuccessiveHalving
 from fedopt.sweep.ledger import Ledger
+from fedopt.sweep.points import expand
+from fedopt.sweep.source import DictSource
+from tests.analysis.made_up import make_run
 from tests.support import timeless
 from tests.sweep.support import assert_equal_to_lone_runs, results, tripwire_grid, write_grid
 
@@ -126,3 +134,110 @@ def test_halving_by_an_absent_metric_loses_nothing(cli, handed_out):
     status, _, err = cli("sweep", grid)
     assert status == 2 and "line 6" in err and "Did you mean train/loss?" in err
     assert [run.round_num for run in results()] == [2]
+
+
+def labels_of(status):
+    runs = (run for run in results() if run.status == status)
+    return [Manifest.read(run.folder / "run.json").labels for run in runs]
+
+
+def test_halving_on_test_data_warns_and_is_recorded(cli, handed_out):
+    grid = write_grid(f"{_SHORT}[grid]\nclient_learning_rate = [0, 0.2]\n[halving]\nrounds = 2")
+    for _ in range(2):
+        assert "ranks on test data" in cli("sweep", grid, "--halving_metric=eval/loss").err
+        assert labels_of("stopped") == [{"sweep": "grid", "halving_metric": "eval/loss"}]
+    assert cli("sweep", grid).err == ""
+    held_out = ["--halving_metric=eval/loss", "--validation_fraction=0.2"]
+    assert cli("sweep", grid, *held_out).err == ""
+
+
+def test_scenarios_do_not_compete_in_halving(cli, handed_out):
+    axes = "client_learning_rate = [0, 0.2]\ndropout_probability = [0, 0.5]"
+    assert cli("sweep", write_grid(f"{_SHORT}[grid]\n{axes}"), "--halving_rounds=4").status == 0
+    done = [run.hparams for run in results() if run.status == "done"]
+    winners = {(run["client_learning_rate"], run["dropout_probability"]) for run in done}
+    assert winners == {(0.2, 0), (0.2, 0.5)}
+
+
+@pytest.mark.parametrize(
+    ("facts", "flags", "winner", "advice"),
+    [
+        ({"eval_split": "validation"}, {}, 0.1, None),
+        ({"personal": True, "eval_split": "validation"}, {}, 0.2, None),
+        ({"personal": True, "eval_split": "test"}, {}, 0.1, "Set --validation_fraction"),
+        (
+            {"personal": True, "eval_split": "validation"},
+            {"halving_metric": "train/loss"},
+            0.1,
+            "Drop --halving_metric",
+        ),
+    ],
+)
+def test_halving_ranks_personal_models_on_validation_rows(facts, flags, winner, advice):
+    tables = {"grid": {"client_learning_rate": [0.1, 0.2]}, "halving": {"rounds": 2}}
+    grid = Grid(DictSource(tables), flags)
+    points = expand(grid)
+    # The first fits its training rows better, and held-out rows worse.
+    for point, train, held_out in zip(points, (0.1, 0.5), (0.9, 0.6), strict=True):
+        options = {"metric": "loss", "status": "stopped", "data": facts}
+        make_run(point.name, [train] * 2, evals=[held_out] * 3, **options)
+    verdict = SuccessiveHalving(grid, points).halve(2, set())
+    assert [point.varied["client_learning_rate"] for point in verdict.survivors] == [winner]
+    assert [advice in warning for warning in verdict.warnings] == [True] * bool(advice)
+
+
+def test_a_sweep_from_python_is_the_commands(cli, handed_out, capsys):
+    grid = {
+        "name": "grid",
+        "seeds": range(1, 3),
+        "flags": {"total_rounds": 6, "clients_per_round": np.int64(3)},
+        "methods": {"NA": {"server_learning_rate": np.array([1, 1e30])}},
+    }
+    assert list(fedopt.sweep.run(grid, dry_run=True).status) == ["to run"] * 4
+    assert not Path("runs").exists()
+    frame = fedopt.sweep.run(grid)
+    assert "4/4" in capsys.readouterr().out
+    columns = ["method", "seed", "server_learning_rate", "status"]
+    assert frame[columns].to_numpy().tolist() == [
+        ["NA", seed, rate, status]
+        for seed in (1, 2)
+        for rate, status in ((1, "done"), (1e30, "diverged"))
+    ]
+    expected = fedopt.Result(frame.folder[0]).metrics["test/accuracy"].iloc[-1]
+    assert frame["test/accuracy"][0] == expected and np.isnan(frame["test/accuracy"][1])
+
+    handed_out.clear()
+    file = write_grid(f"seeds = [1, 2]\n{_SHORT}[methods.NA]\nserver_learning_rate = [1, 1e30]")
+    assert cli("sweep", file).status == 0
+    assert fedopt.sweep.run(Path(file)).equals(frame) and not handed_out
+
+
+def test_a_failed_run_is_a_row(handed_out, caplog):
+    grid = tripwire_grid()
+    Path("raise_at_0.2").touch()
+    frame = fedopt.sweep.run(grid, progress=False, total_rounds=4)
+    assert list(frame.status) == ["done", "failed", "done"]
+    assert "tripped" in frame.reason[1] and "1 of 3 runs failed" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("grid", "flags", "message"),
+    [
+        ([1], {}, "a file's path or a dict, not a list"),
+        ({"seed": [1]}, {}, "The grid: seed is not a known key"),
+        ({"grid": {"seed": [10**5000]}}, {}, "grid.seed has a number of more than 300 digits"),
+        ({"methods": {1: {}}}, {}, "methods has a key that is not text"),
+        ({"seeds": range(10**30)}, {}, "seeds has too many values"),
+        ({}, {"total_round": 3}, "Did you mean --total_rounds"),
+        ({}, {"seed": [1, 2]}, "--seed must be a whole number"),
+        ({}, {"halving_rounds": [3, 2]}, "must be rising rounds"),
+        ({}, {"slurm_cpus": 2}, "--executor is local"),
+        ({}, {"algorithm": "here"}, "registered in this process alone"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_sweeps_from_python(grid, flags, message):
+    fedopt.algorithms.register("here")(type("Here", (FedAvg,), {"__module__": "__main__"}))
+    with pytest.raises(fedopt.InputError, match=message):
+        fedopt.sweep.run(grid, **flags)
+    assert not Path("runs").exists()

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from fedopt.sweep.grid import Grid
 from fedopt.sweep.points import expand, in_warm_order
-from fedopt.sweep.source import Source
+from fedopt.sweep.source import FileSource
 from tests.support import ROOT
 from tests.sweep.support import write_grid
 
 
 def points_of(text, **command_line):
-    return expand(Grid(Source(Path(write_grid(text))), command_line))
+    return expand(Grid(FileSource(Path(write_grid(text))), command_line))
 
 
 def values_of(points, *names):
@@ -162,6 +162,10 @@ _MISTAKES = [
     ("[halving]\nrounds = 2\nmetric = 'test/loss'", "line 3: halving.metric must be a train/"),
     ('[slurm]\npartition = "a\\nb"', "line 2: slurm.partition must be one word"),
     ("[grid]\nseed = = 1", "is not valid TOML: Invalid value (at line 2, column 8)"),
+    ("\nseeds = [" + "9" * 5000 + "]", "line 2: a number has more than 300 digits"),
+    ("[halving]\nrounds = 0x" + "f" * 5000, "line 2: halving.rounds has a number of more than"),
+    ("name = [{ a = 0o" + "7" * 5000 + " }]", "line 1: name.a has a number of more than"),
+    ("seeds = " + "[" * 99 + "]" * 99, "line 1: seeds is nested too deeply"),
     ("#" * 100_001, "is no grid file"),
 ]
 

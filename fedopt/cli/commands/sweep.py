@@ -14,14 +14,14 @@ from pathlib import Path
 from fedopt.cli.commands.status import brief, one_line, tally
 from fedopt.cli.help import command_help, wants_help
 from fedopt.cli.progress import duration
-from fedopt.errors import FlagError, InputError
+from fedopt.errors import InputError
 from fedopt.flags import parsing
 from fedopt.flags.table import flag_table
 from fedopt.settings import Settings, setting
 from fedopt.sweep import grid, options
 from fedopt.sweep.campaign import Campaign, Observer, settled
 from fedopt.sweep.jobs import Outcome
-from fedopt.sweep.source import Source
+from fedopt.sweep.source import FileSource
 from fedopt.sweep.status import STATES
 
 
@@ -56,16 +56,13 @@ def main(arguments: Sequence[str]) -> int:
         where = [flag for flag in flag_table().values() if flag.section.attribute == "execution"]
         print(command_help(__doc__, [*own_flags.values(), *where]))
         return 0
-    source = Source(Path(_grid_file(arguments)).expanduser())
+    source = FileSource(Path(_grid_file(arguments)).expanduser())
     parsing.load_plugins(arguments)
     grid.load_plugins(source)
     given, positional = parsing.parse(arguments, flag_table() | own_flags)
     if len(positional) != 1:
         raise InputError(f"Give one grid file, and flags as --name=value, not {positional}.")
     campaign = Campaign(grid.Grid(source, given))
-    for name in given.keys() & options.FLAGS.keys():
-        if name.startswith("slurm_") and campaign.settings.executor != "slurm":
-            raise FlagError(name, f"is set, but --executor is {campaign.settings.executor}.")
     return _list(campaign) if given.get("dry_run") else _run(campaign)
 
 

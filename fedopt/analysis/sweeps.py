@@ -1,0 +1,19 @@
+"""What a sweep and a report must agree on."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+
+HALVING_LABEL = "halving_metric"
+"""The label in run.json by which a stopped run tells the metric that it was ranked by."""
+
+
+def duplicate_method_warnings(runs_by_method: Mapping[str, Iterable[Hashable]]) -> Iterator[str]:
+    names_by_runs = defaultdict(list)
+    for name, runs in runs_by_method.items():
+        names_by_runs[frozenset(runs)].append(name)
+    for names in names_by_runs.values():
+        if len(names) > 1:
+            yield (
+                f"{' and '.join(names)} are the same runs: no setting tells them apart. "
+                "A method's name sets nothing: is a flag missing under it?"
+            )
