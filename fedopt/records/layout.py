@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedopt.errors import FlagError, InputError
+from fedopt.records import failure_note, locks
 
 METRICS_FILE = "experiment.metrics.csv"
 HPARAMS_FILE = "hparams.csv"
@@ -67,36 +68,28 @@ class RunFiles:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Makes the folders and holds the run. The system frees the lock if the process dies."""
-        import filelock  # Slow to load, and a flag error never needs it.
-
+        """Makes the folders and holds the run, until the end of the block or of the process."""
         for folder in (self.results, self.checkpoints, self.logdir):
             folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.results / ".lock")
-        try:
-            lock.acquire(timeout=_LOCK_WAIT_SECONDS)
-        except filelock.Timeout:
+        lock = locks.acquire(self.results / ".lock", _LOCK_WAIT_SECONDS)
+        if lock is None:
             raise InputError(
                 f"Another process is running {self.results}. "
                 "Wait for it, or choose another --experiment_name."
-            ) from None
+            )
         try:
-            yield
+            with failure_note.noting(self.results):
+                yield
         finally:
             lock.release()
 
 
 def is_locked(results: Path) -> bool:
     """Whether a live process holds the run whose results are in this folder."""
-    import filelock
+    return locks.is_held(results / ".lock")
 
-    path = results / ".lock"
-    try:
-        if path.exists():
-            with filelock.FileLock(path, timeout=0):
-                pass
-    except filelock.Timeout:
-        return True
-    except OSError:
-        pass  # Somebody else's folder, which we may only read.
-    return False
+
+def unrecorded_ending(results: Path) -> tuple[str, str]:
+    """The status and reason of a run that `run.json` calls running, though nothing holds it."""
+    error = failure_note.read(results)
+    return ("failed", error) if error else ("interrupted", "it was killed")

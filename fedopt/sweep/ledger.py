@@ -2,17 +2,18 @@
 
 import contextlib
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
-
-from fedopt.errors import InputError
-from fedopt.records import atomic
+from fedopt.errors import InputError, StorageError
+from fedopt.records import atomic, locks
 from fedopt.records.manifest import FORMAT_VERSION
 from fedopt.sweep.jobs import Outcome
+
+_log = logging.getLogger(__name__)
 
 
 class Planned(NamedTuple):
@@ -31,16 +32,14 @@ class Ledger:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.folder / ".lock")
         with atomic.storing(self.folder):
             (self.folder / "failures").mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(timeout=0)
-            except filelock.Timeout:
-                raise InputError(
-                    f"Another process is running the sweep {self.folder}. "
-                    "Wait for it, or change the grid's name."
-                ) from None
+            lock = locks.acquire(self.folder / ".lock", 0)
+        if lock is None:
+            raise InputError(
+                f"Another process is running the sweep {self.folder}. "
+                "Wait for it, or change the grid's name."
+            )
         try:
             yield
         finally:
@@ -64,4 +63,8 @@ class Ledger:
 
     def note_failure(self, outcome: Outcome) -> None:
         text = f"{' '.join(outcome.reason.split())}\n\n{outcome.details}"
-        atomic.write_text(self.failure_file(outcome.name), text)
+        try:
+            atomic.write_text(self.failure_file(outcome.name), text)
+        except StorageError as error:
+            # No reason to end the sweep's other runs.
+            _log.warning("Cannot note why %s failed: %s", outcome.name, error.__cause__)

@@ -66,8 +66,8 @@ def _read(root: Path, name: str) -> Standing:
         return Standing(name, "unknown", reason=f"it has no {layout.MANIFEST_FILE}")
     try:
         manifest = Manifest.read(files.manifest)
-        is_killed = manifest.status == "running" and not layout.is_locked(files.results)
-        if is_killed:
+        is_gone = manifest.status == "running" and not layout.is_locked(files.results)
+        if is_gone:
             # It may have ended in between.
             manifest = Manifest.read(files.manifest)
         total, state = int(manifest.settings["total_rounds"]), STATES[STATES.index(manifest.status)]
@@ -78,8 +78,9 @@ def _read(root: Path, name: str) -> Standing:
         return Standing(name, "unknown", reason=f"its {layout.MANIFEST_FILE} is damaged")
     if run.state == "running":
         _read_progress(files.metrics, run)
-        if is_killed:
-            run.state, run.reason, run.seconds_per_round = "interrupted", "it was killed", None
+        if is_gone:
+            run.state, run.reason = layout.unrecorded_ending(files.results)
+            run.seconds_per_round = None
         else:
             run.until = total
     return run

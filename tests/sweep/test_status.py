@@ -1,5 +1,12 @@
+import errno
+import os
+import shutil
 from pathlib import Path
 
+import pytest
+
+from fedopt.errors import StorageError
+from fedopt.records import checkpoints
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.sweep.jobs import Outcome
@@ -50,3 +57,33 @@ def test_every_state_and_the_time_left(cli):
 def test_a_folder_without_runs(cli):
     status, _, err = cli("status", "nowhere")
     assert status == 2 and "nowhere holds no runs" in err
+
+
+def test_a_full_disk_is_named_as_the_cause(cli, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def fill_the_disk(folder, round_num, arrays, save=checkpoints.save):
+        if round_num > 0:
+            patch.setattr(os, "fsync", full)
+        save(folder, round_num, arrays)
+
+    command = ("run", "--experiment_name=a", "--total_rounds=3", "--rounds_per_checkpoint=2")
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "save", fill_the_disk)
+        assert cli(*command).status == 1
+    line = cli("status").out.splitlines()[0]
+    assert line.startswith("failed") and "No space left on device" in line
+    assert cli(*command).status == 0
+    assert cli("status").out.split()[:3] == ["done", "3/3", "a"]
+
+
+def test_an_old_failure_is_not_blamed_for_a_later_kill(cli):
+    files = make_run("a", "running")
+    with pytest.raises(StorageError), files.locked():
+        raise StorageError("Cannot write " + "é" * 5000)
+    assert cli("status").out.split()[:5] == ["failed", "0/5000", "a", "Cannot", "write"]
+    with files.locked():
+        # What a kill would leave.
+        shutil.copytree("runs", "killed")
+    assert "it was killed" in cli("status", "killed").out
