@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -74,13 +74,25 @@ class InMemoryClients(ClientData):
 
 
 class GroupedClients(ClientData):
-    """Clients that share one pool of records. `owners` gives each record's place in `names`."""
+    """Clients that share one pool of records. `owners` gives each record's place in `names`.
 
-    def __init__(self, pool: Records, owners: np.ndarray, names: Sequence[str]) -> None:
+    `among` marks the records that they have, if not all.
+    """
+
+    def __init__(
+        self,
+        pool: Records,
+        owners: np.ndarray,
+        names: Sequence[str],
+        among: np.ndarray | None = None,
+    ) -> None:
+        owners = owners if among is None else owners[among]
         sizes = np.bincount(owners, minlength=len(names))
         present = sorted(np.flatnonzero(sizes).tolist(), key=names.__getitem__)
         self.ids = [names[owner] for owner in present]
         self._pool, self._rows = pool, np.argsort(owners, kind="stable")
+        if among is not None:
+            self._rows = np.flatnonzero(among)[self._rows]
         self._sizes, self._ends = sizes[present].tolist(), sizes.cumsum()[present].tolist()
 
     def __getitem__(self, index: int) -> Records:
@@ -119,3 +131,7 @@ class FederatedData:
     """False for a pool of examples, held as one client, that only a partition can divide."""
     class_names: Sequence[str] = ()
     """What the classes 0, 1, ... are called, where the data says so."""
+    input_names: Sequence[str] = ()
+    """What the model's inputs are called, in their order, where the data says so."""
+    misreadings: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Fingerprints that an earlier release gave this data by misreading it, each with the cause."""
