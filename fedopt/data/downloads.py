@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,8 @@ _log = logging.getLogger(__name__)
 HOST = "https://storage.googleapis.com/tff-datasets-public/"
 _TIMEOUT_SECONDS = 30
 _CHUNK_BYTES = 2**18
-_FRUITLESS_TRIES = 2
+_PAUSE_SECONDS = (1, 3, 9)
+"""Before a retry, by how many tries in a row have brought nothing. One more is the last."""
 
 
 class Hosted(NamedTuple):
@@ -78,11 +80,14 @@ def _download(file: Hosted, address: str, target: Path) -> None:
         try:
             _continue(address, draft, version)
             break
-        except _Failure:
+        except _Failure as failure:
             fruitless = 0 if _size(draft) > furthest else fruitless + 1
             furthest = max(furthest, _size(draft))
-            if fruitless == _FRUITLESS_TRIES:
+            if fruitless == len(_PAUSE_SECONDS):
                 raise
+            pause = _PAUSE_SECONDS[fruitless]
+            _log.info("The download failed (%s). Trying again in %d s.", failure, pause)
+            time.sleep(pause)
     version.unlink(missing_ok=True)
     if not is_sound(file, draft):
         draft.unlink()

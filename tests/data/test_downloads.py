@@ -5,6 +5,7 @@ import http.server
 import lzma
 import os
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -50,6 +51,14 @@ def own_cache(scratch_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("FEDOPT_CACHE_DIR", str(tmp_path / "cache"))
 
 
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """The seconds that a download would have slept."""
+    slept = []
+    monkeypatch.setattr(downloads, "time", types.SimpleNamespace(sleep=slept.append))
+    return slept
+
+
 @pytest.fixture
 def server(own_cache, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -93,9 +102,16 @@ def test_a_dropped_connection_is_resumed(server):
     assert ranges(server) == [None, "bytes=100-", "bytes=400-"]
 
 
+def test_pauses_grow_while_retries_bring_nothing(server, pauses):
+    server.cuts = [100, 0, 0, 300, 0]
+    assert downloads.fetch(FILE).read_bytes() == CONTENT
+    assert pauses == [1, 3, 9, 1, 3]
+
+
 @pytest.mark.parametrize("change", ["nothing", "no ranges", "new file", "all was there"])
 def test_a_later_command_goes_on_from_a_failed_download(server, change):
-    server.content, server.cuts = CONTENT[::-1] if change == "new file" else CONTENT, [100, 0, 0]
+    server.content = CONTENT[::-1] if change == "new file" else CONTENT
+    server.cuts = [100, 0, 0, 0]
     with pytest.raises(InputError, match="ended after 100 of 1,024 bytes"):
         downloads.fetch(FILE)
     assert not downloads.place_of(FILE).exists()
