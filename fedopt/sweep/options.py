@@ -10,6 +10,7 @@ from fedopt.flags.sections import Group
 from fedopt.flags.table import Flag
 from fedopt.metrics import direction
 from fedopt.settings import Settings, setting, settings_of
+from fedopt.sweep.slurm_options import Slurm
 
 
 @dataclass(frozen=True)
@@ -43,24 +44,6 @@ class Halving(Settings):
     @property
     def lower_is_better(self) -> bool:
         return self.goal == "min" if self.goal else direction(self.metric or "loss") == -1
-
-
-@dataclass(frozen=True)
-class Slurm(Settings):
-    partition: str | None = setting(None, "The partition to submit to.")
-    account: str | None = setting(None, "The account to charge.")
-    qos: str | None = setting(None, "The quality of service.")
-    constraint: str | None = setting(None, "Features that a node must have.")
-    minutes: int = setting(240, "A job's time limit; it is requeued at the end.", at_least=5)
-    cpus: int = setting(1, "Cores of each job, with a worker on each.", at_least=1)
-    gpus: int = setting(0, "GPUs of each job; if any, with a worker on each.", at_least=0)
-    mem_gb: int | None = setting(None, "Memory of each job.", at_least=1)
-
-    def validate(self) -> None:
-        # They are written into the batch script.
-        for name, value in vars(self).items():
-            if isinstance(value, str) and not re.fullmatch(r"[!-~]+", value):
-                raise SettingError(name, f"must be one word, not {value!r}.")
 
 
 GROUPS = {

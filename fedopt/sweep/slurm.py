@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import getpass
 import hashlib
 import importlib.util
 import logging
@@ -15,16 +14,20 @@ from pathlib import Path
 from typing import Any
 
 from fedopt.engines.settings import ExecutionSettings
-from fedopt.errors import FedoptError, FlagError
+from fedopt.errors import FedoptError, FlagError, InputError
+from fedopt.records.layout import RunFiles
+from fedopt.records.manifest import Manifest
 from fedopt.sweep.jobs import Job, Outcome
-from fedopt.sweep.options import Slurm
-from fedopt.sweep.slurm_shard import Shard
+from fedopt.sweep.slurm_options import Slurm
+from fedopt.sweep.slurm_shard import Shard, on_gpus
 
 _log = logging.getLogger(__name__)
 
 _DEFAULT_JOBS = 16
 _MOST_TIMEOUTS = 100
 _SECONDS_OF_WARNING = 90
+# NFS may go on showing a folder as it was for a minute.
+_POLLS_FOR_LATE_FILES = 9
 _SLURMS_SETUP = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
@@ -65,18 +68,13 @@ class Queue:
 
         parameters: dict[str, Any] = {
             "job_name": self._name,
-            **{
-                name: getattr(options, name) or os.environ.get(f"SBATCH_{name.upper()}")
-                for name in ("partition", "account", "qos", "constraint")
-            },
+            # Without this, submitit sends a wckey of its own.
+            "wckey": None,
             "time": options.minutes,
-            "cpus_per_task": options.cpus,
-            "gpus_per_node": options.gpus or None,
-            "mem": options.mem_gb and f"{options.mem_gb}G",
             "array_parallelism": len(shards),
             "signal_delay_s": _SECONDS_OF_WARNING,
             "stderr_to_stdout": True,
-            "additional_parameters": {"requeue": True},
+            "additional_parameters": {"requeue": True, **options.sbatch_options()},
             # Since Slurm 22.05, srun does not inherit this from sbatch.
             "srun_args": [f"--cpus-per-task={options.cpus}"],
         }
@@ -90,37 +88,46 @@ class Queue:
         array = submitted[0].job_id.partition("_")[0]
         _log.info("Submitted Slurm job %s. Its logs are in %s.", array, logs)
 
-    def _ids(self) -> list[str] | None:
-        """The jobs that are waiting or running, or None if Slurm does not answer."""
-        mine = [f"--user={getpass.getuser()}", f"--name={self._name}"]
-        command = ["squeue", "--noheader", "--all", "--format=%F", *mine]
-        answer = subprocess.run(command, capture_output=True, text=True)
-        if answer.returncode:
-            _log.warning("squeue failed: %s", answer.stderr.strip())
+    def _ask(self, program: str, *arguments: str) -> str | None:
+        """What the program prints about this sweep's jobs, or None if it fails."""
+        command = [program, *arguments, f"--user={os.getuid()}", f"--name={self._name}"]
+        # Variables such as SQUEUE_STATES are filters, which would hide some of the jobs.
+        filters = f"{program.upper()}_"
+        variables = {name: v for name, v in os.environ.items() if not name.startswith(filters)}
+        try:
+            answer = subprocess.run(command, capture_output=True, text=True, env=variables)
+        except OSError as error:
+            _log.warning("%s failed: %s", program, error)
             return None
-        return sorted(set(answer.stdout.split()))
+        if answer.returncode:
+            _log.warning("%s failed: %s", program, answer.stderr.strip())
+            return None
+        return answer.stdout.strip()
 
     def is_busy(self) -> bool:
-        return self._ids() != []
+        """Whether a job is waiting or running. While Slurm does not answer, one may be."""
+        return self._ask("squeue", "--noheader", "--all", "--format=%F") != ""
 
     def cancel(self) -> None:
-        if ids := self._ids():
-            subprocess.run(["scancel", *ids])
+        self._ask("scancel")
 
 
 class SlurmExecutor:
     def __init__(self, settings: ExecutionSettings, options: Slurm, folder: Path) -> None:
         self._settings, self._options, self._folder = settings, options, folder
         self._queue = Queue(folder)
+        self._root = folder.parents[1]
+        self._unreadable: set[Shard] = set()
 
     @contextlib.contextmanager
     def _cancelling_if_cut_short(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
-            for batch in self._folder.glob("slurm/*/"):
-                with contextlib.suppress(OSError):
-                    Shard.call_off(batch)
+            with contextlib.suppress(OSError):
+                for batch in self._folder.glob("slurm/*/"):
+                    with contextlib.suppress(OSError):
+                        Shard.call_off(batch)
             self._queue.cancel()
             raise
 
@@ -136,22 +143,51 @@ class SlurmExecutor:
         batch = self._folder / "slurm" / str(time.time_ns())
         count = min(self._settings.workers or _DEFAULT_JOBS, -(-len(jobs) // self._per_job))
         inside = dataclasses.replace(self._settings, executor="local", workers=self._per_job)
+        inside = on_gpus(inside, self._options.gpu_count)
         # Dealt like cards, as neighbouring runs take equally long.
         shards = [Shard.write(batch, i, jobs[i::count], inside) for i in range(count)]
-        waiting = {job.name for job in jobs}
+        waiting = {job.name: job for job in jobs}
+        reported: dict[str, Outcome] = {}
         with self._cancelling_if_cut_short():
             self._queue.submit(shards, self._options, batch)
-            is_busy = True
-            while is_busy:
+            idle_polls = 0
+            while idle_polls == 0 or (waiting and idle_polls <= _POLLS_FOR_LATE_FILES):
+                if idle_polls == 1:
+                    _log.info("The Slurm jobs have ended. Waiting for their files to show.")
                 time.sleep(self._queue.seconds_between_polls)
-                is_busy = self._queue.is_busy()
-                for outcome in (outcome for shard in shards for outcome in shard.outcomes()):
-                    if outcome.name in waiting:
-                        waiting.remove(outcome.name)
+                idle_polls = 0 if self._queue.is_busy() else idle_polls + 1
+                for shard in shards:
+                    reported |= {outcome.name: outcome for outcome in self._read(shard)}
+                for name, outcome in reported.items():
+                    if name in waiting and self._files_agree(waiting[name], outcome):
+                        del waiting[name]
                         yield outcome
+        reason = f"its Slurm job ended first; the logs are in {batch}"
         for name in sorted(waiting):
-            yield Outcome(name, "failed", f"its Slurm job ended first; the logs are in {batch}")
+            yield reported.get(name, Outcome(name, "failed", reason))
+
+    def _read(self, shard: Shard) -> list[Outcome]:
+        """Nothing while a shared disk is out of order, as the jobs may be doing well."""
+        try:
+            return shard.outcomes()
+        except (OSError, ValueError) as error:
+            if shard not in self._unreadable:
+                self._unreadable.add(shard)
+                _log.warning("Cannot read the outcomes of %s for now: %s", shard.path, error)
+            return []
+
+    def _files_agree(self, job: Job, outcome: Outcome) -> bool:
+        """Whether this machine sees the run as its job left it, which halving relies on."""
+        if outcome.status == "failed":
+            return True
+        try:
+            manifest = Manifest.read(RunFiles(self._root, job.name).manifest)
+        except InputError:
+            return False
+        is_behind = manifest.status == "stopped" and manifest.round_num < (job.stop_after or 0)
+        return manifest.status == outcome.status and not is_behind
 
     @property
     def _per_job(self) -> int:
-        return self._options.gpus or max(self._options.cpus // (self._settings.threads or 1), 1)
+        options = self._options
+        return options.gpu_count or max(options.cpus // (self._settings.threads or 1), 1)

@@ -1,16 +1,19 @@
 """What one Slurm job does: its share of a sweep, on warm workers inside its allotment."""
 
+import contextlib
 import dataclasses
 import json
+import os
 import signal
+import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fedopt.engines.settings import ExecutionSettings
-from fedopt.errors import Interrupted
+from fedopt.errors import InputError, Interrupted, StorageError
 from fedopt.records import atomic
 from fedopt.signals import Signals
 from fedopt.sweep import jobs, local
@@ -18,6 +21,26 @@ from fedopt.sweep.jobs import Job, Outcome
 
 _CALLED_OFF = "cancelled"
 _SECONDS_FOR_SLURM_TO_ACT = 600
+_SECONDS_BETWEEN_TRIES = (1, 2, 4, 8, 15, 30)
+
+Value = TypeVar("Value")
+
+
+def on_gpus(settings: ExecutionSettings, count: int) -> ExecutionSettings:
+    """A worker on each of a job's GPUs. They are named outright, so that none goes unused."""
+    if not count or settings.devices is not None:
+        return settings
+    devices = ",".join(f"gpu:{index}" for index in range(count))
+    return dataclasses.replace(settings, devices=devices, workers=count)
+
+
+def _retrying(action: Callable[..., Value], *arguments: Any) -> Value:
+    """A shared disk may show a file late, or fail for a moment."""
+    for seconds in _SECONDS_BETWEEN_TRIES:
+        with contextlib.suppress(OSError, StorageError):
+            return action(*arguments)
+        time.sleep(seconds)
+    return action(*arguments)
 
 
 @dataclass(frozen=True)
@@ -45,7 +68,10 @@ class Shard:
         return self.path.with_suffix(".outcomes")
 
     def outcomes(self) -> list[Outcome]:
-        lines = self._journal.read_text().splitlines() if self._journal.exists() else []
+        try:
+            lines = self._journal.read_text().splitlines()
+        except FileNotFoundError:
+            return []
         return [jobs.outcome_from(line) for line in lines]
 
     def __call__(self) -> None:
@@ -70,18 +96,28 @@ class Shard:
         requeue(warning, None)
 
     def _work(self) -> None:
-        content = json.loads(self.path.read_text())
-        ended = self.outcomes()
+        content = json.loads(_retrying(self.path.read_text))
+        ended = _retrying(self.outcomes)
         names = {outcome.name for outcome in ended}
         todo = [
             job for job in (Job(*fields) for fields in content["jobs"]) if job.name not in names
         ]
         if not todo:
             return
-        with local.executor(ExecutionSettings(**content["settings"]), len(todo)) as pool:
-            for outcome in pool.run(todo):
+        # Slurm may grant GPUs that the sweep did not know of.
+        granted = int(os.environ.get("SLURM_GPUS_ON_NODE") or 0)
+        settings = on_gpus(ExecutionSettings(**content["settings"]), granted)
+        with contextlib.ExitStack() as stack:
+            try:
+                pool = stack.enter_context(local.executor(settings, len(todo)))
+            except InputError as error:
+                reason = f"its Slurm job on {socket.gethostname()} cannot use its devices: {error}"
+                outcomes: Iterable[Outcome] = [Outcome(job.name, "failed", reason) for job in todo]
+            else:
+                outcomes = pool.run(todo)
+            for outcome in outcomes:
                 ended.append(outcome)
-                atomic.write_text(self._journal, "".join(map(jobs.to_line, ended)))
+                _retrying(atomic.write_text, self._journal, "".join(map(jobs.to_line, ended)))
                 print(outcome.name, outcome.status, outcome.reason, outcome.details, flush=True)
 
     def _is_called_off_awaiting(self, warnings: list[int]) -> bool:
@@ -90,7 +126,8 @@ class Shard:
         So it waits for Slurm to warn or kill it, and goes on if neither happens.
         """
         deadline = time.monotonic() + _SECONDS_FOR_SLURM_TO_ACT
-        while not self.path.with_name(_CALLED_OFF).exists():
+        # Unlike `Path.exists`, this raises nothing for a stale handle.
+        while not os.path.lexists(self.path.with_name(_CALLED_OFF)):
             if warnings or time.monotonic() > deadline:
                 return False
             time.sleep(0.5)
