@@ -28,6 +28,8 @@ _METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "FedAvgM": ("sgd", {"momentum": 0.9}),
     "FedAvg": ("sgd", {}),
 }
+# That code documents β₂ = 0.999 for the paper's runs. Other implementations of the paper have 0.99.
+_BETA_2_FLAGS = {"FedAdam": "server_adam_beta_2", "FedYogi": "server_yogi_beta2"}
 _TUNINGS = {
     "cifar100_image": _Tuning(
         10, 20, 4000, ((-1, -1, -2), (-1.5, 0, -1), (-1.5, 0, -1), (-1.5, 0), (-1, 0.5))
@@ -74,7 +76,10 @@ def _add(task: str, tuning: _Tuning, method: str, exponents: tuple[float, ...]) 
         **(_STACK_OVERFLOW_CAPS if task.startswith("stackoverflow") else {}),
     }
     description = f"{method}, at rates {client_rate:.3g} (client) and {server_rate:.3g} (server)."
-    presets.add(f"{task}/{method.lower()}", description, flags)
+    name = f"{task}/{method.lower()}"
+    presets.add(name, description, flags)
+    if beta_2 := _BETA_2_FLAGS.get(method):
+        presets.add(f"{name}_beta2_0.99", f"{name} with β₂ = 0.99.", flags | {beta_2: 0.99})
 
 
 for _task, _tuning in _TUNINGS.items():

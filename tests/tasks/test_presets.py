@@ -1,9 +1,13 @@
 import math
+import re
 
+import pandas as pd
 import pytest
 
 from fedopt import presets
 from fedopt.flags.config import Config
+from tests.analysis.made_up import make_run, summary
+from tests.support import ROOT
 
 TASKS = {
     "cifar100_image": (10, 20, 4000),
@@ -52,3 +56,30 @@ def test_presets_hold_the_published_settings(method):
 def test_another_seed_draws_other_cohorts():
     config = Config.from_flags({"preset": "emnist_character/fedyogi", "seed": 7})
     assert config.training.client_datasets_random_seed == 7
+
+
+@pytest.mark.parametrize(
+    ("method", "flag"), [("fedadam", "server_adam_beta_2"), ("fedyogi", "server_yogi_beta2")]
+)
+def test_the_other_beta_2_has_presets_of_its_own(method, flag):
+    for task in TASKS:
+        documented = Config.from_flags({"preset": f"{task}/{method}"}).flatten()
+        other = Config.from_flags({"preset": f"{task}/{method}_beta2_0.99"}).flatten()
+        changed = {name for name in documented if other[name] != documented[name]}
+        assert changed - {"preset", "experiment_name"} == {flag}
+        assert (documented[flag], other[flag]) == (0.999, 0.99)
+
+
+def test_the_word_grids_report_counts_only_known_words(cli):
+    known = "accuracy_without_out_of_vocab_or_end_of_sentence"
+    # Guessing "unknown word" everywhere does well on `accuracy`.
+    for rate, on_all, on_known in [(0.1, 0.3, 0.1), (0.2, 0.25, 0.2)]:
+        flags = {"task": "stackoverflow_word", "client_learning_rate": rate}
+        folder = make_run(str(rate), [on_known] * 4, test=on_known, metric=known, **flags)
+        rows = pd.read_csv(path := folder / "experiment.metrics.csv")
+        rows.assign(**{"train/accuracy": on_all, "test/accuracy": on_all}).to_csv(path, index=False)
+    header = (ROOT / "experiments" / "stackoverflow_word.toml").read_text().replace("\\\n#", "")
+    (command,) = re.findall(r"#   fedopt (report .*)", header)
+    assert cli(*command.split(), "--noplots").status == 0
+    (winner,) = summary()
+    assert (winner["client_learning_rate"], winner["mean"]) == ("0.2", "0.2")
