@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fedopt import xp
 from fedopt.backend import tf
 from fedopt.errors import InputError
 from fedopt.settings import REQUIRED, setting
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from fedopt.records.result import Result
 
 __version__ = "0.1.0"
-__all__ = ["REQUIRED", "InputError", "Result", "run", "setting", "tf"]
+__all__ = ["REQUIRED", "InputError", "Result", "run", "setting", "tf", "xp"]
 
 _HOMES = {"run": "fedopt.experiment.api", "Result": "fedopt.records.result"}
 _SUBMODULES = {

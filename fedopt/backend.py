@@ -1,21 +1,58 @@
-"""The one place that imports TensorFlow, on first use and without its start-up noise."""
+"""Which framework is in use, and the one place that imports each, on first use."""
 
 import contextlib
+import contextvars
 import gc
 import importlib
+import importlib.util
 import os
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from fedopt.errors import InputError
 
 Tensor: TypeAlias = Any
 Params: TypeAlias = dict[str, Tensor]
 Tree: TypeAlias = Any
 """Tensors or arrays, nested in dicts, tuples and lists."""
+Backend: TypeAlias = Literal["tensorflow", "torch"]
 
+NAMES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+_REQUIREMENTS = {"tensorflow": "tensorflow", "torch": "'fedopt[torch]'"}
+
+
+class Place(NamedTuple):
+    """Where `fedopt.xp` computes."""
+
+    backend: Backend = "tensorflow"
+    device: str | None = None
+    """Such as `gpu:0`. None is the framework's own choice."""
+
+
+place = contextvars.ContextVar("place", default=Place())  # noqa: B039
 _import_lock = threading.Lock()
+
+
+def is_installed(backend: str) -> bool:
+    return sys.modules.get(backend) is not None or importlib.util.find_spec(backend) is not None
+
+
+def require(backend: str) -> None:
+    if not is_installed(backend):
+        raise InputError(
+            f"This needs {NAMES[backend]}, which is not installed. "
+            f"Run: pip install {_REQUIREMENTS[backend]}"
+        )
+
+
+def needs_xp(where: str) -> InputError:
+    return InputError(
+        f"{where} uses TensorFlow, but this run is on PyTorch. Write it with fedopt.xp, which "
+        "serves both (`from fedopt import xp`), or use a TensorFlow model."
+    )
 
 
 @contextlib.contextmanager
@@ -48,18 +85,36 @@ def _hidden(package: str) -> Iterator[None]:
         del sys.modules[package]
 
 
-def _import_tensorflow() -> Any:
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """During a large import, Python would search the growing heap again and again, for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def import_tensorflow() -> Any:
+    """TensorFlow, without its start-up noise."""
     with _import_lock, contextlib.ExitStack() as stack:
-        if "tensorflow" not in sys.modules:
+        if sys.modules.get("tensorflow") is None:
+            require("tensorflow")
             if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
                 stack.enter_context(_muted_stderr())
             # TensorFlow preloads Keras if it can, and Keras loads pandas, Matplotlib and
             # scikit-learn: seconds that we do not need. `tf.keras` still loads on first use.
             stack.enter_context(_hidden("keras"))
-            if gc.isenabled():  # It would search the growing heap again and again, for nothing.
-                gc.disable()
-                stack.callback(gc.enable)
+            stack.enter_context(_without_collection())
         return importlib.import_module("tensorflow")
+
+
+def import_torch() -> Any:
+    require("torch")
+    with _import_lock, _without_collection():
+        return importlib.import_module("torch")
 
 
 class _LazyTensorFlow:
@@ -67,9 +122,10 @@ class _LazyTensorFlow:
         # Tools that inspect every global of a module must not set off the import.
         if name.startswith("_") and name != "__version__":
             raise AttributeError(name)
-        value = getattr(_import_tensorflow(), name)
-        setattr(self, name, value)
-        return value
+        if place.get().backend != "tensorflow":
+            caller = sys._getframe(1)
+            raise needs_xp(f"{caller.f_code.co_filename}, line {caller.f_lineno},")
+        return getattr(import_tensorflow(), name)
 
 
 tf: Any = _LazyTensorFlow()

@@ -4,7 +4,9 @@ import hashlib
 
 import numpy as np
 
-from fedopt.backend import Tensor, tf
+from fedopt.xp.random import fold_in, normal, uniform
+
+__all__ = ["fold_in", "generator", "key", "normal", "uniform"]
 
 
 def _digest(seed: int, purpose: str, indices: tuple[int, ...]) -> bytes:
@@ -19,20 +21,5 @@ def generator(seed: int, purpose: str, *indices: int) -> np.random.Generator:
 
 
 def key(seed: int, purpose: str, *indices: int) -> np.ndarray:
-    """A pair of int64 for TensorFlow's stateless random ops."""
+    """A pair of int64 for the draws of `xp.random`."""
     return np.frombuffer(_digest(seed, purpose, indices), "<i8").copy()
-
-
-def fold_in(key: Tensor, index: Tensor | int) -> Tensor:
-    """A new key for a step, layer or tensor. The random op scrambles it, so little mixing does."""
-    return tf.convert_to_tensor(key, tf.int64) * 6364136223846793005 + tf.cast(index, tf.int64) + 1
-
-
-def uniform(shape: Tensor, key: Tensor) -> Tensor:
-    """Draws from [0, 1). Naming the algorithm keeps them the same on every device."""
-    return tf.random.stateless_uniform(shape, key, alg="philox")
-
-
-def normal(shape: Tensor, key: Tensor) -> Tensor:
-    """Draws from the standard normal distribution."""
-    return tf.random.stateless_normal(shape, key, alg="philox")

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt import trees, xp
+from fedopt.backend import Params, Tensor, Tree
 from fedopt.registry import Registry
 from fedopt.settings import Settings
 
 
 def size_in_bytes(tree: Tree) -> int:
-    tensors = map(tf.convert_to_tensor, tf.nest.flatten(tree))
-    return sum(math.prod(tensor.shape) * tensor.dtype.size for tensor in tensors)
+    tensors = map(xp.asarray, trees.leaves(tree))
+    return sum(math.prod(tensor.shape) * xp.itemsize(tensor) for tensor in tensors)
 
 
 class Aggregate(NamedTuple):
@@ -36,6 +37,12 @@ class Aggregator(Settings, ABC):
 
     is_weighted: ClassVar[bool] = True
     """If not, --client_weighting is uniform."""
+    is_mean: ClassVar[bool] = False
+    """Whether it is `Mean`'s sum and division, for which privacy's noise and ε hold."""
+
+    def __init_subclass__(cls) -> None:
+        # A subclass may compute anything, so it must make this claim itself.
+        cls.is_mean = vars(cls).get("is_mean", False)
 
     def objection(self, clients: int) -> str | None:
         """Why this cohort size will not do, if so, to follow "--aggregator is NAME, which"."""

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from fedopt import trees
+from fedopt import trees, xp
 from fedopt.aggregators.base import Aggregate, Aggregator
 from fedopt.aggregators.wrapper import Wrapper
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt.backend import Params, Tensor, Tree
 from fedopt.settings import Settings, setting
 
 
@@ -25,7 +25,7 @@ class Clipping(Settings):
     def next_bound(self, bound: Tensor, clipped_fraction: Tensor) -> Tensor:
         if self.clip_quantile is None:
             return bound
-        return bound * tf.exp(self.clip_learning_rate * (clipped_fraction - 1 + self.clip_quantile))
+        return bound * xp.exp(self.clip_learning_rate * (clipped_fraction - 1 + self.clip_quantile))
 
 
 @dataclass(frozen=True)
@@ -33,19 +33,19 @@ class Clipped(Wrapper):
     clipping: Clipping
 
     def init(self, params: Params) -> Tree:
-        return {"inner": self.inner.init(params), "bound": tf.constant(self.clipping.clip_norm)}
+        return {"inner": self.inner.init(params), "bound": xp.asarray(self.clipping.clip_norm)}
 
     def zero(self, params: Params) -> Tree:
-        return {"inner": self.inner.zero(params), "counts": tf.zeros(2)}
+        return {"inner": self.inner.zero(params), "counts": xp.zeros([2])}
 
     def lift(self, update: Params, weight: Tensor, state: Tree, key: Tensor) -> Tree:
         # The square of a finite outlier can overflow in single precision.
-        norm = trees.norm(trees.map_leaves(lambda leaf: tf.cast(leaf, tf.float64), update))
-        bound = tf.cast(state["bound"], tf.float64)
-        factor = tf.cast(tf.where(norm > bound, bound / norm, 1), tf.float32)
+        norm = trees.norm(trees.map_leaves(lambda leaf: xp.astype(leaf, xp.float64), update))
+        bound = xp.astype(state["bound"], xp.float64)
+        factor = xp.astype(xp.where(norm > bound, bound / norm, 1), xp.float32)
         return {
             "inner": self.inner.lift(trees.scale(update, factor), weight, state["inner"], key),
-            "counts": tf.stack([tf.cast(norm > bound, tf.float32), 1.0]),
+            "counts": xp.stack([xp.astype(norm > bound, xp.float32), 1.0]),
         }
 
     def merge(self, first: Tree, second: Tree) -> Tree:
@@ -54,7 +54,7 @@ class Clipped(Wrapper):
 
     def finish(self, partial: Tree, state: Tree, key: Tensor) -> Aggregate:
         update, inner, metrics = self.inner.finish(partial["inner"], state["inner"], key)
-        fraction = tf.math.divide_no_nan(*tf.unstack(partial["counts"]))
+        fraction = xp.divide_no_nan(*xp.unstack(partial["counts"]))
         return Aggregate(
             update,
             {"inner": inner, "bound": self.clipping.next_bound(state["bound"], fraction)},

@@ -5,27 +5,28 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+from fedopt import xp
 from fedopt.aggregators.base import Aggregate, Aggregator
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt.backend import Params, Tensor, Tree
 
 # The cohort itself, and what merging, sorting or double precision make of it.
 _COPIES = 10
 
 
 def as_vector(params: Params) -> Tensor:
-    return tf.concat([tf.reshape(params[name], [-1]) for name in sorted(params)], 0)
+    return xp.concat([xp.reshape(params[name], [-1]) for name in sorted(params)], 0)
 
 
 def from_vector(vector: Tensor, shapes: dict[str, list[int]]) -> Params:
     """Undoes `as_vector`."""
     names = sorted(shapes)
-    parts = tf.split(vector, [math.prod(shapes[name]) for name in names])
-    return {name: tf.reshape(part, shapes[name]) for name, part in zip(names, parts, strict=True)}
+    parts = xp.split(vector, [math.prod(shapes[name]) for name in names])
+    return {name: xp.reshape(part, shapes[name]) for name, part in zip(names, parts, strict=True)}
 
 
 def _layout(params: Params) -> Params:
     """Empty tensors that carry the parameters' shapes as far as `finish`."""
-    return {name: tf.zeros([0, *param.shape]) for name, param in params.items()}
+    return {name: xp.zeros([0, *param.shape]) for name, param in params.items()}
 
 
 @dataclass(frozen=True)
@@ -43,22 +44,22 @@ class CohortAggregator(Aggregator):
 
     def zero(self, params: Params) -> Tree:
         size = sum(math.prod(param.shape) for param in params.values())
-        return {"rows": tf.zeros([0, size]), "weights": tf.zeros([0]), "layout": _layout(params)}
+        return {"rows": xp.zeros([0, size]), "weights": xp.zeros([0]), "layout": _layout(params)}
 
     def lift(self, update: Params, weight: Tensor, state: Tree, key: Tensor) -> Tree:
-        rows, weights = as_vector(update)[None], tf.reshape(weight, [1])
+        rows, weights = as_vector(update)[None], xp.reshape(weight, [1])
         return {"rows": rows, "weights": weights, "layout": _layout(update)}
 
     def merge(self, first: Tree, second: Tree) -> Tree:
-        joined = {part: tf.concat([first[part], second[part]], 0) for part in ("rows", "weights")}
+        joined = {part: xp.concat([first[part], second[part]], 0) for part in ("rows", "weights")}
         return {**joined, "layout": first["layout"]}
 
     def finish(self, partial: Tree, state: Tree, key: Tensor) -> Aggregate:
         rows = partial["rows"]
-        combined = tf.cond(
-            tf.shape(rows)[0] > 0,
-            lambda: tf.cast(self.combine(rows, partial["weights"]), tf.float32),
-            lambda: tf.fill([rows.shape[1]], math.nan),
+        combined = xp.cond(
+            xp.rows(rows) > 0,
+            lambda: xp.astype(self.combine(rows, partial["weights"]), xp.float32),
+            lambda: xp.full([rows.shape[1]], math.nan),
         )
         shapes = {name: list(empty.shape[1:]) for name, empty in partial["layout"].items()}
         return Aggregate(from_vector(combined, shapes), state)

@@ -4,11 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from fedopt import rng
+from fedopt import xp
 from fedopt.aggregators.base import Aggregator, size_in_bytes
 from fedopt.aggregators.cohort import as_vector, from_vector
 from fedopt.aggregators.wrapper import Wrapper
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt.backend import Params, Tensor, Tree
 from fedopt.registry import Registry
 from fedopt.settings import Settings, setting
 
@@ -35,8 +35,8 @@ class Compressed(Wrapper):
     compression: Compression
 
     def lift(self, update: Params, weight: Tensor, state: Tree, key: Tensor) -> Tree:
-        decoded = self.compression.transmit(update, rng.fold_in(key, 0))
-        return self.inner.lift(decoded, weight, state, rng.fold_in(key, 1))
+        decoded = self.compression.transmit(update, xp.random.fold_in(key, 0))
+        return self.inner.lift(decoded, weight, state, xp.random.fold_in(key, 1))
 
     def bytes_sent(self, update: Params) -> int:
         return self.compression.bytes_sent(update)
@@ -66,18 +66,18 @@ class Quantize(Compression):
 
     def _rounded(self, values: Tensor, key: Tensor) -> Tensor:
         # The range of a finite outlier can overflow in single precision.
-        values = tf.cast(values, tf.float64)
-        low, top = tf.reduce_min(values), 2.0**self.bits - 1
-        gap = (tf.reduce_max(values) - low) / top
-        place = tf.math.divide_no_nan(values - low, gap)
-        below = tf.floor(place)
-        goes_up = rng.uniform(values.shape, key) < tf.cast(place - below, tf.float32)
-        level = tf.minimum(below + tf.cast(goes_up, tf.float64), top)
-        return tf.cast(low + gap * level, tf.float32)
+        values = xp.astype(values, xp.float64)
+        low, top = xp.min(values), 2.0**self.bits - 1
+        gap = (xp.max(values) - low) / top
+        place = xp.divide_no_nan(values - low, gap)
+        below = xp.floor(place)
+        goes_up = xp.random.uniform(values.shape, key) < xp.astype(place - below, xp.float32)
+        level = xp.minimum(below + xp.astype(goes_up, xp.float64), top)
+        return xp.astype(low + gap * level, xp.float32)
 
     def transmit(self, update: Params, key: Tensor) -> Params:
         names = enumerate(sorted(update))
-        return {name: self._rounded(update[name], rng.fold_in(key, i)) for i, name in names}
+        return {name: self._rounded(update[name], xp.random.fold_in(key, i)) for i, name in names}
 
     def bytes_sent(self, update: Params) -> int:
         """Each tensor's levels, and the two ends of its range."""
@@ -98,8 +98,8 @@ class TopK(Compression):
 
     def transmit(self, update: Params, key: Tensor) -> Params:
         vector = as_vector(update)
-        places = tf.math.top_k(tf.abs(vector), self._kept(update), sorted=False).indices
-        sparse = tf.scatter_nd(places[:, None], tf.gather(vector, places), vector.shape)
+        _, places = xp.top_k(xp.abs(vector), self._kept(update), sorted=False)
+        sparse = xp.scatter(xp.take(vector, places), places, vector.shape[0])
         return from_vector(sparse, {name: list(leaf.shape) for name, leaf in update.items()})
 
     def bytes_sent(self, update: Params) -> int:

@@ -1,10 +1,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from fedopt import xp
 from fedopt.aggregators.base import registry
 from fedopt.aggregators.cohort import CohortAggregator
 from fedopt.aggregators.median import median
-from fedopt.backend import Tensor, tf
+from fedopt.backend import Tensor
 from fedopt.settings import setting
 
 
@@ -26,13 +27,12 @@ class GeometricMedian(CohortAggregator):
     def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
         # The square of a finite outlier can overflow in single precision.
         points, masses, start = (
-            tf.cast(x, tf.float64) for x in (updates, weights, median(updates))
+            xp.astype(x, xp.float64) for x in (updates, weights, median(updates))
         )
 
-        def improve(step: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
-            distances = tf.sqrt(tf.reduce_sum(tf.math.squared_difference(points, centre), 1))
-            pull = masses / tf.maximum(distances, self.smoothing)
-            mean = tf.matmul(pull[None] / tf.reduce_sum(pull), points)[0]
-            return step + 1, tf.ensure_shape(mean, centre.shape)
+        def improve(step: Tensor, centre: Tensor) -> Tensor:
+            distances = xp.sqrt(xp.sum(xp.square(points - centre), 1))
+            pull = masses / xp.maximum(distances, self.smoothing)
+            return xp.matmul(pull[None] / xp.sum(pull), points)[0]
 
-        return tf.while_loop(lambda step, _: step < self.iterations, improve, (0, start))[1]
+        return xp.loop(self.iterations, improve, start)

@@ -1,8 +1,9 @@
 from dataclasses import dataclass
 
+from fedopt import xp
 from fedopt.aggregators.base import registry
 from fedopt.aggregators.cohort import CohortAggregator
-from fedopt.backend import Tensor, tf
+from fedopt.backend import Tensor
 from fedopt.settings import setting
 
 _BYTES_PER_PAIR = 40
@@ -35,14 +36,14 @@ class Krum(CohortAggregator):
         return super().bytes_held(clients, parameters) + _BYTES_PER_PAIR * clients**2
 
     def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
-        clients = tf.shape(updates)[0]
+        clients = xp.rows(updates)
         # Distances from inner products lose half their digits.
-        points = tf.cast(updates, tf.float64)
-        products = tf.matmul(points, points, transpose_b=True)
-        squares = tf.linalg.diag_part(products)
+        points = xp.astype(updates, xp.float64)
+        products = xp.matmul(points, points, transpose_b=True)
+        squares = xp.diagonal(products)
         closeness = 2 * products - (squares[:, None] + squares[None])
         # One more than the neighbours, as each update is its own nearest.
-        nearest = tf.minimum(tf.maximum(clients - self.byzantine - 1, 2), clients)
-        scores = tf.reduce_sum(tf.math.top_k(closeness, nearest).values, 1)
-        best = tf.math.top_k(scores, tf.minimum(self.selected, clients)).indices
-        return tf.reduce_mean(tf.gather(updates, best), 0)
+        nearest = xp.minimum(xp.maximum(clients - self.byzantine - 1, 2), clients)
+        scores = xp.sum(xp.top_k(closeness, nearest)[0], 1)
+        _, best = xp.top_k(scores, xp.minimum(self.selected, clients))
+        return xp.mean(xp.take(updates, best), 0)

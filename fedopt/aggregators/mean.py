@@ -1,8 +1,9 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
-from fedopt import trees
+from fedopt import trees, xp
 from fedopt.aggregators.base import Aggregate, Aggregator, registry
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt.backend import Params, Tensor, Tree
 
 
 @registry.register("mean")
@@ -10,8 +11,10 @@ from fedopt.backend import Params, Tensor, Tree, tf
 class Mean(Aggregator):
     """The mean of the updates, weighted as --client_weighting says."""
 
+    is_mean: ClassVar[bool] = True
+
     def zero(self, params: Params) -> Tree:
-        return {"sum": trees.zeros_like(params), "weight": tf.zeros([])}
+        return {"sum": trees.zeros_like(params), "weight": xp.zeros([])}
 
     def lift(self, update: Params, weight: Tensor, state: Tree, key: Tensor) -> Tree:
         return {"sum": trees.scale(update, weight), "weight": weight}

@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 
+from fedopt import xp
 from fedopt.aggregators.base import registry
 from fedopt.aggregators.cohort import CohortAggregator
-from fedopt.backend import Tensor, tf
+from fedopt.backend import Tensor
 from fedopt.settings import setting
 
 
 def _mean_of_middle(updates: Tensor, cut: Tensor) -> Tensor:
     """Each coordinate's mean without its `cut` largest and `cut` smallest values."""
-    largest_first = tf.math.top_k(tf.transpose(updates), tf.shape(updates)[0] - cut).values
-    return tf.reduce_mean(largest_first[:, cut:], 1)
+    largest_first, _ = xp.top_k(xp.permute_dims(updates, [1, 0]), xp.rows(updates) - cut)
+    return xp.mean(largest_first[:, cut:], 1)
 
 
 def median(updates: Tensor) -> Tensor:
-    return _mean_of_middle(updates, (tf.shape(updates)[0] - 1) // 2)
+    return _mean_of_middle(updates, (xp.rows(updates) - 1) // 2)
 
 
 @registry.register("median")
@@ -37,7 +38,7 @@ class TrimmedMean(CohortAggregator):
     )
 
     def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
-        clients = tf.shape(updates)[0]
+        clients = xp.rows(updates)
         # In floating point, 0.29 × 100 falls just short of 29.
-        cut = tf.cast(tf.cast(clients, tf.float64) * self.fraction + 1e-9, tf.int32)
-        return _mean_of_middle(updates, tf.minimum(cut, (clients - 1) // 2))
+        cut = xp.astype(xp.astype(clients, xp.float64) * self.fraction + 1e-9, xp.int32)
+        return _mean_of_middle(updates, xp.minimum(cut, (clients - 1) // 2))

@@ -1,13 +1,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import trees
+from fedopt import trees, xp
 from fedopt.algorithms.base import Algorithm, Batch, Client, Received, Reply, Server, registry
 from fedopt.algorithms.fedavg import FedAvg
-from fedopt.backend import Tree, tf
+from fedopt.backend import Tree
 from fedopt.optimizers.base import Optimizer
-from fedopt.optimizers.momentum import Momentum
-from fedopt.optimizers.sgd import SGD
 from fedopt.optimizers.transforms import Transformed
 
 
@@ -27,7 +25,7 @@ class FedNova(Algorithm):
     also_sends: ClassVar[str] = "step counts"
 
     def objection(self, client_optimizer: Optimizer, server_optimizer: Optimizer) -> str | None:
-        if type(_bare(client_optimizer)) not in (SGD, Momentum):
+        if not _bare(client_optimizer).is_linear:
             return (
                 "needs --client_optimizer=sgd or momentum: it normalizes an update that is a "
                 "fixed combination of gradients, and other optimizers make none."
@@ -40,12 +38,12 @@ class FedNova(Algorithm):
 
     def begin(self, client: Client) -> Tree:
         # ‖a‖₁ is how far the optimizer moves one number, at a rate of 1 and a gradient of −1.
-        reach = {"reach": tf.zeros([])}
+        reach = {"reach": xp.zeros([])}
         return FedAvg().begin(client), reach, _bare(client.optimizer).init(reach)
 
     def step(self, client: Client, local: Tree, batch: Batch) -> Tree:
         training, reach, state = local
-        reach, state = _bare(client.optimizer).update({"reach": -tf.ones([])}, state, reach, 1.0)
+        reach, state = _bare(client.optimizer).update({"reach": -xp.ones([])}, state, reach, 1.0)
         return FedAvg().step(client, training, batch), reach, state
 
     def end(self, client: Client, local: Tree) -> Reply:

@@ -17,7 +17,6 @@ from fedopt.algorithms.base import (
 from fedopt.algorithms.fedsgd import add_share
 from fedopt.backend import Params, Tree
 from fedopt.optimizers.base import Optimizer
-from fedopt.optimizers.ftrl import Ftrl
 from fedopt.optimizers.transforms import Transformed
 
 
@@ -36,7 +35,7 @@ class _Mimicking(Algorithm):
                     "Drop --server_skip_noisy."
                 )
             server_optimizer = server_optimizer.inner
-        if isinstance(server_optimizer, Ftrl):
+        if server_optimizer.forgets_weights:
             return (
                 "holds the optimizer's state still on clients, and ftrl computes the weights from "
                 "its state, so local steps would not add up. Choose another --server_optimizer."

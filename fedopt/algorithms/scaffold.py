@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import trees
+from fedopt import trees, xp
 from fedopt.algorithms.base import Algorithm, Batch, Client, Received, Reply, Server, registry
 from fedopt.algorithms.fedavg import FedAvg
-from fedopt.backend import Params, Tree, tf
+from fedopt.backend import Params, Tree
 
 
 @registry.register("scaffold")
@@ -23,22 +23,22 @@ class Scaffold(Algorithm):
         return self._share(self.init_memory(params))
 
     def init_memory(self, params: Params) -> Tree:
-        return {"control": trees.zeros_like(params), "weight": tf.zeros([])}
+        return {"control": trees.zeros_like(params), "weight": xp.zeros([])}
 
     def _share(self, memory: Tree) -> Tree:
         return {
             "control": trees.scale(memory["control"], memory["weight"]),
-            "weight": tf.cast(memory["weight"], tf.float64),
-            "seen": tf.cast(memory["weight"] > 0, tf.float64),
+            "weight": xp.astype(memory["weight"], xp.float64),
+            "seen": xp.astype(memory["weight"] > 0, xp.float64),
         }
 
     def broadcast(self, server: Server) -> Tree:
         total = server.state
         # A client that has not yet taken part has cᵢ = 0, and counts as one of average weight.
-        share = tf.math.divide_no_nan(total["seen"], total["weight"] * server.population)
+        share = xp.divide_no_nan(total["seen"], total["weight"] * server.population)
         return {
-            "control": trees.scale(total["control"], tf.cast(share, tf.float32)),
-            "by_examples": tf.constant(server.weight_by_examples),
+            "control": trees.scale(total["control"], xp.astype(share, xp.float32)),
+            "by_examples": xp.asarray(server.weight_by_examples),
         }
 
     def begin(self, client: Client) -> Tree:
@@ -56,7 +56,7 @@ class Scaffold(Algorithm):
         training, gradient_sum = local
         memory = {
             "control": trees.scale(gradient_sum, 1 / client.steps),
-            "weight": tf.where(client.message["by_examples"], client.rows, 1.0),
+            "weight": xp.where(client.message["by_examples"], client.rows, 1.0),
         }
         change = trees.subtract(self._share(memory), self._share(client.memory))
         return FedAvg().end(client, training)._replace(sums=change, memory=memory)

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from fedopt.aggregators.mean import Mean
 from fedopt.errors import FlagError
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ def _check_privacy(config: "Config", flag: str) -> None:
     selected = config.resolved.selected
     if config.clipping.clip_norm is None:
         raise FlagError(flag, "needs --clip_norm, which bounds what one client can change.")
-    if type(config.aggregator) is not Mean:
+    if not config.aggregator.is_mean:
         raise FlagError(
             flag,
             f"is set, but the noise and ε hold for a sum of updates, not for "

@@ -3,7 +3,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedopt.backend import Params, Tensor, tf
+from fedopt import xp
+from fedopt.backend import Params, Tensor
 from fedopt.models import initializers
 from fedopt.models.base import Arrays, Model, Score
 from fedopt.models.layers import dense
@@ -33,14 +34,13 @@ class Autoencoder(Model):
         code = f"encoder_{len(self.widths) - 1}"
         for name in self._layers():
             x = dense(params, name, x)
-            x = x if name == code else tf.sigmoid(x)
+            x = x if name == code else xp.nn.sigmoid(x)
         return x
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
-        errors, rows = outputs - y, tf.reduce_sum(mask)
+        errors, rows = outputs - y, xp.sum(mask)
         squared, absolute = (
-            tf.reduce_sum(tf.reduce_mean(size_of(errors), 1) * mask)
-            for size_of in (tf.square, tf.abs)
+            xp.sum(xp.mean(size_of(errors), 1) * mask) for size_of in (xp.square, xp.abs)
         )
         sums = {"mean_squared_error": (squared, rows), "mean_absolute_error": (absolute, rows)}
         return Score(squared / rows, sums)

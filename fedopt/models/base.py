@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fedopt.backend import Params, Tensor, tf
+from fedopt import xp
+from fedopt.backend import Params, Tensor
 from fedopt.models.layers import cross_entropy, is_top_class
 
 Arrays: TypeAlias = dict[str, np.ndarray]
@@ -56,6 +57,6 @@ class Classifier(Model):
     """A model whose outputs are one row of logits for each example."""
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
-        rows = tf.reduce_sum(mask)
-        correct = tf.reduce_sum(is_top_class(outputs, y) * mask)
+        rows = xp.sum(mask)
+        correct = xp.sum(is_top_class(outputs, y) * mask)
         return Score(cross_entropy(outputs, y, mask / rows), {"accuracy": (correct, rows)})

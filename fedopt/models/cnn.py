@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedopt.backend import Params, Tensor, tf
+from fedopt import xp
+from fedopt.backend import Params, Tensor
 from fedopt.models import initializers
 from fedopt.models.base import Arrays, Classifier
 from fedopt.models.convolution import conv_relu, conv_relu_pool
@@ -34,7 +35,7 @@ class DropoutCNN(Classifier):
         x = flatten(conv_relu_pool(params, "conv_2", x, "VALID"))
         if training:
             x = dropout(x, 0.25, fold_in(key, 1))
-        x = tf.nn.relu(dense(params, "dense_1", x))
+        x = xp.nn.relu(dense(params, "dense_1", x))
         if training:
             x = dropout(x, 0.5, fold_in(key, 2))
         return dense(params, "output", x)
@@ -59,4 +60,4 @@ class CNN(Classifier):
     def apply(self, params: Params, x: Tensor, key: Tensor, training: bool) -> Tensor:
         for name in ("conv_1", "conv_2"):
             x = conv_relu_pool(params, name, x, "SAME")
-        return dense(params, "output", tf.nn.relu(dense(params, "dense_1", flatten(x))))
+        return dense(params, "output", xp.nn.relu(dense(params, "dense_1", flatten(x))))

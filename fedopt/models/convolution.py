@@ -1,46 +1,13 @@
-"""Convolutional layers of stride 1 with ReLU, in the form that is fastest on the device."""
+"""Convolutional layers of stride 1 with ReLU."""
 
-import numpy as np
-
-from fedopt.backend import Params, Tensor, tf
-from fedopt.models import winograd
-from fedopt.models.layers import for_accelerator
-
-_FEWEST_CHANNELS_FOR_WINOGRAD = 16
-
-
-def _output_sides(x: Tensor, kernel: Tensor, padding: str) -> list[int]:
-    return [side - (0 if padding == "SAME" else kernel.shape[0] - 1) for side in x.shape[1:3]]
-
-
-def _of_one_channel(x: Tensor, kernel: Tensor, padding: str) -> Tensor:
-    """Shifted copies of the images, and one matmul."""
-    (height, width), size = _output_sides(x, kernel, padding), kernel.shape[0]
-    images = tf.reshape(x, [-1, *x.shape[1:3]])
-    if padding == "SAME":
-        images = tf.pad(images, [[0, 0], [size // 2] * 2, [size // 2] * 2])
-    shifts = [images[:, i : i + height, j : j + width] for i, j in np.ndindex(size, size)]
-    patches = tf.reshape(tf.stack(shifts), [size * size, -1])
-    outputs = tf.matmul(patches, tf.reshape(kernel, [size * size, -1]), transpose_a=True)
-    return tf.reshape(outputs, [-1, height, width, kernel.shape[3]])
-
-
-def _convolved(x: Tensor, kernel: Tensor, padding: str) -> Tensor:
-    if x.shape[3] == 1 and not for_accelerator.get():
-        return _of_one_channel(x, kernel, padding)
-    return tf.nn.conv2d(x, kernel, 1, padding)
+from fedopt import xp
+from fedopt.backend import Params, Tensor
 
 
 def conv_relu(params: Params, name: str, x: Tensor, padding: str) -> Tensor:
-    outputs = _convolved(x, params[f"{name}/kernel"], padding)
-    return tf.nn.relu(tf.nn.bias_add(outputs, params[f"{name}/bias"]))
+    return xp.nn.conv_relu(x, params[f"{name}/kernel"], params[f"{name}/bias"], padding)
 
 
 def conv_relu_pool(params: Params, name: str, x: Tensor, padding: str) -> Tensor:
-    """With a 2×2 max pool. The bias and ReLU commute with it, so they get a quarter of the work."""
-    kernel = params[f"{name}/kernel"]
-    if x.shape[3] < _FEWEST_CHANNELS_FOR_WINOGRAD or for_accelerator.get():
-        pooled = tf.nn.max_pool2d(_convolved(x, kernel, padding), 2, 2, "VALID")
-    else:
-        pooled = winograd.convolve_and_pool(x, kernel, padding)
-    return tf.nn.relu(tf.nn.bias_add(pooled, params[f"{name}/bias"]))
+    """With a 2×2 max pool."""
+    return xp.nn.conv_relu_pool(x, params[f"{name}/kernel"], params[f"{name}/bias"], padding)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedopt.backend import Params, Tensor, tf
+from fedopt import xp
+from fedopt.backend import Params, Tensor
 from fedopt.models import initializers, lstm
 from fedopt.models.base import Arrays, Model, Score
-from fedopt.models.layers import cross_entropy, dense, is_top_class, rows_of
+from fedopt.models.layers import cross_entropy, dense, for_accelerator, is_top_class, rows_of
 
 
 class LanguageModel(Model):
@@ -28,34 +29,36 @@ class LanguageModel(Model):
         # At padding an LSTM repeats its last state. So run it on the real tokens alone, moved to
         # the front, and look each position's state up afterwards: the loop needs no mask, and
         # ends with the longest row.
-        seen = tf.cumsum(tf.cast(tf.not_equal(x, 0), tf.int32), 1)
-        rows, length = tf.shape(x)[0], x.shape[1]
-        order = tf.argsort(tf.cast(tf.equal(x, 0), tf.int32) * length + tf.range(length), 1)
-        tokens = tf.gather(x, order, batch_dims=1)[:, : tf.maximum(tf.reduce_max(seen), 1)]
-        states = rows_of(params["embedding/embeddings"], tf.transpose(tokens))
+        seen = xp.cumulative_sum(xp.astype(xp.not_equal(x, 0), xp.int32), 1)
+        rows, length = xp.rows(x), x.shape[1]
+        order = xp.argsort(xp.astype(xp.equal(x, 0), xp.int32) * length + xp.arange(length), 1)
+        tokens = xp.take_along_axis(x, order)
+        if not for_accelerator.get():  # A GPU would have to stop and tell the length.
+            tokens = tokens[:, : xp.maximum(xp.max(seen), 1)]
+        states = rows_of(params["embedding/embeddings"], xp.permute_dims(tokens, [1, 0]))
         for name in self.lstm_names:
             states = lstm.lstm(params, name, states)
-        from_start = tf.reshape(tf.pad(states, [[1, 0], [0, 0], [0, 0]]), [-1, states.shape[2]])
-        positions = tf.reshape(seen * rows + tf.range(rows)[:, None], [-1])
+        states = xp.concat([xp.zeros_like(states[:1]), states])
+        from_start = xp.reshape(states, [-1, states.shape[2]])
+        positions = xp.reshape(seen * rows + xp.arange(rows)[:, None], [-1])
         logits = self.head(params, rows_of(from_start, positions))
-        return tf.reshape(logits, [-1, length, logits.shape[1]])
+        return xp.reshape(logits, [-1, length, logits.shape[1]])
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
-        logits, targets = tf.reshape(outputs, [-1, outputs.shape[2]]), tf.reshape(y, [-1])
-        present = tf.reshape(tf.tile(mask[:, None], [1, y.shape[1]]), [-1])
+        logits, targets = xp.reshape(outputs, [-1, outputs.shape[2]]), xp.reshape(y, [-1])
+        present = xp.reshape(xp.tile(mask[:, None], [1, y.shape[1]]), [-1])
         hits = is_top_class(logits, targets)
 
         def counted(skipped: tuple[int, ...]) -> Tensor:
-            return present * tf.cast(
-                tf.reduce_all(tf.not_equal(targets[:, None], skipped), 1), tf.float32
-            )
+            differs = xp.not_equal(targets[:, None], xp.asarray(skipped, targets.dtype))
+            return present * xp.astype(xp.all(differs, 1), xp.float32)
 
-        sums = {"num_tokens": (tf.reduce_sum(counted((0,))), None)}
+        sums = {"num_tokens": (xp.sum(counted((0,))), None)}
         for name, skipped in self.accuracies().items():
             weights = counted(skipped)
-            sums[name] = (tf.reduce_sum(hits * weights), tf.reduce_sum(weights))
+            sums[name] = (xp.sum(hits * weights), xp.sum(weights))
         # The benchmark's loss is a mean over all positions, padding included.
-        return Score(cross_entropy(logits, targets, present / tf.reduce_sum(present)), sums)
+        return Score(cross_entropy(logits, targets, present / xp.sum(present)), sums)
 
 
 @dataclass(frozen=True)

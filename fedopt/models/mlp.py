@@ -3,7 +3,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedopt.backend import Params, Tensor, tf
+from fedopt import xp
+from fedopt.backend import Params, Tensor
 from fedopt.models import initializers
 from fedopt.models.base import Arrays, Classifier
 from fedopt.models.layers import dense, flatten
@@ -33,5 +34,5 @@ class MLP(Classifier):
     def apply(self, params: Params, x: Tensor, key: Tensor, training: bool) -> Tensor:
         x = flatten(x)
         for name in self._hidden:
-            x = tf.nn.relu(dense(params, name, x))
+            x = xp.nn.relu(dense(params, name, x))
         return dense(params, "output", x)

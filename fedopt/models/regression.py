@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedopt.backend import Params, Tensor, tf
+from fedopt import xp
+from fedopt.backend import Params, Tensor
 from fedopt.models.base import Arrays, Model, Score
 from fedopt.models.mlp import MLP
 
@@ -21,13 +22,13 @@ class Regressor(Model):
         return MLP(self.widths).init(rng)
 
     def apply(self, params: Params, x: Tensor, key: Tensor, training: bool) -> Tensor:
-        return tf.squeeze(MLP(self.widths).apply(params, x, key, training), 1)
+        return xp.squeeze(MLP(self.widths).apply(params, x, key, training), 1)
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
-        errors, rows = (outputs - y) * mask, tf.reduce_sum(mask)
-        squares = tf.reduce_sum(tf.square(errors))
+        errors, rows = (outputs - y) * mask, xp.sum(mask)
+        squares = xp.sum(xp.square(errors))
         sums = {
             "mean_squared_error": (squares * self.unit**2, rows),
-            "mean_absolute_error": (tf.reduce_sum(tf.abs(errors)) * self.unit, rows),
+            "mean_absolute_error": (xp.sum(xp.abs(errors)) * self.unit, rows),
         }
         return Score(squares / rows, sums)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedopt.backend import Params, Tensor, tf
+from fedopt import xp
+from fedopt.backend import Params, Tensor
 from fedopt.models import initializers
 from fedopt.models.base import Arrays, Classifier
 from fedopt.models.group_norm import group_norm
 from fedopt.models.layers import dense
-from fedopt.models.small_maps import convolve
 
 _BLOCKS_BY_DEPTH = {
     18: (2, 2, 2, 2),
@@ -98,31 +98,20 @@ class ResNet(Classifier):
         return {name: drawn(name, shape) for name, shape in self.shapes().items()}
 
     def apply(self, params: Params, x: Tensor, key: Tensor, training: bool) -> Tensor:
-        x, size = _stem(params, x)
+        norm_weights = params["stem/norm/gamma"], params["stem/norm/beta"]
+        x, size = xp.nn.stem(x, params["stem/conv/kernel"], *norm_weights)
         for layers, shortcut in self._blocks():
             entering = x
             for conv, _, norm in layers:
-                x = tf.nn.relu(group_norm(params, norm, x)) if norm else x
-                x = convolve(x, params[f"{conv}/kernel"], size)
+                x = xp.nn.relu(group_norm(params, norm, x)) if norm else x
+                x = xp.nn.convolve_maps(x, params[f"{conv}/kernel"], size)
             if shortcut:
-                entering = convolve(entering, params[f"{shortcut.conv}/kernel"], size)
+                entering = xp.nn.convolve_maps(entering, params[f"{shortcut.conv}/kernel"], size)
                 entering = group_norm(params, str(shortcut.norm), entering)
-            x += entering
-        features = tf.reduce_mean(tf.nn.relu(group_norm(params, "final_norm", x)), 0)
+            x = x + entering
+        features = xp.nn.mean_of_maps(xp.nn.relu(group_norm(params, "final_norm", x)))
         return dense(params, "output", features)
 
     def penalty(self, params: Params) -> Tensor:
         decayed = (name for name in sorted(params) if name.endswith(("/kernel", "/bias")))
-        return 2 * _WEIGHT_DECAY * tf.add_n([tf.nn.l2_loss(params[name]) for name in decayed])
-
-
-def _stem(params: Params, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
-    """The first feature maps, as [pixels, batch, channels], and their height and width."""
-    x = tf.nn.conv2d(images, params["stem/conv/kernel"], 2, "SAME")
-    _, height, width, channels = x.shape
-    x = tf.transpose(tf.reshape(x, [-1, height * width, channels]), [1, 0, 2])
-    x = group_norm(params, "stem/norm", x)
-    # To the pool, the batch is only more channels. ReLU commutes with it, so it comes second.
-    x = tf.nn.max_pool2d(tf.reshape(x, [1, height, width, -1]), 3, 2, "SAME")
-    _, height, width, _ = x.shape
-    return tf.reshape(tf.nn.relu(x), [height * width, -1, channels]), (height, width)
+        return 2 * _WEIGHT_DECAY * xp.nn.half_sum_of_squares([params[name] for name in decayed])

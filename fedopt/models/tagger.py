@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedopt.backend import Params, Tensor, tf
+from fedopt import xp
+from fedopt.backend import Params, Tensor
 from fedopt.models import initializers
 from fedopt.models.base import Arrays, Model, Score
 
@@ -20,19 +21,17 @@ class Tagger(Model):
         return initializers.layer(rng, "output", (self.words, self.tags))
 
     def apply(self, params: Params, x: Tensor, key: Tensor, training: bool) -> Tensor:
-        # A post uses few of the words, so only their rows of the kernel are read.
-        products = tf.sparse.sparse_dense_matmul(tf.sparse.from_dense(x), params["output/kernel"])
-        return tf.nn.bias_add(products, params["output/bias"])
+        return xp.nn.sparse_dense(x, params["output/kernel"], params["output/bias"])
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
         def total(by_tag: Tensor) -> Tensor:
-            return tf.reduce_sum(tf.reduce_sum(by_tag, 1) * mask)
+            return xp.sum(xp.sum(by_tag, 1) * mask)
 
-        claimed = tf.cast(outputs > 0, tf.float32)
-        best = tf.math.top_k(tf.stop_gradient(outputs), min(_SUGGESTED, self.tags)).indices
+        claimed = xp.astype(outputs > 0, xp.float32)
+        _, best = xp.top_k(xp.stop_gradient(outputs), min(_SUGGESTED, self.tags))
         sums = {
             "precision": (total(claimed * y), total(claimed)),
-            "recall_at_5": (total(tf.gather(y, best, batch_dims=1)), total(y)),
+            "recall_at_5": (total(xp.take_along_axis(y, best)), total(y)),
         }
         # The benchmark's loss is a mean over the tags, but a sum over the batch.
-        return Score(total(tf.nn.softplus(outputs) - outputs * y) / self.tags, sums)
+        return Score(total(xp.nn.softplus(outputs) - outputs * y) / self.tags, sums)

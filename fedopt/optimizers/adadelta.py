@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Tensor, Tree
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, registry, zeros
 from fedopt.settings import setting
 
@@ -17,6 +18,6 @@ class Adadelta(ElementwiseOptimizer):
         return zeros(param, "v", "x")
 
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
-        v = average(slots["v"], tf.square(grad), self.rho)
-        d = grad * tf.sqrt(slots["x"] + self.epsilon) / tf.sqrt(v + self.epsilon)
-        return param - at.lr * d, {"v": v, "x": average(slots["x"], tf.square(d), self.rho)}
+        v = average(slots["v"], xp.square(grad), self.rho)
+        d = grad * xp.sqrt(slots["x"] + self.epsilon) / xp.sqrt(v + self.epsilon)
+        return param - at.lr * d, {"v": v, "x": average(slots["x"], xp.square(d), self.rho)}

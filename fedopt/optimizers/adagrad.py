@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, tf
+from fedopt import xp
+from fedopt.backend import Tensor
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, filled, registry
 from fedopt.settings import setting
 
@@ -17,5 +18,5 @@ class Adagrad(ElementwiseOptimizer):
         return filled(param, self.initial_accumulator_value)
 
     def step(self, param: Tensor, grad: Tensor, v: Tensor, at: Step) -> tuple[Tensor, Tensor]:
-        v += tf.square(grad)
-        return param - at.lr * grad / (tf.sqrt(v) + self.epsilon), v
+        v = v + xp.square(grad)
+        return param - at.lr * grad / (xp.sqrt(v) + self.epsilon), v

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Tensor, Tree
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, moments, registry, zeros
 from fedopt.settings import setting
 
@@ -23,8 +24,8 @@ class Adam(ElementwiseOptimizer):
         m, v = moments(slots, grad, self.beta_1, self.beta_2)
         stepped = {"m": m, "v": v}
         if self.amsgrad:
-            v = stepped["v_max"] = tf.maximum(slots["v_max"], v)
+            v = stepped["v_max"] = xp.maximum(slots["v_max"], v)
         lr = at.lr
         if self.bias_correction:
-            lr *= tf.sqrt(at.correction(self.beta_2)) / at.correction(self.beta_1)
-        return param - lr * m / (tf.sqrt(v) + self.epsilon), stepped
+            lr = lr * (xp.sqrt(at.correction(self.beta_2)) / at.correction(self.beta_1))
+        return param - lr * m / (xp.sqrt(v) + self.epsilon), stepped

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Tensor, Tree
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, registry, zeros
 from fedopt.settings import setting
 
@@ -19,6 +20,6 @@ class Adamax(ElementwiseOptimizer):
 
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
         m = average(slots["m"], grad, self.beta_1)
-        v = tf.maximum(self.beta_2 * slots["v"], tf.abs(grad))
+        v = xp.maximum(self.beta_2 * slots["v"], xp.abs(grad))
         lr = at.lr / at.correction(self.beta_1)
         return param - lr * m / (v + self.epsilon), {"m": m, "v": v}

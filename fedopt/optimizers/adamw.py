@@ -1,7 +1,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Tensor, Tree
 from fedopt.optimizers.base import Step, moments, registry, zeros
 from fedopt.optimizers.exclusions import DecayingOptimizer
 from fedopt.settings import setting
@@ -22,7 +23,7 @@ class AdamW(DecayingOptimizer):
 
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
         m, v = moments(slots, grad, self.beta_1, self.beta_2)
-        u = self.decayed(m / (tf.sqrt(v) + self.epsilon), self.weight_decay_rate, param, at.name)
+        u = self.decayed(m / (xp.sqrt(v) + self.epsilon), self.weight_decay_rate, param, at.name)
         return param - at.lr * u, {"m": m, "v": v}
 
     def warnings(self, names: Collection[str]) -> list[str]:

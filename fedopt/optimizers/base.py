@@ -2,31 +2,36 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
-from fedopt import trees
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt import trees, xp
+from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import InputError
 from fedopt.registry import Registry
 from fedopt.settings import Settings
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def without_autograph(function: Function) -> Function:
-    """Has a user's `tf.function` call this as it is. AutoGraph cannot read `:=`, and says so.
-
-    The mark is that of `tf.autograph.experimental.do_not_convert`, which would load TensorFlow.
-    """
-    function.autograph_info__ = None  # type: ignore[attr-defined]
-    return function
+from fedopt.xp.dispatch import without_autograph
 
 
 @dataclass(frozen=True)
 class Optimizer(Settings, ABC):
-    """Two pure functions. The state is tensors, nested in dicts and tuples."""
+    """Two pure functions. The state is tensors, nested in dicts and tuples.
+
+    One class serves clients and the server. Most rules treat each tensor on its own, and are
+    shorter as an `ElementwiseOptimizer`.
+
+        optimizer = fedopt.optimizers.get("adam", beta_2=0.99)
+        state = optimizer.init(params)
+        params, state = optimizer.update(grads, state, params, 0.01)
+    """
+
+    stackable: ClassVar[bool] = False
+    """Whether its steps can be batched over several clients: they have no loop or branch."""
+    is_linear: ClassVar[bool] = False
+    """Whether its moves are a fixed combination of the gradients, as FedNova needs."""
+    forgets_weights: ClassVar[bool] = False
+    """Whether it computes the weights from its state, so that Mime cannot hold the state still."""
 
     @abstractmethod
     def init(self, params: Params) -> Tree:
@@ -56,12 +61,14 @@ class Step(NamedTuple):
 
     def correction(self, beta: float) -> Tensor:
         """1 − β^count, computed so that it keeps its digits for β near 1."""
-        return -tf.math.expm1(self.count * (math.log(beta) if beta else -math.inf))
+        return -xp.expm1(self.count * (math.log(beta) if beta else -math.inf))
 
 
 @dataclass(frozen=True)
 class ElementwiseOptimizer(Optimizer):
-    """An optimizer that treats each parameter tensor on its own."""
+    """An optimizer that treats each parameter tensor on its own. Write `slots` and `step`."""
+
+    stackable: ClassVar[bool] = True
 
     def slots(self, param: Tensor) -> Tree:
         """One parameter's state before the first step."""
@@ -73,16 +80,20 @@ class ElementwiseOptimizer(Optimizer):
 
     @without_autograph
     def init(self, params: Params) -> Tree:
-        slots = {name: self.slots(tf.convert_to_tensor(param)) for name, param in params.items()}
-        return {"count": tf.zeros([], tf.int64), "slots": slots}
+        slots = {name: self.slots(xp.asarray(param)) for name, param in params.items()}
+        return {"count": xp.zeros([], xp.int64), "slots": slots}
 
     @without_autograph
     def update(self, grads: Params, state: Tree, params: Params, lr: Tensor) -> tuple[Params, Tree]:
         grads, params = matched(grads, params)
         count = state["count"] + 1
         stepped, slots = {}, {}
+        scalars = {
+            dtype: (scalar(lr, dtype), xp.astype(count, dtype))
+            for dtype in {param.dtype for param in params.values()}
+        }
         for name, param in params.items():
-            at = Step(scalar(lr, param.dtype), tf.cast(count, param.dtype), name)
+            at = Step(*scalars[param.dtype], name)
             before = state["slots"][name]
             result = self.step(param, grads[name], before, at)
             self._check_step(result, param, before)
@@ -90,13 +101,14 @@ class ElementwiseOptimizer(Optimizer):
         return stepped, {"count": count, "slots": slots}
 
     def _check_step(self, result: Any, param: Tensor, slots: Tree) -> None:
-        """Names the usual slips in a user's `step`, which TensorFlow would blame on its loop."""
+        """Names the usual slips in a user's `step`, which would otherwise be blamed on our loop."""
         step = f"{type(self).__name__}.step"
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(f"{step} must return a pair: the parameter, and its slots.")
-        if not param.shape.is_compatible_with(shape := result[0].shape):
-            raise ValueError(f"{step} turned a parameter of shape {param.shape} into {shape}.")
-        if not tf.nest.flatten(slots) and tf.nest.flatten(result[1]):
+        if not xp.has_shape(param, result[0].shape):
+            shapes = f"{tuple(param.shape)} into {tuple(result[0].shape)}"
+            raise ValueError(f"{step} turned a parameter of shape {shapes}.")
+        if not trees.leaves(slots) and trees.leaves(result[1]):
             raise TypeError(f"{step} returns state, but its class lacks the method slots.")
 
 
@@ -104,26 +116,27 @@ def matched(grads: Params, params: Params) -> tuple[Params, Params]:
     """Both as tensors, once each gradient is known to fit its parameter."""
     if unmatched := grads.keys() ^ params.keys():
         raise InputError(f"grads and params differ in the names {sorted(unmatched)}.")
-    params = {name: tf.convert_to_tensor(param) for name, param in params.items()}
-    grads = {name: tf.convert_to_tensor(grads[name], params[name].dtype) for name in params}
+    params = {name: xp.asarray(param) for name, param in params.items()}
+    grads = {name: xp.asarray(grads[name], params[name].dtype) for name in params}
     for name, param in params.items():
-        if not param.shape.is_compatible_with(shape := grads[name].shape):
-            raise InputError(f"{name} has the shape {param.shape}, but its gradient has {shape}.")
+        if not xp.has_shape(param, grads[name].shape):
+            ours, theirs = tuple(param.shape), tuple(grads[name].shape)
+            raise InputError(f"{name} has the shape {ours}, but its gradient has {theirs}.")
     return grads, params
 
 
 def scalar(value: Tensor, dtype: Any) -> Tensor:
-    """A number or a tensor in this type. `tf.cast` alone would round a number to float32 first."""
-    return tf.cast(tf.convert_to_tensor(value, dtype_hint=dtype), dtype)
+    """A number or a tensor in this type."""
+    return xp.asarray(value, dtype)
 
 
 def choose(condition: Tensor, if_true: Tree, if_false: Tree) -> Tree:
     """One tree or the other, without control flow, so that it can be vectorized."""
-    return trees.map_leaves(lambda a, b: tf.where(condition, a, b), if_true, if_false)
+    return trees.map_leaves(lambda a, b: xp.where(condition, a, b), if_true, if_false)
 
 
 def zeros(param: Tensor, *names: str) -> dict[str, Tensor]:
-    return {name: tf.zeros_like(param) for name in names}
+    return {name: xp.zeros_like(param) for name in names}
 
 
 def average(mean: Tensor, value: Tensor, decay: float) -> Tensor:
@@ -133,17 +146,17 @@ def average(mean: Tensor, value: Tensor, decay: float) -> Tensor:
 
 def moments(slots: Tree, grad: Tensor, beta_1: float, beta_2: float) -> tuple[Tensor, Tensor]:
     """Adam's m and v after one more gradient."""
-    return average(slots["m"], grad, beta_1), average(slots["v"], tf.square(grad), beta_2)
+    return average(slots["m"], grad, beta_1), average(slots["v"], xp.square(grad), beta_2)
 
 
 def filled(param: Tensor, value: float) -> Tensor:
     """A tensor like `param` that holds `value` everywhere."""
-    return tf.fill(param.shape, tf.constant(value, param.dtype))
+    return xp.full(param.shape, value, param.dtype)
 
 
 def shrink(x: Tensor, amount: Tensor) -> Tensor:
     """Moves `x` towards zero by `amount`, and no further."""
-    return tf.sign(x) * tf.maximum(tf.abs(x) - amount, 0)
+    return xp.sign(x) * xp.maximum(xp.abs(x) - amount, 0)
 
 
 registry: Registry[Optimizer] = Registry("optimizer", Optimizer, "fedopt.optimizers")

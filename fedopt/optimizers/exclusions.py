@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, tf
+from fedopt import xp
+from fedopt.backend import Tensor
 from fedopt.errors import SettingError
 from fedopt.optimizers.base import ElementwiseOptimizer
 from fedopt.settings import setting, settings_of
@@ -70,6 +71,6 @@ class LayerwiseOptimizer(DecayingOptimizer):
         """`direction` times the trust ratio, which is 1 where either norm is 0."""
         if _matches(self.exclude_from_layer_adaptation or self.exclude_from_weight_decay, name):
             return direction
-        size, length = (tf.sqrt(tf.reduce_sum(tf.square(x))) for x in (param, direction))
+        size, length = (xp.sqrt(xp.sum(xp.square(x))) for x in (param, direction))
         defined = (size > 0) & (length > 0)
-        return tf.where(defined, size / (length + epsilon), tf.ones_like(size)) * direction
+        return xp.where(defined, size / (length + epsilon), xp.ones_like(size)) * direction

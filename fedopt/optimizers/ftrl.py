@@ -1,6 +1,8 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Tensor, Tree
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, choose, filled, registry, shrink
 from fedopt.settings import setting
 
@@ -13,6 +15,8 @@ class Ftrl(ElementwiseOptimizer):
     Its first step partly forgets the initial weights. A step at a rate of 0 changes nothing.
     """
 
+    forgets_weights: ClassVar[bool] = True
+
     learning_rate_power: float = setting(-0.5, "The rate falls as v to this power.", at_most=0)
     initial_accumulator_value: float = setting(0.1, "Starting value of v, Σg².", at_least=0)
     l1_regularization_strength: float = setting(0.0, "L1 penalty.", at_least=0)
@@ -23,16 +27,16 @@ class Ftrl(ElementwiseOptimizer):
     beta: float = setting(0.0, "Added to the power of v, as ε is elsewhere.", at_least=0)
 
     def slots(self, param: Tensor) -> Tree:
-        return {"v": filled(param, self.initial_accumulator_value), "z": tf.zeros_like(param)}
+        return {"v": filled(param, self.initial_accumulator_value), "z": xp.zeros_like(param)}
 
     def _power(self, v: Tensor) -> Tensor:
-        return tf.sqrt(v) if self.learning_rate_power == -0.5 else v**-self.learning_rate_power
+        return xp.sqrt(v) if self.learning_rate_power == -0.5 else v**-self.learning_rate_power
 
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
-        v = slots["v"] + tf.square(grad)
+        v = slots["v"] + xp.square(grad)
         scale = self._power(v)
         pull = 2 * self.l2_shrinkage_regularization_strength * param
         z = slots["z"] + grad + pull - (scale - self._power(slots["v"])) / at.lr * param
         curvature = (scale + self.beta) / at.lr + 2 * self.l2_regularization_strength
-        solved = tf.math.divide_no_nan(-shrink(z, self.l1_regularization_strength), curvature)
-        return choose(tf.equal(at.lr, 0), (param, slots), (solved, {"v": v, "z": z}))
+        solved = xp.divide_no_nan(-shrink(z, self.l1_regularization_strength), curvature)
+        return choose(xp.equal(at.lr, 0), (param, slots), (solved, {"v": v, "z": z}))

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Tensor, Tree
 from fedopt.optimizers.base import Step, moments, registry, zeros
 from fedopt.optimizers.exclusions import LayerwiseOptimizer
 from fedopt.settings import setting
@@ -21,7 +22,7 @@ class LAMB(LayerwiseOptimizer):
 
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
         m, v = moments(slots, grad, self.beta_1, self.beta_2)
-        root = tf.sqrt(v / at.correction(self.beta_2))
+        root = xp.sqrt(v / at.correction(self.beta_2))
         u = m / at.correction(self.beta_1) / (root + self.epsilon)
         u = self.decayed(u, self.weight_decay, param, at.name)
         return param - at.lr * self.adapted(u, param, at.name), {"m": m, "v": v}

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, tf
+from fedopt import xp
+from fedopt.backend import Tensor
 from fedopt.optimizers.base import Step, average, registry
 from fedopt.optimizers.exclusions import LayerwiseOptimizer
 from fedopt.settings import setting
@@ -16,7 +17,7 @@ class LARS(LayerwiseOptimizer):
     epsilon: float = setting(1e-3, "Added to ‖m‖ in the trust ratio.", at_least=0)
 
     def slots(self, param: Tensor) -> Tensor:
-        return tf.zeros_like(param)
+        return xp.zeros_like(param)
 
     def step(self, param: Tensor, grad: Tensor, m: Tensor, at: Step) -> tuple[Tensor, Tensor]:
         m = average(m, self.decayed(grad, self.weight_decay_rate, param, at.name), self.momentum)

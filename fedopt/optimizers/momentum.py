@@ -1,6 +1,8 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
-from fedopt.backend import Tensor, tf
+from fedopt import xp
+from fedopt.backend import Tensor
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, registry
 from fedopt.settings import setting
 
@@ -10,11 +12,13 @@ from fedopt.settings import setting
 class Momentum(ElementwiseOptimizer):
     """Momentum with the rate outside the velocity: u = momentum · u + g; w −= lr · u."""
 
+    is_linear: ClassVar[bool] = True
+
     momentum: float = setting(0.9, "Decay of u.", at_least=0, at_most=1)
     nesterov: bool = setting(False, "Look ahead: w −= lr · (g + momentum · u).")
 
     def slots(self, param: Tensor) -> Tensor:
-        return tf.zeros_like(param)
+        return xp.zeros_like(param)
 
     def step(self, param: Tensor, grad: Tensor, u: Tensor, at: Step) -> tuple[Tensor, Tensor]:
         u = self.momentum * u + grad

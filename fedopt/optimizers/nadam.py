@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Params, Tensor, Tree
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, moments, registry, zeros
 from fedopt.settings import setting
 
@@ -21,11 +22,11 @@ class Nadam(ElementwiseOptimizer):
         return zeros(param, "m", "v")
 
     def init(self, params: Params) -> Tree:
-        return super().init(params) | {"product": tf.ones([], tf.float64)}
+        return super().init(params) | {"product": xp.ones([], xp.float64)}
 
     def update(self, grads: Params, state: Tree, params: Params, lr: Tensor) -> tuple[Params, Tree]:
         # All parameters share one product of the momenta so far; each step only borrows it.
-        count = tf.cast(state["count"] + 1, tf.float64)
+        count = xp.astype(state["count"] + 1, xp.float64)
         shared = {"product": state["product"] * self._momentum(count)}
         lent = {name: {**slots, **shared} for name, slots in state["slots"].items()}
         params, state = super().update(grads, {**state, "slots": lent}, params, lr)
@@ -33,8 +34,8 @@ class Nadam(ElementwiseOptimizer):
 
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
         m, v = moments(slots, grad, self.beta_1, self.beta_2)
-        product = tf.cast(slots["product"], param.dtype)
+        product = xp.astype(slots["product"], param.dtype)
         now, then = self._momentum(at.count), self._momentum(at.count + 1)
         ahead = (1 - now) / (1 - product) * grad + then / (1 - product * then) * m
-        root = tf.sqrt(v / at.correction(self.beta_2))
+        root = xp.sqrt(v / at.correction(self.beta_2))
         return param - at.lr * ahead / (root + self.epsilon), {"m": m, "v": v}

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Tensor, Tree
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, registry, zeros
 from fedopt.settings import setting
 
@@ -21,12 +22,12 @@ class RMSprop(ElementwiseOptimizer):
 
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
         slots = dict(slots)
-        q = slots["v"] = average(slots["v"], tf.square(grad), self.rho)
+        q = slots["v"] = average(slots["v"], xp.square(grad), self.rho)
         if self.centered:
             slots["c"] = average(slots["c"], grad, self.rho)
             # Under a steady gradient, rounding takes the variance below zero.
-            q = tf.maximum(q - tf.square(slots["c"]), 0)
+            q = xp.maximum(q - xp.square(slots["c"]), 0)
         if not self.momentum:
-            return param - at.lr * grad / (tf.sqrt(q) + self.epsilon), slots
-        slots["u"] = self.momentum * slots["u"] + at.lr * grad / tf.sqrt(q + self.epsilon)
+            return param - at.lr * grad / (xp.sqrt(q) + self.epsilon), slots
+        slots["u"] = self.momentum * slots["u"] + at.lr * grad / xp.sqrt(q + self.epsilon)
         return param - slots["u"], slots

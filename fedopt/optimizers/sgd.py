@@ -1,8 +1,9 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Tensor, Tree
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, registry
-from fedopt.optimizers.scaling import scaled
 from fedopt.settings import setting
 
 
@@ -11,15 +12,17 @@ from fedopt.settings import setting
 class SGD(ElementwiseOptimizer):
     """Gradient descent, the rate inside the velocity: u = momentum · u − lr · g; w += u."""
 
+    is_linear: ClassVar[bool] = True
+
     momentum: float = setting(0.0, "Decay of u; 0.9 makes FedAvgM.", at_least=0, at_most=1)
     nesterov: bool = setting(False, "Look ahead: w += momentum · u − lr · g.")
 
     def slots(self, param: Tensor) -> Tree:
-        return tf.zeros_like(param) if self.momentum else ()
+        return xp.zeros_like(param) if self.momentum else ()
 
     def step(self, param: Tensor, grad: Tensor, u: Tree, at: Step) -> tuple[Tensor, Tree]:
-        descent = scaled(grad, at.lr)
         if not self.momentum:
-            return param - descent, u
+            return xp.descend(param, grad, at.lr), u
+        descent = xp.scaled(grad, at.lr)
         u = self.momentum * u - descent
         return param + (self.momentum * u - descent if self.nesterov else u), u

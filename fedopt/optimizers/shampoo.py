@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from fedopt import trees
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import trees, xp
+from fedopt.backend import Tensor, Tree
 from fedopt.errors import SettingError
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, filled, registry
 from fedopt.settings import setting
@@ -47,13 +47,13 @@ class Shampoo(ElementwiseOptimizer):
             )
 
     def slots(self, param: Tensor) -> Tree:
-        slots = {"d": tf.zeros_like(param)}
+        slots = {"d": xp.zeros_like(param)}
         if self.gradient_norm_adjuster == "adagrad":
             slots["v"] = filled(param, self.initial_accumulator_value)
         if len(param.shape) > 1 and 1 < max(param.shape) <= self.max_any_dim:
-            slots["p"] = tf.zeros_like(param)
+            slots["p"] = xp.zeros_like(param)
             slots["statistics"] = tuple(
-                tuple(tf.zeros([block.shape[axis]] * 2, tf.float64) for axis in self._axes(block))
+                tuple(xp.zeros([block.shape[axis]] * 2, xp.float64) for axis in self._axes(block))
                 for block in self._cut(param)
             )
         return slots
@@ -61,24 +61,24 @@ class Shampoo(ElementwiseOptimizer):
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
         slots, diagonal = dict(slots), grad
         if "v" in slots:
-            slots["v"] += tf.square(grad)
-            diagonal = grad / (tf.sqrt(slots["v"]) + self.epsilon)
+            slots["v"] = slots["v"] + xp.square(grad)
+            diagonal = grad / (xp.sqrt(slots["v"]) + self.epsilon)
         d = slots["d"] = average(slots["d"], diagonal, self.momentum)
         if "p" not in slots:
             return param - at.lr * d, slots
 
-        blocks = self._cut(tf.cast(grad, tf.float64))
+        blocks = self._cut(xp.astype(grad, xp.float64))
         slots["statistics"] = tuple(
             self._observe(block, statistics, at)
             for block, statistics in zip(blocks, slots["statistics"], strict=True)
         )
         whitened = list(map(self._precondition, blocks, slots["statistics"]))
         fresh = at.correction(self.momentum)
-        p = (1 - fresh) * slots["p"] + fresh * tf.cast(self._join(whitened, param), param.dtype)
+        p = (1 - fresh) * slots["p"] + fresh * xp.astype(self._join(whitened, param), param.dtype)
         slots["p"] = p
-        direction = p * tf.cast(_length(d) / _length(p), param.dtype)
+        direction = p * xp.astype(_length(d) / _length(p), param.dtype)
         if start := self.start_preconditioning_steps:
-            share = tf.clip_by_value((at.count - start) / start, 0, 1)
+            share = xp.clip((at.count - start) / start, 0, 1)
             direction = share * direction + (1 - share) * d
         return param - at.lr * direction, slots
 
@@ -95,13 +95,13 @@ class Shampoo(ElementwiseOptimizer):
         blocks = [whole]
         for axis, length in enumerate(whole.shape):
             if len(pieces := self._pieces(length)) > 1:
-                blocks = [piece for block in blocks for piece in tf.split(block, pieces, axis)]
+                blocks = [piece for block in blocks for piece in xp.split(block, pieces, axis)]
         return blocks
 
     def _join(self, blocks: list[Tensor], like: Tensor) -> Tensor:
         for axis in reversed(range(len(like.shape))):
             if (n := len(self._pieces(like.shape[axis]))) > 1:
-                blocks = [tf.concat(blocks[i : i + n], axis) for i in range(0, len(blocks), n)]
+                blocks = [xp.concat(blocks[i : i + n], axis) for i in range(0, len(blocks), n)]
         return blocks[0]
 
     def _observe(self, block: Tensor, statistics: Tree, at: Step) -> Tree:
@@ -110,10 +110,10 @@ class Shampoo(ElementwiseOptimizer):
         observed = []
         for axis, old in zip(self._axes(block), statistics, strict=True):
             others = [other for other in range(len(block.shape)) if other != axis]
-            gram = tf.tensordot(block, block, [others, others])
+            gram = xp.tensordot(block, block, [others, others])
             new = old + gram if decay == 1 else average(old, gram, decay)
             if period > 1:
-                new = tf.where(tf.equal((at.count - 1) % period, 0), new, old)
+                new = xp.where(xp.equal((at.count - 1) % period, 0), new, old)
             observed.append(new)
         return tuple(observed)
 
@@ -123,19 +123,19 @@ class Shampoo(ElementwiseOptimizer):
         for axis in range(rank):
             if axis in by_axis:
                 exponent = -self.exponent_multiplier / (2 * len(by_axis))
-                block = tf.tensordot(block, self._power(by_axis[axis], exponent), [[0], [0]])
+                block = xp.tensordot(block, self._power(by_axis[axis], exponent), [[0], [0]])
             else:
-                block = tf.transpose(block, [*range(1, rank), 0])
+                block = xp.permute_dims(block, [*range(1, rank), 0])
         return block
 
     def _power(self, matrix: Tensor, exponent: float) -> Tensor:
         # The solver raises on NaN, which would end a run where one client should be dropped.
         sound = trees.is_finite(matrix)
-        values, vectors = tf.linalg.eigh(tf.where(sound, matrix, tf.zeros_like(matrix)))
-        powers = (tf.maximum(values, 0) + self.matrix_epsilon) ** exponent
-        powers = tf.where(sound, powers, filled(powers, math.nan))
-        return tf.matmul(vectors * powers, vectors, transpose_b=True)
+        values, vectors = xp.eigh(xp.where(sound, matrix, xp.zeros_like(matrix)))
+        powers = (xp.maximum(values, 0) + self.matrix_epsilon) ** exponent
+        powers = xp.where(sound, powers, filled(powers, math.nan))
+        return xp.matmul(vectors * powers, vectors, transpose_b=True)
 
 
 def _length(x: Tensor) -> Tensor:
-    return tf.maximum(trees.norm(tf.cast(x, tf.float64)), _SMALLEST_NORM)
+    return xp.maximum(trees.norm(xp.astype(x, xp.float64)), _SMALLEST_NORM)

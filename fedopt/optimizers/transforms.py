@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fedopt import trees
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt import trees, xp
+from fedopt.backend import Params, Tensor, Tree
 from fedopt.optimizers.base import Optimizer, choose, matched, scalar
 from fedopt.settings import Settings, setting
 
@@ -38,7 +38,7 @@ class AdjustableTransforms(NamedTuple):
 
 
 def _may_act(strength: Tensor) -> bool:
-    return tf.is_tensor(strength) or strength > 0
+    return xp.is_tensor(strength) or strength > 0
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,15 @@ class Transformed(Optimizer):
 
     def init(self, params: Params) -> Tree:
         state = {"inner": self.inner.init(params)}
-        zero = tf.zeros([], tf.int64)
+        zero = xp.zeros([], xp.int64)
         if _may_act(self.transforms.clip_threshold):
             state["clipped_steps"] = zero
         if self.transforms.skip_noisy:
-            state |= {"skipped_steps": zero, "seen": zero, "window": tf.zeros(_WINDOW, tf.float64)}
+            state |= {
+                "skipped_steps": zero,
+                "seen": zero,
+                "window": xp.zeros([_WINDOW], xp.float64),
+            }
         return state
 
     def update(self, grads: Params, state: Tree, params: Params, lr: Tensor) -> tuple[Params, Tree]:
@@ -63,18 +67,18 @@ class Transformed(Optimizer):
         grads, params = matched(grads, params)
         if _may_act(strength := transforms.l2_strength):
             grads = {n: g + scalar(strength, g.dtype) * params[n] for n, g in grads.items()}
-        clips, skip = _may_act(transforms.clip_threshold), tf.constant(False)
+        clips, skip = _may_act(transforms.clip_threshold), xp.asarray(False)
         if clips or transforms.skip_noisy:
             norm = _global_norm(grads)
         if transforms.skip_noisy:
             skip, state["window"], state["seen"] = _judge(norm, state["window"], state["seen"])
-            state["skipped_steps"] += tf.cast(skip, tf.int64)
+            state["skipped_steps"] = state["skipped_steps"] + xp.astype(skip, xp.int64)
         if clips:
-            threshold = scalar(transforms.clip_threshold, tf.float64)
+            threshold = scalar(transforms.clip_threshold, xp.float64)
             too_long = (norm > threshold) & (threshold > 0)
-            factor = tf.where(too_long, threshold / norm, tf.ones_like(norm))
-            grads = {name: grad * tf.cast(factor, grad.dtype) for name, grad in grads.items()}
-            state["clipped_steps"] += tf.cast(too_long & ~skip, tf.int64)
+            factor = xp.where(too_long, threshold / norm, xp.ones_like(norm))
+            grads = {name: grad * xp.astype(factor, grad.dtype) for name, grad in grads.items()}
+            state["clipped_steps"] = state["clipped_steps"] + xp.astype(too_long & ~skip, xp.int64)
         stepped = self.inner.update(grads, state["inner"], params, lr * transforms.lr_scale)
         if transforms.skip_noisy:
             stepped = choose(skip, (params, state["inner"]), stepped)
@@ -91,16 +95,16 @@ class Transformed(Optimizer):
 
 def _global_norm(grads: Params) -> Tensor:
     # In float32 the squares of an exploding gradient overflow, just when clipping is wanted.
-    return trees.norm({name: tf.cast(grad, tf.float64) for name, grad in grads.items()})
+    return trees.norm({name: xp.astype(grad, xp.float64) for name, grad in grads.items()})
 
 
 def _judge(norm: Tensor, window: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Whether to skip this step, and the window of log norms and its count afterwards."""
-    value = tf.math.log(norm)
+    value = xp.log(norm)
     # A norm of zero or infinity has no finite logarithm, and would spoil the window for good.
-    usable = tf.math.is_finite(value)
-    window = tf.where(usable, tf.concat([window[1:], [value]], 0), window)
-    seen += tf.cast(usable, tf.int64)
-    limit = tf.maximum(_DEVIATIONS * tf.math.reduce_std(window), _ROUNDING)
-    unusual = tf.abs(value - tf.reduce_mean(window)) >= limit
-    return ~tf.math.is_finite(norm) | (usable & (seen >= _WINDOW) & unusual), window, seen
+    usable = xp.isfinite(value)
+    window = xp.where(usable, xp.concat([window[1:], value[None]], 0), window)
+    seen = seen + xp.astype(usable, xp.int64)
+    limit = xp.maximum(_DEVIATIONS * xp.std(window), _ROUNDING)
+    unusual = xp.abs(value - xp.mean(window)) >= limit
+    return ~xp.isfinite(norm) | (usable & (seen >= _WINDOW) & unusual), window, seen

@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from fedopt.backend import Tensor, Tree, tf
+from fedopt import xp
+from fedopt.backend import Tensor, Tree
 from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, filled, registry, shrink
 from fedopt.settings import setting
 
@@ -21,21 +22,21 @@ class Yogi(ElementwiseOptimizer):
     bias_correction: bool = setting(True, "Correct m and v as Adam does; FedYogi has none.")
 
     def slots(self, param: Tensor) -> Tree:
-        return {"m": tf.zeros_like(param), "v": filled(param, self.initial_accumulator_value)}
+        return {"m": xp.zeros_like(param), "v": filled(param, self.initial_accumulator_value)}
 
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
-        square = tf.square(grad)
+        square = xp.square(grad)
         gap = square - slots["v"]
-        direction = tf.sign(gap) if self.activation == "sign" else tf.tanh(10 * gap)
+        direction = xp.sign(gap) if self.activation == "sign" else xp.tanh(10 * gap)
         m = average(slots["m"], grad, self.beta1)
         v = slots["v"] + (1 - self.beta2) * direction * square
         lr = at.lr
         if self.bias_correction:
-            lr *= tf.sqrt(at.correction(self.beta2)) / at.correction(self.beta1)
-        rates = lr / (tf.sqrt(v) + self.epsilon)
-        param -= rates * m
+            lr = lr * (xp.sqrt(at.correction(self.beta2)) / at.correction(self.beta1))
+        rates = lr / (xp.sqrt(v) + self.epsilon)
+        param = param - rates * m
         if self.l1_regularization_strength:
             param = shrink(param, self.l1_regularization_strength * rates)
         if self.l2_regularization_strength:
-            param /= 1 + self.l2_regularization_strength * rates
+            param = param / (1 + self.l2_regularization_strength * rates)
         return param, {"m": m, "v": v}

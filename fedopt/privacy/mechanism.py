@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from fedopt import rng, trees
+from fedopt import trees, xp
 from fedopt.aggregators.base import Aggregate
 from fedopt.aggregators.clipping import Clipped
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt.backend import Params, Tensor, Tree
 
 _CLIENTS_PER_COUNT_NOISE = 20
 
@@ -19,31 +19,36 @@ class PrivateMean(Clipped):
     """It enters the graphs as state, so a resumed run keeps the noise that it was given."""
 
     def init(self, params: Params) -> Tree:
-        noise = tf.constant(self.noise_multiplier, tf.float64)
+        noise = xp.asarray(self.noise_multiplier, xp.float64)
         return {**super().init(params), "noise_multiplier": noise}
 
     def lift(self, update: Params, weight: Tensor, state: Tree, key: Tensor) -> Tree:
-        return super().lift(update, tf.ones([]), state, key)
+        return super().lift(update, xp.ones([]), state, key)
 
     def finish(self, partial: Tree, state: Tree, key: Tensor) -> Aggregate:
-        bound, noise = state["bound"], tf.cast(state["noise_multiplier"], tf.float32)
-        clipped, clients = tf.unstack(partial["counts"])
+        bound, noise = state["bound"], xp.astype(state["noise_multiplier"], xp.float32)
+        clipped, clients = xp.unstack(partial["counts"])
         next_bound = bound
         if self.clipping.clip_quantile is not None:
             # Andrew et al. (2021), theorem 1. Each client adds ±½ to the count, and the count
             # and the sum together cost what one release at `noise` does.
-            count_noise = tf.maximum(self.expected_clients / _CLIENTS_PER_COUNT_NOISE, noise)
-            noise *= tf.math.rsqrt(1 - tf.square(noise / (2 * count_noise)))
-            count = clipped - clients / 2 + count_noise * rng.normal([], rng.fold_in(key, -1))
+            count_noise = xp.maximum(self.expected_clients / _CLIENTS_PER_COUNT_NOISE, noise)
+            noise = noise * xp.rsqrt(1 - xp.square(noise / (2 * count_noise)))
+            count = (
+                clipped
+                - clients / 2
+                + count_noise * xp.random.normal([], xp.random.fold_in(key, -1))
+            )
             next_bound = self.clipping.next_bound(bound, count / self.expected_clients + 0.5)
         total = partial["inner"]["sum"]
         noised = {
-            name: total[name] + noise * bound * rng.normal(total[name].shape, rng.fold_in(key, i))
+            name: total[name]
+            + noise * bound * xp.random.normal(total[name].shape, xp.random.fold_in(key, i))
             for i, name in enumerate(sorted(total))
         }
         metrics = {
             "train/clip_norm": bound,
-            "train/clipped_fraction": tf.math.divide_no_nan(clipped, clients),
+            "train/clipped_fraction": xp.divide_no_nan(clipped, clients),
             "privacy/noise_multiplier": state["noise_multiplier"],
             "privacy/noise_stddev": noise * bound / self.expected_clients,
         }

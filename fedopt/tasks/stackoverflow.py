@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedopt.backend import tf
+from fedopt import xp
 from fedopt.data import fingerprint
 from fedopt.data.clients import FederatedData, InMemoryClients, Records
 from fedopt.data.settings import DataSettings
@@ -126,8 +126,7 @@ class StackOverflowWord(StackOverflow):
         words = [word for sentence in sentences for word in sentence]
         tokens = np.array([ids.get(word, unknown) for word in words], np.int32)
         if model.buckets > 1 and len(strange := np.flatnonzero(tokens == unknown)):
-            hashed = tf.strings.to_hash_bucket_fast([words[i] for i in strange], model.buckets)
-            tokens[strange] += hashed.numpy()
+            tokens[strange] += xp.nn.hash_buckets([words[i] for i in strange], model.buckets)
         lengths = np.array([len(sentence) for sentence in sentences], np.int32)[:, None]
         rows = np.zeros((len(sentences), length + 1), np.int32)
         rows[:, 0] = model.begin

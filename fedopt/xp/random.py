@@ -1,0 +1,23 @@
+"""Random draws that depend on a key alone, so that runs repeat and resume exactly.
+
+The two frameworks give different draws for one key.
+"""
+
+from fedopt.backend import Tensor
+from fedopt.xp.arrays import Shape
+from fedopt.xp.dispatch import dispatched
+
+
+@dispatched
+def fold_in(key: Tensor, index: Tensor | int) -> Tensor:
+    """A new key for a step, layer or tensor. One key always gives the same draws."""
+
+
+@dispatched
+def uniform(shape: Shape, key: Tensor) -> Tensor:
+    """Draws from [0, 1)."""
+
+
+@dispatched
+def normal(shape: Shape, key: Tensor) -> Tensor:
+    """Draws from the standard normal distribution."""

@@ -1,0 +1,67 @@
+import contextlib
+import contextvars
+from collections.abc import Callable
+
+from fedopt import nest
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.xp.dispatch import setting
+from fedopt.xp.torch import device, torch
+
+is_stacked = contextvars.ContextVar("is_stacked", default=False)
+"""True inside `torch.func.vmap`, where only the slower `torch.func.grad` can differentiate."""
+# PyTorch has no scopes, but a rule that breaks them would fail on TensorFlow.
+_depth = contextvars.ContextVar("depth", default=0)
+scope = _depth.get
+
+
+def _nested() -> contextlib.AbstractContextManager[None]:
+    return setting(_depth, _depth.get() + 1)
+
+
+def when(
+    condition: Tensor, change: Callable[[Tree], Tree], tree: Tree, shapes: Tree = None
+) -> Tree:
+    return cond(condition, lambda: change(tree), lambda: tree)
+
+
+def cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
+    with _nested():
+        return if_true() if condition else if_false()
+
+
+def loop(turns: Tensor, body: Callable[[Tensor, Tree], Tree], state: Tree) -> Tree:
+    with _nested():
+        for i in range(int(turns)):
+            state = body(i, state)
+    return state
+
+
+def fold_batches(
+    body: Callable[[Tensor, Tree, Tree], Tree], state: Tree, rows: Tree, size: Tensor
+) -> Tree:
+    pieces = nest.map_leaves(lambda part: iter(part.split(size)), rows)
+    for i in range(-(-nest.leaves(rows)[0].shape[0] // size)):
+        state = body(i, nest.map_leaves(next, pieces), state)
+    return state
+
+
+def gradient(function: Callable[[Params], tuple[Tensor, Tree]], params: Params) -> Tree:
+    if is_stacked.get():
+        return torch.func.grad(function, has_aux=True)(params)
+    watched = {name: param.detach().requires_grad_() for name, param in params.items()}
+    with torch.enable_grad():
+        loss, more = function(watched)
+    if loss.requires_grad:
+        grads = torch.autograd.grad(loss, list(watched.values()), allow_unused=True)
+    else:
+        grads = [None] * len(watched)
+    by_name = {
+        name: torch.zeros_like(param) if grad is None else grad
+        for (name, param), grad in zip(params.items(), grads, strict=True)
+    }
+    return by_name, nest.map_leaves(torch.Tensor.detach, more)
+
+
+def bfloat16() -> contextlib.AbstractContextManager:
+    # Its cache of rounded weights would outlive the step that they belong to.
+    return torch.autocast(device().type, torch.bfloat16, cache_enabled=False)

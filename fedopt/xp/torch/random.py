@@ -1,0 +1,38 @@
+"""A key is a Python integer here, so that deriving one never waits for a device."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from fedopt.backend import Tensor
+from fedopt.xp.arrays import Shape
+from fedopt.xp.torch import device, torch
+
+
+def fold_in(key: Tensor, index: Tensor | int) -> int:
+    words = key if isinstance(key, int) else [int(word) for word in key]
+    digest = hashlib.blake2b(f"{words}/{int(index)}".encode(), digest_size=16).digest()
+    return int.from_bytes(digest, "little")
+
+
+def seed_of(key: Tensor) -> int:
+    """A seed for one of PyTorch's generators."""
+    return fold_in(key, 0) % 2**63
+
+
+def _draw(on_host: str, on_device: Any, shape: Shape, key: Tensor) -> Tensor:
+    if device().type == "cuda":
+        generator = torch.Generator(device()).manual_seed(seed_of(key))
+        return on_device(tuple(shape), generator=generator, device=device())
+    # PyTorch's generator for CPUs keeps 32 bits of its seed, so a long run would repeat draws.
+    draws = getattr(np.random.default_rng(fold_in(key, 0)), on_host)
+    return torch.from_numpy(draws(tuple(shape), np.float32)).to(device())
+
+
+def uniform(shape: Shape, key: Tensor) -> Tensor:
+    return _draw("random", torch.rand, shape, key)
+
+
+def normal(shape: Shape, key: Tensor) -> Tensor:
+    return _draw("standard_normal", torch.randn, shape, key)
