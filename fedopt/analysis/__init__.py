@@ -4,11 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedopt.analysis.api import Report, report
     from fedopt.analysis.frame import load_runs
 
-__all__ = ["load_runs"]
+__all__ = ["Report", "load_runs", "report"]
 
-_HOMES = {"load_runs": "frame"}
+_HOMES = {"Report": "api", "load_runs": "frame", "report": "api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 from fedopt.errors import FlagError
 from fedopt.records import atomic
 
-_LEDGER = ".fedopt-report.json"
+DIGESTS_FILE = ".fedopt-report.json"
 """The digests that each file of ours may have."""
 
 
@@ -24,14 +24,14 @@ class ReportFolder:
     def _ours(self) -> dict[str, str]:
         """The digests of the files that are still as a report wrote them."""
         try:
-            ledger = json.loads((self.path / _LEDGER).read_bytes())
-            files = (file for file in self.path.iterdir() if file.name in ledger)
+            known = json.loads((self.path / DIGESTS_FILE).read_bytes())
+            files = (file for file in self.path.iterdir() if file.name in known)
             found = {
                 file.name: _digest(file.read_bytes())
                 for file in files
                 if file.is_file() and not file.is_symlink()
             }
-            return {name: digest for name, digest in found.items() if digest in ledger[name]}
+            return {name: digest for name, digest in found.items() if digest in known[name]}
         except (OSError, ValueError, TypeError):
             return {}
 
@@ -65,5 +65,5 @@ class ReportFolder:
 
     def _record(self, *generations: Mapping[str, str]) -> None:
         names = sorted({name for digests in generations for name in digests})
-        ledger = {name: [one[name] for one in generations if name in one] for name in names}
-        atomic.write_text(self.path / _LEDGER, json.dumps(ledger, indent=1) + "\n")
+        known = {name: [one[name] for one in generations if name in one] for name in names}
+        atomic.write_text(self.path / DIGESTS_FILE, json.dumps(known, indent=1) + "\n")

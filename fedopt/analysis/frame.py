@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedopt.analysis.methods import methods_of
-from fedopt.analysis.runs import read_runs
+from fedopt.analysis.reading import read_runs
 from fedopt.errors import InputError, did_you_mean
 
 _ALWAYS = ("run", "method", "status", "round_num")
@@ -21,9 +21,6 @@ def load_runs(
     `run`, `method`, `status` and `round_num` come first. `columns` names the only metrics and
     settings to keep. A damaged run is skipped with a warning, and is in `attrs["skipped"]`.
     """
-    for folder in folders:
-        if not isinstance(folder, str | os.PathLike):
-            raise InputError(f"Give each folder as an argument, not in a {type(folder).__name__}.")
     wanted = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
     runs, skipped = read_runs(folders, keep=lambda name: wanted is None or name in wanted)
     about = pd.DataFrame(

@@ -1,254 +1,209 @@
-"""Sorts runs into problems, a problem's into methods, and a method's into candidate settings."""
+"""Sorts runs into scenarios, methods and settings, by the roles of the flags that differ."""
 
-import json
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import PurePath
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
-from fedopt.analysis.methods import USUAL_ORDER, methods_of
-from fedopt.analysis.runs import STATUSES, Run
+from fedopt.analysis.methods import method_order, methods_of
+from fedopt.analysis.options import ReportSettings
+from fedopt.analysis.roles import FlagRoles
+from fedopt.analysis.runs import Run
+from fedopt.analysis.scenarios import (
+    UNKNOWN_TASK,
+    Candidate,
+    Method,
+    Scenario,
+    data_name,
+    grouped,
+    hashable,
+    varying,
+)
+from fedopt.analysis.words import assignments, natural_order, with_note
 from fedopt.errors import FlagError
 
-T = TypeVar("T")
-
-RATES = ("client_learning_rate", "server_learning_rate")
-SEEDS = ("seed", "client_datasets_random_seed")
-UNKNOWN_TASK = "unknown task"
-
 _LENGTH = "total_rounds"
-_HANDICAPS = (
-    "dp_noise_multiplier",
-    "dp_target_epsilon",
-    "dp_delta",
-    "compression_bits",
-    "compression_fraction",
-    "dropout_probability",
-    "straggler_probability",
-)
-"""The mildest value would always win, so each value gets a row of its own."""
-_BOOKKEEPING = (
-    "data_path",
-    "divergence_loss",
-    "divergence_patience",
-    "metrics_file",
-    "metrics_format",
-    "rounds_per_checkpoint",
-    "rounds_per_eval",
-    "rounds_per_profile",
-    "rounds_per_train_eval",
-    "write_metrics_with_bz2",
-)
-_CONDITIONS = (
-    "max_eval_clients",
-    "num_validation_examples",
-    "corrupted_fraction",
-    "corruption",
-    "corruption_scale",
-)
-"""Like the data, these make another problem."""
+_USUAL_SEEDS = ("seed", "client_datasets_random_seed")
 
 
-@dataclass(frozen=True)
-class FlagRoles:
-    """What the flags' own layer knows about them."""
-
-    incidental: frozenset[str]
-    """They say where and how a run executes."""
-    data: frozenset[str]
-    """They choose the task, its data or its clients."""
-    defaults: Mapping[str, Any]
-    """A run that is older than a flag counts as having its default."""
+def scenarios_of(runs: Sequence[Run], asked: ReportSettings) -> list[Scenario]:
+    return _Grouper(runs, asked).scenarios()
 
 
-@dataclass(eq=False)
-class Candidate:
-    """One setting of a method, with a run for each seed."""
-
-    settings: dict[str, Any]
-    runs: list[Run]
-
-    @property
-    def status(self) -> str:
-        """A seed that diverged or was stopped tells against the whole setting."""
-        statuses = {run.status for run in self.runs}
-        return next(status for status in ("diverged", "stopped", *STATUSES) if status in statuses)
-
-    @property
-    def counted(self) -> list[Run]:
-        """The seeds that make its figures: the finished ones, or failing those the unfinished."""
-        if self.status in ("diverged", "stopped", "failed"):
-            return []
-        done = [run for run in self.runs if run.status == "done"]
-        return done or [run for run in self.runs if run.status != "failed" and run.length]
-
-
-@dataclass(eq=False)
-class Method:
-    name: str
-    candidates: list[Candidate]
-    axes: list[str]
-    """The flags in which the candidates differ."""
-
-
-@dataclass(eq=False)
-class Problem:
-    """A task on one data set, partitioned in one way. Only within it do runs compete."""
-
-    name: str
-    task: str
-    methods: list[Method] = field(default_factory=list)
-    repeats: list[tuple[Run, Run]] = field(default_factory=list)
-    """Runs that are left out, each with the run of the same setting and seed that counts."""
-
-    @property
-    def runs(self) -> list[Run]:
-        candidates = (candidate for method in self.methods for candidate in method.candidates)
-        return list({run: None for candidate in candidates for run in candidate.runs})
-
-
-def shown(value: Any) -> str:
-    if isinstance(value, bool) or value is None:
-        return {True: "true", False: "false", None: "unset"}[value]
-    if isinstance(value, list):
-        return ",".join(map(shown, value))
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def assignments(settings: Mapping[str, Any], names: Iterable[str]) -> str:
-    return ", ".join(f"{name}={shown(settings[name])}" for name in names if name in settings)
-
-
-def _key(value: Any) -> Hashable:
-    return json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
-
-
-def _varying(settings: Sequence[Mapping[str, Any]], defaults: Mapping[str, Any]) -> list[str]:
-    names = dict.fromkeys(name for one in settings for name in one)
-    return [
-        name
-        for name in names
-        if len({_key(one.get(name, defaults.get(name))) for one in settings}) > 1
-    ]
-
-
-def natural_order(name: str) -> list[tuple[float, str]]:
-    """A key by which mu=2 comes before mu=10, and FedAvg before its successors."""
-    base = name.partition(" (")[0]
-    pieces = re.split(r"(\d+(?:\.\d+)?(?:e[-+]\d+)?)", name)
-    return [
-        ((*USUAL_ORDER, base).index(base), ""),
-        *((float(piece), "") if i % 2 else (0, piece) for i, piece in enumerate(pieces)),
-    ]
-
-
-class Grouper:
-    def __init__(self, roles: FlagRoles, by: Sequence[str] = ()) -> None:
-        """`by` names flags whose values each get a row of their own."""
-        self._roles, self._by = roles, (*by, *_HANDICAPS)
-        self._ignored = roles.incidental | {*_BOOKKEEPING, *SEEDS}
-        for name in self._ignored.intersection(by):
+class _Grouper:
+    def __init__(self, runs: Sequence[Run], asked: ReportSettings) -> None:
+        self._runs, self._compared = runs, asked.compare
+        self._roles = roles = FlagRoles(runs)
+        self._defaults = roles.defaults
+        for name in {*roles.named("ignored"), *roles.named("seed")}.intersection(asked.by):
             raise FlagError(
                 "by", f"is {name}, but runs that differ only in that are pooled. Drop it."
             )
+        if asked.compare in roles.named("seed"):
+            raise FlagError("compare", f"is {asked.compare}, but seeds are pooled in each cell.")
+        if "task" in asked.replicate:
+            raise FlagError("replicate", "is task, but tasks cannot be pooled. Try --compare=task.")
+        self._row_flags = {*asked.by, *roles.named("method")}
+        for name in asked.replicate:
+            roles.assign(name, "seed")
+        if asked.compare:
+            roles.assign(asked.compare, "scenario")
+        self._conditions: dict[Run, dict[str, Any]] = {}
+        self._tuned: dict[Run, dict[str, Any]] = {}
+        for run in runs:
+            self._conditions[run], self._tuned[run] = self._split_settings(run)
 
-    def _identity(self, settings: Mapping[str, Any]) -> frozenset:
-        defaults = self._roles.defaults
-        return frozenset(
-            (name, _key(value)) for name, value in settings.items() if value != defaults.get(name)
-        )
-
-    def parts(self, run: Run) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The settings that make a run's problem, and those that a method may tune."""
-        problem, tuned = {}, {}
-        # A plug-in's flags are not in the table, but only selected components' flags are logged.
-        own = (f"{run.settings.get('task')}_", "partition_")
-        for name, value in run.settings.items():
-            if name in self._ignored:
-                continue
-            if name in self._roles.data or name in _CONDITIONS or name.startswith(own):
-                problem[name] = value
-            else:
-                tuned[name] = value
+    def _split_settings(self, run: Run) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The settings that make a run's scenario, and those of its method."""
+        settings = dict(run.settings)
+        if self._compared:
+            settings[self._compared] = self._roles.value(self._compared, run)
         if digest := run.data.get("initial_weights"):
-            tuned["initial_weights"] = str(digest)[:8]
-        return problem, tuned
+            settings["initial_weights"] = str(digest)[:8]
+        conditions, tuned = {}, {}
+        for name, value in settings.items():
+            role = self._roles.of(name, run)
+            if role == "scenario":
+                conditions[name] = value
+            elif role in ("method", "tuning"):
+                tuned[name] = value
+        return conditions, tuned
 
-    def problems(self, runs: Sequence[Run]) -> list[Problem]:
-        parts = {run: self.parts(run) for run in runs}
+    def _identity(self, settings: Mapping[str, Any]) -> Hashable:
+        changed = (item for item in settings.items() if item[1] != self._defaults.get(item[0]))
+        return frozenset((name, hashable(value)) for name, value in changed)
 
-        def task(run: Run) -> str:
-            return str(run.settings.get("task") or UNKNOWN_TASK)
+    def scenarios(self) -> list[Scenario]:
+        members = self._by_scenario([run for run in self._runs if not run.is_imported])
+        unplaced: list[Run] = []
+        for run in (run for run in self._runs if run.is_imported):
+            homes = [scenario for scenario in members if self._fits(run, scenario)]
+            (members[homes[0]] if len(homes) == 1 else unplaced).append(run)
+        members |= self._by_scenario(unplaced)
+        self._name(members)
+        # Across a comparison's columns, a row must have one name.
+        across = self._rows(self._runs) if self._compared else None
+        for scenario, runs in members.items():
+            self._fill(scenario, runs, across or self._rows(runs))
+        return sorted(members, key=lambda scenario: natural_order(scenario.name))
 
-        def identity(run: Run) -> Hashable:
-            return self._identity(parts[run][0]), _key(run.data.get("fingerprint"))
+    def _by_scenario(self, runs: list[Run]) -> dict[Scenario, list[Run]]:
+        members = {}
+        for alike in grouped(runs, lambda r: (_task(r), self._identity(self._conditions[r]))):
+            replicates = self._replicates(alike)
+            for group in _by_data(alike, replicates, self._defaults):
+                settings = self._conditions[group[0]]
+                members[Scenario(_task(group[0]), settings, replicates=replicates)] = group
+        return members
 
-        problems = []
-        for of_task in _grouped(runs, task):
-            groups = _grouped(of_task, identity)
-            varying = _varying([parts[first][0] for first, *_ in groups], self._roles.defaults)
-            notes = [assignments(parts[first][0], varying) for first, *_ in groups]
+    def _replicates(self, runs: list[Run]) -> list[str]:
+        names = [name for name in self._roles.named("seed") if name not in _USUAL_SEEDS]
+        seeds = [{n: run.settings[n] for n in names if n in run.settings} for run in runs]
+        return varying(seeds, self._defaults)
+
+    def _fits(self, run: Run, scenario: Scenario) -> bool:
+        """Whether the little that an imported run says of its scenario holds for this one."""
+        stated = (item for item in self._conditions[run].items() if item[1] is not None)
+        return all(scenario.settings.get(name) == value for name, value in stated)
+
+    def _name(self, members: Mapping[Scenario, list[Run]]) -> None:
+        for of_task in grouped(members, lambda scenario: scenario.task):
+            flags = varying([scenario.settings for scenario in of_task], self._defaults)
+            notes = [assignments(scenario.settings, flags) for scenario in of_task]
             uses = Counter(notes)
-            for group, note in zip(groups, notes, strict=True):
-                if uses[note] > 1:
-                    note = ", ".join(filter(None, [note, _data_name(group[0])]))
-                name = task(group[0])
-                problem = Problem(f"{name} ({note})" if note else name, name)
-                self._fill(problem, {run: parts[run][1] for run in group})
-                problems.append(problem)
-        return sorted(problems, key=lambda problem: natural_order(problem.name))
+            for scenario, note in zip(of_task, notes, strict=True):
+                data = data_name(members[scenario][0]) if uses[note] > 1 else ""
+                scenario.name = with_note(scenario.task, ", ".join(filter(None, [note, data])))
 
-    def _fill(self, problem: Problem, tuned: Mapping[Run, dict[str, Any]]) -> None:
-        defaults = self._roles.defaults
-        unequal = [name for name in _varying([*tuned.values()], defaults) if name in self._by]
-        by_method = defaultdict(list)
-        swept = {label for run in tuned for label in run.labels}
-        for run in tuned:
-            for method in methods_of(run):
-                # A quick trial must not pass for one of the grid's settings.
-                is_outsider = not run.labels and method in swept
-                by_method[method + " (outside the sweep)" * is_outsider].append(run)
-        for method, runs in by_method.items():
-            candidates = list(self._candidates(runs, tuned, problem.repeats))
-            varying = _varying([candidate.settings for candidate in candidates], defaults)
-            first = candidates[0].settings
-            apart = [n for n in unequal if n in varying or first.get(n) != defaults.get(n)]
-            rows = defaultdict(list)
-            for candidate in candidates:
-                rows[assignments(candidate.settings, apart)].append(candidate)
-            for note, members in rows.items():
-                name = method + (f" ({note})" if note else "")
-                axes = _varying([candidate.settings for candidate in members], defaults)
-                if len({c.settings.get(_LENGTH) for c in members if c.counted}) < 2:
-                    axes = [axis for axis in axes if axis != _LENGTH]
-                problem.methods.append(Method(name, members, axes))
-        problem.methods.sort(key=lambda method: natural_order(method.name))
+    def _families(self, runs: Sequence[Run]) -> dict[str, list[Run]]:
+        names = {run: methods_of(run, ignoring=self._compared) for run in runs}
+        ours = {name for run in runs if not run.is_imported for name in names[run]}
+        swept = {label for run in runs if not run.is_imported for label in run.labels}
+        families = defaultdict(list)
+        for run in runs:
+            for name in names[run]:
+                # Neither a quick trial nor another tool's run may pass for one of a grid's.
+                if run.is_imported and name in ours:
+                    name += " (imported)"
+                elif not run.labels and name in swept:
+                    name += " (outside the sweep)"
+                families[name].append(run)
+        return families
 
-    def _candidates(
-        self, runs: list[Run], tuned: Mapping[Run, dict[str, Any]], repeats: list[tuple[Run, Run]]
-    ) -> Iterator[Candidate]:
-        for alike in _grouped(runs, lambda run: self._identity(tuned[run] | {_LENGTH: 0})):
+    def _rows(self, runs: Sequence[Run]) -> dict[str, tuple[set[Run], list[str]]]:
+        """Each family's runs, and the flags whose values divide it into rows."""
+        chosen = {
+            run: {name: v for name, v in self._tuned[run].items() if name in self._row_flags}
+            for run in runs
+        }
+        unequal = varying(list(chosen.values()), self._defaults)
+        rows = {}
+        for family, members in self._families(runs).items():
+            # The empty settings stand for the defaults.
+            unusual = varying([{}, *(chosen[run] for run in members)], self._defaults)
+            rows[family] = set(members), [name for name in unequal if name in unusual]
+        return rows
+
+    def _fill(
+        self, scenario: Scenario, runs: list[Run], rows: Mapping[str, tuple[set[Run], list[str]]]
+    ) -> None:
+        for family, (members, flags) in rows.items():
+            by_note = defaultdict(list)
+            for candidate in self._candidates(scenario, [run for run in runs if run in members]):
+                by_note[assignments(candidate.settings, flags)].append(candidate)
+            for note, candidates in by_note.items():
+                scenario.methods.append(Method(family, note, candidates, self._axes(candidates)))
+        scenario.methods.sort(key=lambda method: method_order(method.name))
+
+    def _axes(self, candidates: list[Candidate]) -> list[str]:
+        axes = varying([candidate.settings for candidate in candidates], self._defaults)
+        lengths = {one.settings.get(_LENGTH) for one in candidates if one.counted}
+        return [axis for axis in axes if axis != _LENGTH or len(lengths) > 1]
+
+    def _candidates(self, scenario: Scenario, runs: list[Run]) -> Iterator[Candidate]:
+        tuned = self._tuned
+        for alike in grouped(runs, lambda run: self._identity(tuned[run] | {_LENGTH: 0})):
             # A seed that diverged is not extended with the others, and still tells against them.
-            diverged = [run for run in alike if run.status == "diverged"]
+            unplaced = diverged = [run for run in alike if run.status == "diverged"]
             sound = [run for run in alike if run.status != "diverged"]
-            groups = _grouped(sound, lambda run: _key(tuned[run].get(_LENGTH)))
-            unplaced = diverged
-            for seeds in groups:
+            for seeds in grouped(sound, lambda run: hashable(tuned[run].get(_LENGTH))):
                 total = tuned[seeds[0]].get(_LENGTH)
                 within = [run for run in diverged if _diverged_within(run, total)]
                 unplaced = [run for run in unplaced if run not in within]
-                yield Candidate(tuned[seeds[0]], _one_for_each_seed(seeds + within, repeats))
+                yield Candidate(tuned[seeds[0]], _one_for_each_seed(scenario, seeds + within))
             if unplaced:
-                yield Candidate(tuned[unplaced[0]], _one_for_each_seed(unplaced, repeats))
+                yield Candidate(tuned[unplaced[0]], _one_for_each_seed(scenario, unplaced))
+
+
+def _task(run: Run) -> str:
+    return str(run.settings.get("task") or UNKNOWN_TASK)
+
+
+def _by_data(
+    runs: list[Run], replicates: list[str], defaults: Mapping[str, Any]
+) -> list[list[Run]]:
+    """Runs on the same data. Another partition seed gives that data another fingerprint."""
+
+    def fingerprint(run: Run) -> Hashable:
+        return hashable(run.data.get("fingerprint"))
+
+    def replicate(run: Run) -> Hashable:
+        return tuple(hashable(run.settings.get(name, defaults.get(name))) for name in replicates)
+
+    def is_one_data_set(group: list[Run]) -> bool:
+        return all(len(set(map(fingerprint, same))) == 1 for same in grouped(group, replicate))
+
+    if not replicates:
+        return grouped(runs, fingerprint)
+    if is_one_data_set(runs):
+        return [runs]
+    by_path = grouped(runs, lambda run: (str(run.settings.get("data_path")), not fingerprint(run)))
+    if not all(map(is_one_data_set, by_path)):
+        raise FlagError(
+            "replicate",
+            f"cannot pool over {', '.join(replicates)}: the data of {_task(runs[0])} changed "
+            "between runs that share a value. Report the earlier and the later runs apart.",
+        )
+    return by_path
 
 
 def _diverged_within(run: Run, total_rounds: Any) -> bool:
@@ -256,22 +211,17 @@ def _diverged_within(run: Run, total_rounds: Any) -> bool:
     return is_own or (isinstance(total_rounds, int) and run.length <= total_rounds)
 
 
-def _data_name(run: Run) -> str:
-    file = PurePath(str(run.settings.get("data_path") or "data")).name
-    return f"{file} {str(run.data.get('fingerprint') or 'unrecorded')[:10]}"
-
-
-def _one_for_each_seed(runs: list[Run], repeats: list[tuple[Run, Run]]) -> list[Run]:
+def _one_for_each_seed(scenario: Scenario, runs: list[Run]) -> list[Run]:
     def draw(run: Run) -> Hashable:
         # The reference leaves weights unseeded, so only the numbers tell a copy from a new draw.
-        numbers = b"" if "seed" in run.settings else run.values("train/loss").tobytes()
-        return *(_key(run.settings.get(name)) for name in SEEDS), numbers
+        is_seeded = "seed" in run.settings or run.is_imported
+        return scenario.seed_key(run), b"" if is_seeded else run.values("train/loss").tobytes()
 
-    def worth(run: Run) -> tuple[bool, int]:
+    def completeness(run: Run) -> tuple[bool, int]:
         return run.status in ("done", "diverged"), run.length
 
     kept = []
-    for alike in _grouped(runs, draw):
-        kept.append(best := max(alike, key=worth))
-        repeats += [(run, best) for run in alike if run is not best]
-    return sorted(kept, key=lambda run: natural_order(shown(run.seed)))
+    for alike in grouped(runs, draw):
+        kept.append(best := max(alike, key=completeness))
+        scenario.repeats += [(run, best) for run in alike if run is not best]
+    return sorted(kept, key=lambda run: natural_order(scenario.seed_name(run)))

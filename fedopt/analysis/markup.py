@@ -1,12 +1,22 @@
-"""Tables as Markdown, LaTeX and plain text. Whatever they hold stays text."""
+"""Tables as Markdown, LaTeX and plain text. Whatever they hold stays text.
+
+tabulate lays them out. The escaping is ours: neither it nor pandas escapes Markdown, and their
+LaTeX does not compile for a name that has a Greek letter or starts with a bracket.
+"""
 
 import re
+import textwrap
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from fedopt.analysis.summary import Table
+from tabulate import TableFormat, simple_separated_format, tabulate
+
+from fedopt.analysis.tables import Table
+from fedopt.analysis.words import one_line
 
 _LONGEST_UNBROKEN = 22
+_PAGE_CHARACTERS = 78
+"""About as many digits as fit across an article's text, in the tables' type."""
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _GREEK_NAMES = """alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho
     sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
@@ -36,10 +46,6 @@ _LATEX = {
 }
 
 
-def one_line(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)
-
-
 def latex_text(text: str) -> str:
     composed = unicodedata.normalize("NFC", one_line(text))
     parts = re.split(r"(?<=-)(?=-)", composed)
@@ -52,61 +58,98 @@ def markdown_text(text: str) -> str:
     return escaped.replace("&", "&amp;").replace("<", "&lt;")
 
 
-def _aligned(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    """The header and the rows, escaped and padded."""
-    lines = [[escape(cell) for cell in table.header]]
-    for row in table.rows:
-        lines.append(cells := [escape(cell) for cell in row.cells])
-        cells[1] = bold.format(cells[1]) if row.is_best else cells[1]
-    first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return [[name.ljust(first), *map(str.rjust, cells, others)] for name, *cells in lines]
+def _cells(
+    table: Table, escape: Callable[[str], str], bold: str = "{}", italic: str = "{}"
+) -> list[list[str]]:
+    styles = dict.fromkeys(table.italic, italic) | dict.fromkeys(table.bold, bold)
+    return [
+        [styles.get((row, column), "{}").format(escape(cell)) for column, cell in enumerate(cells)]
+        for row, cells in enumerate(table.rows)
+    ]
 
 
-def as_plain_text(table: Table) -> str:
-    lines = ("  " + "  ".join(cells) for cells in _aligned(table, one_line, "{}"))
-    return "\n".join([one_line(table.title), *lines])
+def _laid_out(rows: list[list[str]], form: str | TableFormat, header: Sequence[str] = ()) -> str:
+    alignment = ["left", *["right"] * (len(rows[0]) - 1)]
+    return tabulate(rows, header, form, disable_numparse=True, colalign=alignment)
 
 
-def as_markdown(tables: Sequence[Table], warnings: Sequence[str]) -> str:
+def as_plain_text(tables: Iterable[Table]) -> str:
     blocks = []
     for table in tables:
-        header, *rows = _aligned(table, markdown_text, "**{}**")
-        rule = ["-" * len(header[0]), *("-" * (len(cell) - 1) + ":" for cell in header[1:])]
-        lines = (f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
-        title, caption = markdown_text(table.title), markdown_text(table.caption)
-        blocks += [f"## {title}", "\n".join(lines), caption]
+        rows = _laid_out([[*map(one_line, table.header)], *_cells(table, one_line)], "plain")
+        caption = textwrap.fill(one_line(table.caption), 96)
+        blocks.append(one_line(table.title) + textwrap.indent(f"\n{rows}\n\n{caption}", "  "))
+    return "\n\n".join(blocks)
+
+
+def as_markdown(tables: Iterable[Table], warnings: Sequence[str]) -> str:
+    blocks = []
+    for table in tables:
+        rows = _cells(table, markdown_text, "**{}**", "*{}*")
+        blocks.append(f"## {markdown_text(table.title)}")
+        blocks.append(_laid_out(rows, "pipe", [markdown_text(name) for name in table.header]))
+        blocks.append(markdown_text(table.full_caption))
     if warnings:
         blocks += ["## Warnings", "\n".join(f"- {markdown_text(text)}" for text in warnings)]
     return "\n\n".join(blocks) + "\n"
 
 
-def as_latex(tables: Sequence[Table], labels: Sequence[str], warnings: Sequence[str]) -> str:
+def as_latex(by_label: Mapping[str, Table], warnings: Sequence[str]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
     lines += [f"% Warning: {latex_text(text)}" for text in warnings]
-    for table, label in zip(tables, labels, strict=True):
-        # Headings on two lines keep the table inside the margins.
-        halves = [name.split(" ", 1) if " " in name else ["", name] for name in table.header]
-        headings = [[latex_text(half) for half in line] for line in zip(*halves, strict=True)]
-        _, *body = _aligned(table, latex_text, r"{{\boldmath\textbf{{{}}}}}")
-        if is_long := any(len(row.cells[0]) > _LONGEST_UNBROKEN for row in table.rows):
-            body = [[rf"\raggedright {name}", *cells] for name, *cells in body]
-        upper, lower, *rows = (f"    {' & '.join(row)} \\\\" for row in (*headings, *body))
-        columns = (r"p{0.36\linewidth}" if is_long else "l") + "r" * (len(table.header) - 1)
+    for label, table in by_label.items():
+        tabulars = (_tabular(table, columns) for columns in _column_blocks(table))
         lines += [
             "",
             r"\begin{table}[htbp]",
             r"  \centering\small\setlength{\tabcolsep}{4pt}",
-            rf"  \caption{{{latex_text(table.title)}. {latex_text(table.caption)}}}",
+            rf"  \caption{{{latex_text(table.title)}. {latex_text(table.full_caption)}}}",
             rf"  \label{{tab:{label}}}",
             r"  \smallskip",
-            rf"  \begin{{tabular}}{{@{{}}{columns}@{{}}}}",
-            r"    \toprule",
-            upper,
-            lower,
-            r"    \midrule",
-            *rows,
-            r"    \bottomrule",
-            r"  \end{tabular}",
+            "\n  \\par\\medskip\n".join(tabulars),
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"
+
+
+def _two_lines(heading: str) -> list[str]:
+    """Headings on two lines keep a table inside the margins."""
+    return heading.split(" ", 1) if " " in heading else ["", heading]
+
+
+def _has_long_names(table: Table) -> bool:
+    return any(len(row[0]) > _LONGEST_UNBROKEN for row in table.rows)
+
+
+def _column_blocks(table: Table) -> Iterator[list[int]]:
+    """The columns, in as many blocks as it takes to fit the page. Each starts with the names."""
+    texts = zip(table.header, *table.rows, strict=True)
+    widths = [max(map(len, [*_two_lines(heading), *cells])) + 2 for heading, *cells in texts]
+    widths[0] = round(0.36 * _PAGE_CHARACTERS) if _has_long_names(table) else widths[0]
+    block = [0]
+    for column in range(1, len(widths)):
+        is_full = sum(widths[i] for i in [*block, column]) > _PAGE_CHARACTERS
+        if table.can_wrap and is_full and len(block) > 1:
+            yield block
+            block = [0]
+        block.append(column)
+    yield block
+
+
+def _tabular(table: Table, columns: list[int]) -> str:
+    cells = _cells(table, latex_text, r"{{\boldmath\textbf{{{}}}}}", r"\textit{{{}}}")
+    body = [[row[column] for column in columns] for row in cells]
+    first_column = "l"
+    if _has_long_names(table):
+        first_column = r"p{0.36\linewidth}"
+        body = [[rf"\raggedright {name}", *others] for name, *others in body]
+    headings = zip(*(_two_lines(table.header[column]) for column in columns), strict=True)
+    head = [" & ".join(map(latex_text, line)) + r" \\" for line in headings if any(line)]
+    if table.spanner:
+        span = rf"\multicolumn{{{len(columns) - 1}}}{{c}}{{{latex_text(table.spanner)}}}"
+        head = [rf" & {span} \\", rf"\cmidrule(l){{2-{len(columns)}}}", *head]
+    rows = _laid_out(body, simple_separated_format(" & ")).split("\n")
+    inner = [r"\toprule", *head, r"\midrule", *(rf"{row} \\" for row in rows), r"\bottomrule"]
+    layout = first_column + "r" * (len(columns) - 1)
+    lines = [rf"\begin{{tabular}}{{@{{}}{layout}@{{}}}}", *(f"  {line}" for line in inner)]
+    return textwrap.indent("\n".join([*lines, r"\end{tabular}"]), "  ")

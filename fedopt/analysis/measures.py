@@ -42,6 +42,9 @@ class Measure:
     def on(self, split: str) -> "Measure":
         return Measure(f"{split}/{self.name}", self.sign)
 
+    def is_measured_in(self, run: Run) -> bool:
+        return not np.isnan(run.values(self.column)).all()
+
     def final(self, run: Run, window: int | None) -> float:
         """The mean over the last rounds, or else the last value. NaN if there is none."""
         rounds, values = run.curve(self.column)

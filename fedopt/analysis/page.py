@@ -1,37 +1,21 @@
 """`index.html`: the whole report in one file that needs nothing else."""
 
 import base64
+import functools
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from importlib import resources
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jinja2
 
 import fedopt
-from fedopt.analysis.cautions import counted
-from fedopt.analysis.grouping import RATES
+from fedopt.analysis.commands import command_of
+from fedopt.analysis.contents import Contents
 from fedopt.analysis.measures import Measure
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.runs import Run
-from fedopt.analysis.selection import Contest
-from fedopt.analysis.summary import Repeater, Table, brief, with_unit
-
-if TYPE_CHECKING:
-    from fedopt.analysis.plots.style import Plot
-
-
-@dataclass(frozen=True)
-class Section:
-    """All that the report says of one problem."""
-
-    contest: Contest
-    slug: str
-    table: Table
-    cautions: list[str]
-    plots: Mapping[str, "Plot"]
-    """By the name of their files, less the ending."""
+from fedopt.analysis.scenarios import RATES
+from fedopt.analysis.words import brief, counted, is_number
 
 
 class Cell(NamedTuple):
@@ -41,65 +25,63 @@ class Cell(NamedTuple):
 
 
 def _setting(value: Any) -> Cell:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return Cell("" if value is None else brief(value), value if is_number else None)
+    return Cell("" if value is None else brief(value), value if is_number(value) else None)
 
 
-def _figure(contest: Contest, measure: Measure, run: Run) -> Cell:
-    value = measure.final(run, contest.window)
+def _figure(ranking: Ranking, measure: Measure, run: Run) -> Cell:
+    value = measure.final(run, ranking.window)
     if not math.isfinite(value) or run.status == "diverged":
         return Cell("")
     return Cell(f"{value * 100:.2f}" if measure.is_share else f"{value:#.4g}", value)
 
 
-def _runs(contest: Contest) -> dict[str, Any]:
-    methods = contest.problem.methods
-    tuned = {axis: None for method in methods for axis in method.axes}
-    axes = [*RATES, *(axis for axis in tuned if axis not in (*RATES, "total_rounds"))]
-    measures = list(dict.fromkeys([contest.select_by, contest.metric]))
-
-    def rows() -> Iterator[dict[str, Any]]:
-        for outcome in contest.outcomes:
-            winners = outcome.runs
-            for candidate in outcome.method.candidates:
-                for run in candidate.runs:
-                    cells = [Cell(outcome.method.name), Cell(run.status), _setting(run.seed)]
-                    cells += [_setting(run.length)]
-                    cells += [_setting(candidate.settings.get(axis)) for axis in axes]
-                    cells += [_figure(contest, measure, run) for measure in measures]
-                    yield {"run": run, "cells": [*cells, Cell(run.name)], "won": run in winners}
-
-    header = ["Method", "Status", "Seed", "Rounds", "Client rate", "Server rate", *axes[2:]]
-    header += [*(with_unit(contest, measure) for measure in measures), "Run"]
-    return {"header": header, "rows": list(rows())}
+def _runs(ranking: Ranking) -> dict[str, Any]:
+    tuned = {axis: None for outcome in ranking.outcomes for axis in outcome.method.axes}
+    others = [axis for axis in tuned if axis not in (*RATES, "total_rounds")]
+    others += ranking.scenario.replicates
+    measures = dict.fromkeys([*(outcome.select_by for outcome in ranking.outcomes), ranking.metric])
+    rows = []
+    for outcome in ranking.outcomes:
+        for candidate in outcome.method.candidates:
+            for run in candidate.runs:
+                settings = run.settings | candidate.settings
+                values = [run.seed, run.length, *map(settings.get, [*RATES, *others])]
+                cells = [Cell(outcome.method.name), Cell(run.status), *map(_setting, values)]
+                cells += [_figure(ranking, measure, run) for measure in measures]
+                cells.append(Cell(run.name))
+                rows.append({"run": run, "cells": cells, "won": run in outcome.runs})
+    header = ["Method", "Status", "Seed", "Rounds", "Client rate", "Server rate", *others]
+    return {"header": [*header, *map(ranking.heading, measures), "Run"], "rows": rows}
 
 
-def _commands(contest: Contest, repeat: Repeater) -> Iterator[dict[str, Any]]:
-    for outcome in contest.outcomes:
+def _commands(ranking: Ranking) -> Iterator[dict[str, Any]]:
+    for outcome in ranking.outcomes:
         if outcome.runs:
-            lines = [line for run in outcome.runs if (line := repeat(run.settings))]
+            lines = list(filter(None, map(command_of, outcome.runs)))
             seeds = counted(len(outcome.runs), "seed")
             yield {"method": outcome.method.name, "seeds": seeds, "lines": lines}
 
 
-def tally(runs: Sequence[Run]) -> str:
-    statuses = Counter(run.status for run in runs).most_common()
-    return f"{counted(len(runs), 'run')}: " + ", ".join(f"{n:,} {word}" for word, n in statuses)
-
-
-def as_html(
-    sections: Sequence[Section], runs: Sequence[Run], warnings: Sequence[str], repeat: Repeater
-) -> str:
+@functools.cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("fedopt.analysis", "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    return environment.from_string(source).render(
-        sections=sections,
-        tally=tally(runs),
-        warnings=warnings,
-        version=fedopt.__version__,
-        runs_of=_runs,
-        commands_of=lambda contest: list(_commands(contest, repeat)),
+    return environment
+
+
+def as_html(contents: Contents) -> str:
+    template = _templates().get_template("page.html")
+    return template.render(
+        contents=contents, version=fedopt.__version__, runs_of=_runs, commands_of=_commands
     )
+
+
+def as_notebook_html(contents: Contents) -> str:
+    """The main tables and plots, without styles or scripts that would reach the whole notebook."""
+    return _templates().get_template("notebook.html").render(contents=contents)

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fedopt import plugins
-from fedopt.analysis.runs import read_runs
+from fedopt.analysis.reading import read_runs
 from fedopt.errors import InputError
 from fedopt.flags.resolve import checked, unknown_flag
 from fedopt.flags.table import flag_table

@@ -1,10 +1,12 @@
 """Runs whose numbers are chosen, written as a real run writes them."""
 
 import csv
+import dataclasses
 import functools
 import json
 from pathlib import Path
 
+import fedopt
 from fedopt.flags.config import Config
 from fedopt.records import atomic, tables
 from fedopt.records.manifest import Manifest
@@ -28,9 +30,14 @@ def make_run(
     root="runs",
     seed=1,
     recorded=None,
+    columns=None,
+    fields=None,
     **flags,
 ):
-    """`train` holds rounds 1 to T, `evals` rounds 0 to T. `recorded` bypasses the flags' checks."""
+    """`train` holds rounds 1 to T, `evals` rounds 0 to T. `recorded` bypasses the flags' checks.
+
+    `columns` are further ones, from round 0, and `fields` go into run.json.
+    """
     folder = Path(root, "results", name)
     folder.mkdir(parents=True)
     settings = _settings(json.dumps({"total_rounds": len(train), **flags}))
@@ -39,15 +46,26 @@ def make_run(
     facts = {"fingerprint": "f" * 64, "eval_split": "test", **(data or {})}
     labels = {"sweep": "grid", "method": method} if method else {}
     manifest = Manifest(status, settings, facts, round_num=len(train), labels=labels)
-    manifest.write(folder / "run.json")
+    dataclasses.replace(manifest, **(fields or {})).write(folder / "run.json")
     tables.write_hparams(folder / "hparams.csv", settings)
     tests = [None] * len(train) + [test if status == "done" else None]
-    rows = zip(range(len(train) + 1), (None, *train), evals or (0.1, *train), tests, strict=True)
+    values = [range(len(train) + 1), (None, *train), evals or (0.1, *train), tests]
+    rows = zip(*values, *(columns or {}).values(), strict=True)
     header = ["round_num", *(f"{split}/{metric}" for split in ("train", "eval", "test"))]
+    header += columns or ()
     (folder / "experiment.metrics.csv").write_text(atomic.csv_text([header, *rows]))
     return folder
 
 
-def summary(out="report"):
-    with Path(out, "summary.csv").open(newline="", encoding="utf-8") as file:
+def summary(out="report", name="summary"):
+    with Path(out, f"{name}.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def text_of(name):
+    """A file of the report, with its white space evened out."""
+    return " ".join(Path("report", name).read_text("utf-8").split())
+
+
+def report(*folders, **flags):
+    return fedopt.analysis.report(*(folders or ["runs"]), **{"plots": False, **flags})

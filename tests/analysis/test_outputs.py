@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedopt.analysis.grouping import Grouper
+from fedopt.analysis.grouping import scenarios_of
 from fedopt.analysis.markup import latex_text, markdown_text
+from fedopt.analysis.options import ReportSettings
 from fedopt.analysis.plots import clients, curves, heatmaps
-from fedopt.analysis.runs import read_runs
-from fedopt.analysis.selection import Contest, Rule
-from fedopt.cli.recorded import flag_roles
+from fedopt.analysis.ranking import Ranking
+from fedopt.analysis.reading import read_runs
+from fedopt.analysis.rule import Rule
 from fedopt.records import tables
 from tests.analysis.made_up import make_run, summary
 from tests.support import ROOT
@@ -88,10 +89,16 @@ def test_escapes(text, latex, markdown):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
 def test_the_latex_compiles(cli):
     awkward_runs()
-    cli("report", "runs", "--noplots")
+    for size in range(3, 12):
+        for seed, name in enumerate(NAMES * 2):
+            options = {"method": name, "seed": seed % 2, "test": 0.1 + seed / 11}
+            make_run(f"{size}_{seed}", [0.2, 0.6], num_clients=size, **options)
+    assert cli("report", "runs", "--noplots", "--compare=num_clients").status == 0
+    inputs = "".join(rf"\input{{{file}}}\clearpage" for file in Path("report").glob("*.tex"))
+    assert inputs.count("input") == 4
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}"
-        r"\begin{document}\input{report/summary}\end{document}"
+        rf"\begin{{document}}{inputs}\end{{document}}"
     )
     command = [
         "pdflatex",
@@ -127,9 +134,9 @@ def test_the_page_holds_each_seeds_command(cli):
     assert f"{first}\n{first.replace('seed=1', 'seed=2')}\n" in "".join(Page().texts)
 
 
-def contest():
-    (problem,) = Grouper(flag_roles()).problems(read_runs(["runs"])[0])
-    return Contest(problem, Rule())
+def ranking():
+    (scenario,) = scenarios_of(read_runs(["runs"])[0], ReportSettings())
+    return Ranking(scenario, Rule())
 
 
 def test_what_a_heatmap_shows():
@@ -138,8 +145,7 @@ def test_what_a_heatmap_shows():
     make_run("b", [0.125], server_learning_rate=2)
     make_run("c", [0.9], client_learning_rate=1, status="stopped")
     make_run("d", [0.9], client_learning_rate=1, server_learning_rate=2, status="diverged")
-    judged = contest()
-    grid = heatmaps.grid_of(judged, judged.outcomes[0])
+    grid = heatmaps.grid_of(ranking().outcomes[0])
     assert (grid.client_rates, grid.server_rates, grid.winner) == ([0.1, 1], [1, 2], (0, 0))
     np.testing.assert_array_equal(grid.scores, [[50, np.nan], [12.5, np.nan]])
     assert grid.marks == {(0, 1): "s", (1, 1): "×"}
@@ -148,7 +154,7 @@ def test_what_a_heatmap_shows():
 def test_what_curves_and_client_plots_show():
     with_clients(make_run("a", evals=[0.0, 0.25, 0.5, 0.75, 1.0]), [0.5, 0.25])
     with_clients(make_run("b", evals=[0.125, None, 0.25, None, 0.5], seed=2), [1.0, None])
-    runs = contest().outcomes[0].runs
+    runs = ranking().outcomes[0].runs
     rounds, values = curves.shared_curve(runs, "eval/accuracy")
     assert (rounds.tolist(), values.tolist()) == ([0, 2, 4], [[0, 0.5, 1], [0.125, 0.25, 0.5]])
     assert curves.in_blocks(np.arange(6.0), 2).tolist() == [0, 1.5, 3.5, 5]

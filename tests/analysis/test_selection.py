@@ -207,6 +207,19 @@ def test_privacy_budgets_and_flags_named_by_the_user_do_not_compete(report):
         ({"algorithm": "fedsgd"}, "FedSGD"),
         ({"aggregator": "trimmed_mean"}, "FedAvg (trimmed mean)"),
         ({"method": "Ours", **ADAM}, "Ours"),
+        *(
+            ({"recorded": {"algorithm": name.lower().replace("-", "")}}, name)
+            for name in (
+                *("FedDyn", "FedExP", "FedSAM", "MOON", "FedLC", "q-FFL"),
+                *("Ditto", "pFedMe", "FedRep", "IFCA", "Local", "Central"),
+            )
+        ),
+        ({"recorded": {"personal_weights": [], "finetune_epochs": 0}}, "FedAvg"),
+        ({"recorded": {"personal_weights": ["head/*"]}}, "FedAvg (personal head/*)"),
+        ({"recorded": {"personal_weights": ["head/*"], "preset": "fedper"}}, "FedPer"),
+        ({"recorded": {"finetune_epochs": 2}, **ADAM}, "FedAdam (fine-tuned)"),
+        ({"recorded": {"protocol": "fedbuff"}, **ADAM}, "FedBuff (server Adam)"),
+        ({"recorded": {"protocol": "fedasync"}, "algorithm": "fedprox"}, "FedProx (FedAsync)"),
     ],
 )
 def test_method_names(report, flags, name):
@@ -306,6 +319,21 @@ def test_a_metric_of_ones_own_needs_a_direction(report):
         (["runs", "--target=digit=0.9"], "Did you mean digits?"),
         (["runs", "--by=clip_nom"], "Did you mean clip_norm?"),
         (["runs", "--by=seed"], "--by"),
+        (["runs", "--compare=num_client"], "Did you mean num_clients?"),
+        (["runs", "--compare="], "no run has that setting"),
+        (["runs", "--compare=seed"], "seeds are pooled"),
+        (["runs", "--compare=clip_norm", "--by=clip_norm"], "and so does --compare"),
+        (["runs", "--replicate=partition_sed"], "Did you mean partition_seed?"),
+        (["runs", "--replicate=task"], "tasks cannot be pooled"),
+        (["runs", "--x=time"], "must be one of round, bytes, clock"),
+        (["runs", "--x=clock"], "no run has clock/seconds. Run with --client_speeds"),
+        (["runs", "--x=bytes"], "no run has train/bytes_down and train/bytes_up"),
+        (["runs", "--methods=fedavg"], "Did you mean FedAvg?"),
+        (["runs", "--methods=FedAvg,"], "There are FedAvg"),
+        (["runs", "--rename=FedAvg"], "must be like OLD=NEW"),
+        (["runs", "--rename=FedAvg= "], "gives FedAvg no name"),
+        (["runs", "--rename=FedAgv=A"], "Did you mean FedAvg?"),
+        (["runs", "--rename=FedAvg=A", "--rename=FedAvg=B"], "given twice for FedAvg"),
         (["runs", "--out="], "--out must be a path"),
         (["runs", "--out=runs/results/a/run.json/x"], "to be a writable folder"),
     ],

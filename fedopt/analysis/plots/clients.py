@@ -1,15 +1,17 @@
 """How each method's final model does on each test client."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from fedopt.analysis import sheets
 from fedopt.analysis.plots import style
+from fedopt.analysis.plots.looks import Looks, drawable
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.runs import Run
-from fedopt.analysis.selection import Contest
-from fedopt.analysis.summary import with_unit
 from fedopt.errors import InputError
 from fedopt.records.layout import CLIENT_METRICS_FILE
 
@@ -22,7 +24,7 @@ _GOLDEN_RATIO = 0.618034
 def client_scores(runs: Sequence[Run], name: str) -> np.ndarray:
     """A metric on every test client of every seed, sorted."""
     found = [np.empty(0)]
-    for path in (run.folder / CLIENT_METRICS_FILE for run in runs):
+    for path in (run.folder / CLIENT_METRICS_FILE for run in runs if not run.is_imported):
         if not path.exists():
             continue
         try:
@@ -35,32 +37,16 @@ def client_scores(runs: Sequence[Run], name: str) -> np.ndarray:
     return np.sort(scores[np.isfinite(scores)])
 
 
-def client_distributions(contest: Contest, looks: Mapping[str, style.Look]) -> style.Plot | None:
-    measure = contest.metric.on("test")
-    scores = {o: client_scores(o.runs, measure.name) * measure.scale for o in contest.outcomes}
-    outcomes, note = style.drawable(contest, [o for o, found in scores.items() if len(found) > 1])
+def client_distributions(ranking: Ranking, looks: Looks) -> style.Plot | None:
+    measure = ranking.metric.on("test")
+    scores = {o: client_scores(o.runs, measure.name) * measure.scale for o in ranking.outcomes}
+    outcomes, note = drawable(ranking, [o for o, found in scores.items() if len(found) > 1])
     if not outcomes:
         return None
-    names = [style.wrapped(outcome.method.name, 18) for outcome in outcomes]
-    tallest = max(name.count("\n") for name in names)
-    figure = style.new_figure(style.COLUMN_WIDTH, 0.6 + (0.3 + 0.1 * tallest) * len(outcomes))
-    axes = figure.subplots()
-    for row, outcome in enumerate(outcomes):
-        values, colour = scores[outcome], looks[outcome.method.name].colour
-        ranks = np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).round().astype(int)
-        # Spreads equal values evenly over the row, without a random number.
-        heights = row + 0.6 * (np.arange(len(ranks)) * _GOLDEN_RATIO % 1 - 0.5)
-        axes.scatter(values[ranks], heights, s=3, color=colour, alpha=0.55, lw=0)
-        low, first, median, third, high = np.quantile(values, (0.1, 0.25, 0.5, 0.75, 0.9))
-        axes.hlines([row, row], [low, third], [first, high], color="black", lw=0.7)
-        axes.barh(row, third - first, 0.44, first, fill=False, ec="black", lw=0.7)
-        axes.vlines(median, row - 0.22, row + 0.22, color="black", lw=1.6)
-    axes.use_sticky_edges = False
-    axes.set_yticks(range(len(outcomes)), names)
-    axes.set(ylim=(len(outcomes) - 0.5, -0.5), xlabel=f"{with_unit(contest, measure)} by client")
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-    axes.grid(True, axis="x")
+    figure, axes = _rows_for([outcome.method.name for outcome in outcomes])
+    for row, (outcome, look) in enumerate(zip(outcomes, looks.of(outcomes), strict=True)):
+        _draw(axes, row, scores[outcome], look.colour)
+    axes.set_xlabel(style.wrapped(f"{ranking.heading(measure)} by client", 2.2, 8))
     is_sampled = any(len(scores[outcome]) > _MOST_DOTS for outcome in outcomes)
     dots = f"Dots are {_MOST_DOTS} evenly spaced ranks" if is_sampled else "A dot is one client"
     caption = (
@@ -68,3 +54,29 @@ def client_distributions(contest: Contest, looks: Mapping[str, style.Look]) -> s
         f"{dots}; boxes give the median and quartiles, and whiskers the 10th and 90th percentiles."
     )
     return style.finished(figure, "clients", caption + note)
+
+
+def _rows_for(methods: Sequence[str]) -> tuple[Figure, Axes]:
+    """Names take at most a quarter of the width, and make the rows taller instead."""
+    names = [style.wrapped(name, style.COLUMN_WIDTH / 4, 7) for name in methods]
+    lines = max(name.count("\n") + 1 for name in names)
+    figure = style.new_figure(style.COLUMN_WIDTH, 0.6 + max(0.3, 0.13 * lines) * len(names))
+    axes = figure.subplots()
+    axes.use_sticky_edges = False
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(True, axis="x")
+    return figure, axes
+
+
+def _draw(axes: Axes, row: int, values: np.ndarray, colour: str) -> None:
+    ranks = np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).round().astype(int)
+    # Spreads equal values evenly over the row, without a random number.
+    heights = row + 0.6 * (np.arange(len(ranks)) * _GOLDEN_RATIO % 1 - 0.5)
+    axes.scatter(values[ranks], heights, s=3, color=colour, alpha=0.55, lw=0)
+    low, first, median, third, high = np.quantile(values, (0.1, 0.25, 0.5, 0.75, 0.9))
+    axes.hlines([row, row], [low, third], [first, high], color="black", lw=0.7)
+    axes.barh(row, third - first, 0.44, first, fill=False, ec="black", lw=0.7)
+    axes.vlines(median, row - 0.22, row + 0.22, color="black", lw=1.6)

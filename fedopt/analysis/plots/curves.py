@@ -2,22 +2,32 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from fedopt.analysis.costs import ROUNDS, Cost
 from fedopt.analysis.measures import Measure
 from fedopt.analysis.plots import style
+from fedopt.analysis.plots.looks import Look, Looks, drawable
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.runs import Run
-from fedopt.analysis.selection import Contest
-from fedopt.analysis.summary import in_sentence, with_unit
 
 _MOST_POINTS = 150
 _MARGIN = 0.04
 _WARM_UP = 0.05
 """The share of the rounds whose poor values may fall outside the plot."""
+_WIDEST_LINEAR_COSTS = 10
+"""If one method spends this many times what another does, the axis is logarithmic."""
+
+
+class Curve(NamedTuple):
+    costs: np.ndarray
+    values: np.ndarray
+    """A row for each seed."""
 
 
 def shared_curve(runs: Sequence[Run], column: str) -> tuple[np.ndarray, np.ndarray]:
@@ -33,48 +43,47 @@ def in_blocks(values: np.ndarray, size: int) -> np.ndarray:
     return np.add.reduceat(values, starts, -1) / np.diff(starts, append=values.shape[-1])
 
 
-def learning_curves(
-    contest: Contest, measure: Measure, looks: Mapping[str, style.Look]
-) -> style.Plot | None:
-    curves = {o: shared_curve(o.runs, measure.column) for o in contest.outcomes if o.runs}
-    outcomes, note = style.drawable(contest, [o for o, (at, _) in curves.items() if len(at) > 1])
-    if not outcomes:
+def curve_of(runs: Sequence[Run], measure: Measure, cost: Cost) -> Curve | None:
+    """Each point lies at the seeds' mean cost by its round. None if there is no line to draw."""
+    if not runs:
         return None
-    block = math.ceil((max(len(curves[outcome][0]) for outcome in outcomes) - 1) / _MOST_POINTS)
-    names = [style.wrapped(outcome.method.name, 44) for outcome in outcomes]
-    widest = max(len(line) for name in names for line in name.splitlines())
-    columns = min(3 if widest <= 11 else 2 if widest <= 19 else 1, len(names))
-    legend_lines = math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
-    figure = style.new_figure(style.COLUMN_WIDTH, 2.2 + 0.14 * legend_lines)
-    axes, lines, drawn = figure.subplots(), [], []
-    for i, outcome in enumerate(outcomes):
-        rounds, values = (in_blocks(part, block) for part in curves[outcome])
-        values, look = values * measure.scale, looks[outcome.method.name]
-        axes.fill_between(rounds, values.min(0), values.max(0), color=look.colour, alpha=0.18, lw=0)
-        gap = max(len(rounds) // 6, 1)
-        lines += axes.plot(
-            rounds,
-            values.mean(0),
-            color=look.colour,
-            linestyle=look.line,
-            linewidth=1,
-            marker=look.marker,
-            markersize=3,
-            markevery=(gap * (i + 1) // (len(outcomes) + 1), gap),
-        )
-        drawn.append((rounds, values))
-    axes.set(xlabel="Round", ylabel=with_unit(contest, measure))
-    axes.grid(True)
-    axes.set_xlim(0, max(curves[outcome][0][-1] for outcome in outcomes))
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=True))
+    rounds, values = shared_curve(runs, measure.column)
+    costs = np.mean([cost.at(run, rounds) for run in runs], axis=0)
+    is_line = len(rounds) > 1 and np.isfinite(costs).all()
+    return Curve(costs, values * measure.scale) if is_line else None
+
+
+def learning_curves(ranking: Ranking, measure: Measure, looks: Looks) -> style.Plot | None:
+    found = {outcome: curve_of(outcome.runs, measure, ranking.cost) for outcome in ranking.outcomes}
+    outcomes, note = drawable(ranking, [one for one in found if found[one] or one.failure])
+    curves = {outcome: curve for outcome in outcomes if (curve := found[outcome])}
+    ends = [curve.costs[-1] for curve in curves.values() if curve.costs[-1] > 0]
+    if not ends:
+        return None
+    own_looks = dict(zip(outcomes, looks.of(outcomes), strict=True))
+    names = [style.legend_name(outcome.method.name, outcome.failure) for outcome in outcomes]
+    figure, axes = style.with_legend(names, list(own_looks.values()))
+    unit = ranking.cost.unit_for(max(ends))
+    is_wide = ranking.cost is not ROUNDS and max(ends) > _WIDEST_LINEAR_COSTS * min(ends)
+    block = math.ceil((max(len(curve.costs) for curve in curves.values()) - 1) / _MOST_POINTS)
+    drawn = []
+    for index, (outcome, curve) in enumerate(curves.items(), 1):
+        costs, values = in_blocks(curve.costs / unit.size, block), in_blocks(curve.values, block)
+        if costs[-1] == 0:
+            costs, values = costs[-1:], values[:, -1:]
+            level = own_looks[outcome].of_a_line(linestyle=":", markevery=[1], clip_on=False)
+            axes.axhline(values.mean(), **level)
+            note += f" {outcome.method.name} costs nothing, so its dotted level is its last value."
+        else:
+            visible = costs > 0 if is_wide else slice(None)
+            phase = index / (len(curves) + 1)
+            _draw(axes, Curve(costs[visible], values[:, visible]), own_looks[outcome], phase)
+        drawn.append(Curve(costs, values))
+    axes.set_xlabel(ranking.cost.axis_label.format(unit.name))
+    axes.set_ylabel(style.axis_label(ranking.heading(measure)))
+    _fit_x_axis(axes, ranking.cost, drawn, max(ends) / unit.size, is_wide)
     _fit_y_axis(axes, measure, drawn)
-    legend = figure.legend(
-        lines, ["-"] * len(lines), loc="outside upper center", ncols=columns, columnspacing=1.2
-    )
-    # Given as a label, a name that starts with an underscore would be left out.
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set_text(name)
-    caption = f"The {in_sentence(contest, measure)} of each method's best setting."
+    caption = f"The {ranking.label(measure)} of each method's best setting."
     if any(len(outcome.runs) > 1 for outcome in outcomes):
         caption += " Lines are means over seeds, and bands span the seeds."
     if block > 1:
@@ -82,7 +91,27 @@ def learning_curves(
     return style.finished(figure, measure.column, caption + note)
 
 
-def _fit_y_axis(axes: Axes, measure: Measure, curves: list[tuple[np.ndarray, np.ndarray]]) -> None:
+def _draw(axes: Axes, curve: Curve, look: Look, phase: float) -> None:
+    """`phase`, between 0 and 1, shifts the markers away from those of other methods."""
+    costs, values = curve
+    axes.fill_between(costs, values.min(0), values.max(0), color=look.colour, alpha=0.18, lw=0)
+    gap = max(len(costs) // 6, 1)
+    axes.plot(costs, values.mean(0), **look.of_a_line(markevery=(int(gap * phase), gap)))
+
+
+def _fit_x_axis(axes: Axes, cost: Cost, curves: list[Curve], end: float, is_wide: bool) -> None:
+    if is_wide:
+        start = min(costs[costs > 0][0] for costs, _ in curves if costs[-1] > 0)
+        axes.set(xscale="log", xlim=(start, end))
+        # Labels at 2 and 5 would run into each other along a column's width.
+        style.label_logarithms(axes.xaxis, math.inf if end > 100 * start else end / start)
+    else:
+        axes.set_xlim(0, end)
+        locator = ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=cost is ROUNDS)
+        axes.xaxis.set_major_locator(locator)
+
+
+def _fit_y_axis(axes: Axes, measure: Measure, curves: list[Curve]) -> None:
     # The first rounds' poor values would leave no room for the differences between methods.
     later = np.concatenate([values[:, at >= _WARM_UP * at[-1]].ravel() for at, values in curves])
     every = np.concatenate([values.ravel() for _, values in curves])

@@ -9,15 +9,19 @@ import numpy as np
 from matplotlib import colors, patheffects
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
+from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from fedopt.analysis.grouping import RATES, Candidate
+from fedopt.analysis.captions import over_window
 from fedopt.analysis.plots import style
-from fedopt.analysis.selection import Contest, Outcome
-from fedopt.analysis.summary import brief, in_sentence, over_window, with_unit
+from fedopt.analysis.plots.looks import drawable
+from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.scenarios import RATES, Candidate
+from fedopt.analysis.words import brief, is_number
 
 _MARKS = {"diverged": "×", "stopped": "s", "failed": "!"}
 _UNFINISHED = "?"
+KEY = {mark: status for status, mark in _MARKS.items()} | {_UNFINISHED: "not finished"}
 _MOST_ANNOTATED = 9
 """With more rates on an axis, a cell has no room for its number."""
 
@@ -32,68 +36,82 @@ class Grid(NamedTuple):
     winner: tuple[int, int] | None
 
 
-def grid_of(contest: Contest, outcome: Outcome) -> Grid:
+def cell_of(outcome: Outcome, candidates: list[Candidate]) -> tuple[float, str]:
+    """The best of these settings' scores, or else NaN and the mark of what went wrong."""
+    best = outcome.best(candidates)
+    if best is not None and (best.status == "done" or outcome.is_provisional):
+        return outcome.scores[best] * outcome.select_by.scale, ""
+    marks = {_MARKS.get(candidate.status, _UNFINISHED) for candidate in candidates}
+    return math.nan, next(mark for mark in "?s!×" if mark in marks)
+
+
+def grid_of(outcome: Outcome) -> Grid:
     cells: dict[tuple[Any, ...], list[Candidate]] = defaultdict(list)
     for candidate in outcome.method.candidates:
         rates = tuple(candidate.settings.get(rate) for rate in RATES)
-        if all(isinstance(rate, int | float) for rate in rates):
+        if all(map(is_number, rates)):
             cells[rates].append(candidate)
     clients, servers = (sorted({float(rates[i]) for rates in cells}) for i in (0, 1))
     scores, marks, winner = np.full((len(servers), len(clients)), np.nan), {}, None
     for (client, server), candidates in cells.items():
         place = servers.index(server), clients.index(client)
-        best = contest.best(candidates)
-        if best is not None and (best.status == "done" or outcome.is_provisional):
-            scores[place] = contest.scores[best] * contest.select_by.scale
-            winner = place if best is outcome.winner else winner
-        else:
-            signs = {_MARKS.get(candidate.status, _UNFINISHED) for candidate in candidates}
-            marks[place] = next(mark for mark in "?s!×" if mark in signs)
+        scores[place], mark = cell_of(outcome, candidates)
+        if mark:
+            marks[place] = mark
+        elif outcome.winner in candidates:
+            winner = place
     return Grid(clients, servers, scores, marks, winner)
 
 
-def rate_heatmaps(contest: Contest) -> style.Plot | None:
-    grids = {outcome: grid_of(contest, outcome) for outcome in contest.outcomes}
-    outcomes, note = style.drawable(contest, [o for o, g in grids.items() if g.scores.size > 1])
-    if not outcomes:
-        return None
-    rule = contest.select_by
-    columns = 2 if len(outcomes) == 4 else min(len(outcomes), 3)
-    rows = math.ceil(len(outcomes) / columns)
-    tallest = max(len(grids[outcome].server_rates) for outcome in outcomes)
-    width = (style.COLUMN_WIDTH, 5.0, style.PAGE_WIDTH)[columns - 1]
-    figure = style.new_figure(width, 0.3 + rows * (0.45 + min(max(0.24 * tallest, 1.15), 1.5)))
-    panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(outcomes))]
-    low, high, extend = _scale([grids[outcome] for outcome in outcomes], rule.sign)
+def has_two_rates(outcome: Outcome) -> bool:
+    return min(grid_of(outcome).scores.shape) > 1
+
+
+def rate_heatmaps(ranking: Ranking, outcomes: list[Outcome]) -> style.Plot:
+    outcomes, note = drawable(ranking, outcomes)
+    rule, grids = outcomes[0].select_by, [grid_of(outcome) for outcome in outcomes]
+    as_powers = _are_half_powers([r for g in grids for r in (*g.client_rates, *g.server_rates)])
+    figure, panels, rows = _panels([one.method.name for one in outcomes], grids, as_powers)
+    low, high, extend = _scale(grids, rule.sign)
     is_wide = rule.sign < 0 and low > 0 and high > 5 * low
     norm = (colors.LogNorm if is_wide else colors.Normalize)(low, high)
     palette = matplotlib.colormaps["viridis" if rule.sign > 0 else "viridis_r"]
-    rates = [r for o in outcomes for r in (*grids[o].client_rates, *grids[o].server_rates)]
-    as_powers = _are_half_powers(rates)
-    unit = " (log₁₀)" * as_powers
-    for i, (axes, outcome) in enumerate(zip(panels, outcomes, strict=True)):
-        mesh = _draw(axes, grids[outcome], palette, norm, rule.is_share)
-        _label_ticks(axes, grids[outcome], as_powers)
-        axes.set_title(style.wrapped(outcome.method.name, 28), pad=3)
-        axes.set_xlabel(f"Client rate{unit}" if i + columns >= len(panels) else "")
-        axes.set_ylabel("" if i % columns else f"Server rate{unit}")
-    figure.align_ylabels(panels)
+    for axes, grid in zip(panels, grids, strict=True):
+        mesh = _draw(axes, grid, palette, norm, rule.is_share)
+        _label_ticks(axes, grid, as_powers)
     bar = figure.colorbar(mesh, ax=panels, extend=extend, aspect=18 * rows, pad=0.02)
-    bar.set_label(with_unit(contest, rule))
+    bar.set_label(ranking.heading(rule))
     bar.outline.set_visible(False)
     if is_wide:
         style.label_logarithms(bar.ax.yaxis, high / low)
-    used = {mark for outcome in outcomes for mark in grids[outcome].marks.values()}
-    meanings = {**_MARKS, "not finished": _UNFINISHED}
-    key = (f"{mark} {status}" for status, mark in meanings.items() if mark in used)
+    used = {mark for grid in grids for mark in grid.marks.values()}
+    key = (f"{mark} {meaning}" for mark, meaning in KEY.items() if mark in used)
     figure.supxlabel("     ".join(["□ best", *key]), size=7)
-    caption = (
-        f"Mean {in_sentence(contest, rule)} {over_window(contest, rule, contest.rivals)}, "
-        "averaged over seeds."
-    )
+    when = over_window(rule, ranking.window, ranking.scored_runs)
+    caption = f"Mean {ranking.label(rule)} {when}, averaged over seeds."
     if any(set(outcome.method.axes) - set(RATES) for outcome in outcomes):
         caption += " A cell shows the best of the settings that share its two rates."
     return style.finished(figure, "rates", caption + note)
+
+
+def _panels(names: list[str], grids: list[Grid], as_powers: bool) -> tuple[Figure, list[Axes], int]:
+    """A figure, its titled panels, and how many rows they take. Long titles make it taller."""
+    columns = 2 if len(names) == 4 else min(len(names), 3)
+    rows = math.ceil(len(names) / columns)
+    width = (style.COLUMN_WIDTH, 5.0, style.PAGE_WIDTH)[columns - 1]
+    titles = [style.wrapped(name, (width - 0.8) / columns - 0.4, 8) for name in names]
+    further_lines = max(title.count("\n") for title in titles)
+    tallest = max(len(grid.server_rates) for grid in grids)
+    row_height = 0.45 + 0.135 * further_lines + min(max(0.24 * tallest, 1.15), 1.5)
+    figure = style.new_figure(width, 0.3 + rows * row_height)
+    panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(names))]
+    unit = " (log₁₀)" * as_powers
+    for i, (axes, title) in enumerate(zip(panels, titles, strict=True)):
+        axes.set_title(title, pad=3)
+        axes.set_xlabel(f"Client rate{unit}" if i + columns >= len(panels) else "")
+        axes.set_ylabel("" if i % columns else f"Server rate{unit}")
+    figure.align_ylabels(panels)
+    return figure, panels, rows
 
 
 def _scale(grids: list[Grid], sign: int) -> tuple[float, float, str]:

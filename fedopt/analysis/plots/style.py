@@ -1,31 +1,32 @@
-"""What all figures share: type, sizes, and a look for each method that survives grey print."""
+"""What all figures share: type, sizes and the legend."""
 
 import contextlib
 import io
-import math
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib.style
 from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 
-from fedopt.analysis.markup import one_line
-from fedopt.analysis.measures import mean
-from fedopt.analysis.selection import Contest, Outcome
+from fedopt.analysis.plots.looks import Look
+from fedopt.analysis.words import one_line, with_note
 
 COLUMN_WIDTH, PAGE_WIDTH = 3.25, 6.75
-"""In inches."""
-MOST_METHODS = 12
+"""In inches, as are all lengths here."""
+_PLOT_HEIGHT = 2.15
+_LEGEND_KEY_WIDTH = 0.39
+"""Of the line before a name, and the gaps around it."""
+_MOST_LINES = 6
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, less the yellow.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#333333")
-_MARKERS = "os^Dv"
-_LINES = ("-", "--", ":", "-.")
 _STYLE: dict[str, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -50,10 +51,17 @@ _STYLE: dict[str, Any] = {
 }
 
 
-class Look(NamedTuple):
-    colour: str
-    marker: str
-    line: str
+class PaperFigure(Figure):
+    """Keeps its style when a user saves it, and shows in a notebook without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with paper_style():
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        self.savefig(png, format="png", dpi=150)
+        return png.getvalue()
 
 
 @dataclass(frozen=True)
@@ -63,18 +71,7 @@ class Plot:
     width: float
     png: bytes
     pdf: bytes
-
-
-def looks_of(methods: Iterable[str]) -> dict[str, Look]:
-    """Each method looks the same in every figure."""
-    return {
-        name: Look(
-            _COLOURS[i % len(_COLOURS)],
-            _MARKERS[i % len(_MARKERS)],
-            _LINES[i // len(_COLOURS) % len(_LINES)],
-        )
-        for i, name in enumerate(dict.fromkeys(methods))
-    }
+    figure: Figure | None
 
 
 @contextlib.contextmanager
@@ -85,16 +82,43 @@ def paper_style() -> Iterator[None]:
 
 
 def new_figure(width: float, height: float) -> Figure:
-    return Figure((width, height), layout="constrained")
+    return PaperFigure((width, height), layout="constrained")
+
+
+def with_legend(names: Sequence[str], looks: Sequence[Look]) -> tuple[Figure, Axes]:
+    """A plot of one column's width. The figure grows with its legend, so the plot never shrinks."""
+    figure = new_figure(COLUMN_WIDTH, _PLOT_HEIGHT)
+    names = [wrapped(name, COLUMN_WIDTH - _LEGEND_KEY_WIDTH - 0.1, 7) for name in names]
+    entry = max(text_width(name, 7) for name in names) + _LEGEND_KEY_WIDTH
+    legend = figure.legend(
+        [Line2D([], [], **look.of_a_line()) for look in looks],
+        ["-"] * len(names),
+        loc="outside upper center",
+        ncols=max(min(int(COLUMN_WIDTH / entry), 3, len(names)), 1),
+        columnspacing=1.2,
+    )
+    # Given as a label, a name that starts with an underscore would be left out.
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)
+    figure.set_figheight(_PLOT_HEIGHT + legend.get_window_extent().height / figure.dpi)
+    axes = figure.subplots()
+    axes.grid(True)
+    return figure, axes
+
+
+def legend_name(method: str, remark: str | None) -> str:
+    """A name is cut short before its remark is."""
+    return with_note(method if len(method) <= 120 else f"{method[:119]}…", remark or "")
 
 
 def finished(figure: Figure, name: str, caption: str) -> Plot:
     png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=300)
+    # The style is in force already, and entering it takes time.
+    Figure.savefig(figure, png, format="png", dpi=300)
     # The layout is settled, and working it out is most of the cost of saving.
     figure.set_layout_engine("none")
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Plot(name, caption, figure.get_figwidth(), png.getvalue(), pdf.getvalue())
+    Figure.savefig(figure, pdf, format="pdf", metadata={"CreationDate": None})
+    return Plot(name, caption, figure.get_figwidth(), png.getvalue(), pdf.getvalue(), figure)
 
 
 def label_logarithms(axis: Axis, ratio: float) -> None:
@@ -104,19 +128,20 @@ def label_logarithms(axis: Axis, ratio: float) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def wrapped(name: str, width: int) -> str:
-    return textwrap.fill(one_line(name), width, max_lines=8, placeholder="…")
+def text_width(text: str, points: float) -> float:
+    font, measure = FontProperties(size=points), text_to_path.get_text_width_height_descent
+    return max(measure(line, font, ismath=False)[0] for line in text.split("\n")) / 72
 
 
-def drawable(contest: Contest, outcomes: list[Outcome]) -> tuple[list[Outcome], str]:
-    """As many methods as one figure can tell apart, and a sentence if that is not all."""
-    if len(outcomes) <= MOST_METHODS:
-        return outcomes, ""
+def wrapped(name: str, width: float, points: float) -> str:
+    """The name on as many lines as it takes to stay within the width, in type of this size."""
+    text = name = one_line(name)
+    letters = len(name)
+    while letters > 4 and (excess := text_width(text, points) / width) > 1:
+        letters = max(min(letters - 1, int(letters / excess)), 4)
+        text = textwrap.fill(name, letters, max_lines=_MOST_LINES, placeholder="…")
+    return text
 
-    def rank(outcome: Outcome) -> float:
-        result = contest.metric.sign * mean(outcome.finals)
-        return math.inf if math.isnan(result) else -result
 
-    best = sorted(outcomes, key=rank)[:MOST_METHODS]
-    note = f" Only the best {MOST_METHODS} of {len(outcomes)} methods are drawn."
-    return [outcome for outcome in outcomes if outcome in best], note
+def axis_label(text: str) -> str:
+    return wrapped(text, _PLOT_HEIGHT - 0.35, 8)

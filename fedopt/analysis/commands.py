@@ -1,37 +1,19 @@
-"""What the flags say about the settings that a run recorded.
-
-Plug-ins stay unloaded, since reading somebody's results must never run their code.
-"""
+"""The command line that repeats a run, from the settings that it recorded."""
 
 import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fedopt.analysis.grouping import FlagRoles
+from fedopt.analysis.roles import as_recorded
+from fedopt.analysis.runs import Run
 from fedopt.flags.resolve import resolve
 from fedopt.flags.sections import CHOICES, SECTIONS, SIDES, Group
-from fedopt.flags.table import flag_table
+from fedopt.flags.table import Flag, flag_table
 from fedopt.settings import settings_of
 
-_DATA_SECTIONS = ("task", "data", "partition")
 _ALWAYS_SHOWN = ("task", "total_rounds", "client_learning_rate", "server_learning_rate", "seed")
 _NEEDED_AGAIN = ("plugin", "engine")
-"""They do not identify a run, but it cannot start without one, and rounds by the other."""
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
-
-
-def flag_roles() -> FlagRoles:
-    flags = flag_table().values()
-    return FlagRoles(
-        frozenset(
-            f.name for f in flags if isinstance(f.section, Group) and not f.section.identifies
-        ),
-        frozenset(f.name for f in flags if f.section.attribute in _DATA_SECTIONS),
-        {flag.name: _plain(flag.spec.default) for flag in flags},
-    )
+"""They do not identify a run, but it needs its plug-ins, and each engine rounds in its own way."""
 
 
 def _left_out(known: Mapping[str, str]) -> dict[str, Any]:
@@ -47,7 +29,7 @@ def _left_out(known: Mapping[str, str]) -> dict[str, Any]:
             values |= {section.flag_name(name, spec): spec.default for spec in specs}
     values |= {name: value for name, value in resolved.values.items() if name in values}
     by_task = resolve({"task": known["task"]}).selected
-    return {name: _plain(value) for name, value in values.items()} | dict(by_task)
+    return {name: as_recorded(value) for name, value in values.items()} | dict(by_task)
 
 
 def _words(name: str, value: Any) -> Iterator[str]:
@@ -59,29 +41,43 @@ def _words(name: str, value: Any) -> Iterator[str]:
 def repeat_command(settings: Mapping[str, Any]) -> str | None:
     """A short command line, for a POSIX shell, that runs the same experiment under a new name.
 
-    None for a run of components that no command line can name.
+    None for a run that no command line can give, such as one made of Python objects.
     """
-    table, has_plugins = flag_table(), bool(settings.get("plugin"))
+    table = flag_table()
     chosen = {choice: str(settings.get(choice.attribute, choice.default)) for choice in CHOICES}
     known = {choice.attribute: name for choice, name in chosen.items() if name in choice.registry}
     is_built_in = len(known) == len(CHOICES) and settings.keys() <= table.keys()
-    if "task" not in settings or not (is_built_in or has_plugins):
+    if "task" not in settings or not (is_built_in or settings.get("plugin")):
         return None
     if not all(name.isidentifier() for name in settings):
         return None
-    # A plug-in's task may have any defaults, so then nothing is left out.
-    implied = _left_out(known) if "task" in known else {}
-    implied["client_datasets_random_seed"] = settings.get("seed")
-    implied |= {f"{side}_lr_total_steps": settings.get("total_rounds") for side in SIDES}
-    unneeded = flag_roles().incidental - {*_NEEDED_AGAIN}
+    implied = _implied(settings, known)
     words = ["fedopt", "run"]
     for name, value in settings.items():
         flag = table.get(name)
         is_implied = name in implied and implied[name] == value and name not in _ALWAYS_SHOWN
         # The reference logs flags that it does not read.
         is_unread = is_built_in and flag is not None and not flag.applies(known)
-        # An empty value unsets a number, but is a value for text.
-        cannot_be_unset = value is None and (flag is None or flag.spec.kind not in (int, float))
-        if not (name in unneeded or is_implied or is_unread or cannot_be_unset):
+        if _is_needed(flag, value) and not (is_implied or is_unread):
             words += _words(name, value)
     return " ".join(words)
+
+
+def command_of(run: Run) -> str | None:
+    return None if run.is_imported else repeat_command(run.settings)
+
+
+def _implied(settings: Mapping[str, Any], known: Mapping[str, str]) -> dict[str, Any]:
+    # A plug-in's task may have any defaults, so then nothing is left out.
+    implied = _left_out(known) if "task" in known else {}
+    implied["client_datasets_random_seed"] = settings.get("seed")
+    return implied | {f"{side}_lr_total_steps": settings.get("total_rounds") for side in SIDES}
+
+
+def _is_needed(flag: Flag | None, value: Any) -> bool:
+    if flag is None:
+        return value is not None
+    is_incidental = isinstance(flag.section, Group) and not flag.section.identifies
+    # An empty value unsets a number, but is a value for text.
+    can_be_written = value is not None or flag.spec.kind in (int, float)
+    return can_be_written and (not is_incidental or flag.name in _NEEDED_AGAIN)

@@ -1,0 +1,89 @@
+"""`fedopt report`, as a function."""
+
+import logging
+import numbers
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fedopt.analysis import differences, markup, page
+from fedopt.analysis.contents import Contents
+from fedopt.analysis.files import write_report
+from fedopt.analysis.options import ReportSettings
+from fedopt.analysis.words import one_line
+from fedopt.records.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_log = logging.getLogger(__name__)
+
+
+class Report:
+    """What `report` returns. A notebook shows its main tables and plots, and `print` the tables.
+
+    Attributes:
+        summary: A row for each scenario and method, as in `summary.csv`.
+        comparison: A row for each cell, as in `comparison.csv`. None without `compare`.
+        differences: Each method's difference from the best, as in `differences.csv`.
+        figures: The matplotlib figures, by the names of their files less the ending.
+        warnings: What a reader should know before trusting the tables.
+        folder: Where the files were written, or None.
+    """
+
+    def __init__(self, contents: Contents, folder: Path | None) -> None:
+        self._contents, self.folder = contents, folder
+        self.summary = pd.DataFrame(contents.summary_records())
+        self.comparison = None
+        if contents.comparisons:
+            self.comparison = pd.DataFrame(contents.comparison_records())
+        self.differences = pd.DataFrame(contents.difference_records(), columns=differences.COLUMNS)
+        self.figures: dict[str, Figure] = {
+            name: plot.figure for name, plot in contents.plots.items() if plot.figure
+        }
+        self.warnings = contents.skipped + contents.warnings
+
+    def __repr__(self) -> str:
+        return markup.as_plain_text(self._contents.main_tables)
+
+    def _repr_html_(self) -> str:
+        return page.as_notebook_html(self._contents)
+
+
+def report(
+    *folders: str | os.PathLike[str] | Result,
+    out: str | os.PathLike[str] | None = "report",
+    **flags: Any,
+) -> Report:
+    """Compares the methods in some runs, as `fedopt report` does.
+
+    Args:
+        *folders: Folders that are searched for runs, single files, or `Result`s.
+        out: The folder for the tables, plots and page. With None, nothing is written.
+        **flags: Flags of `fedopt report`. `methods` may be a list, `rename` a dict from old names
+            to new ones, and `target` a number or a dict by task.
+
+    Raises:
+        InputError: For a bad argument, or if no run can be read. Nothing is written then.
+
+    Example:
+        >>> found = fedopt.analysis.report("runs", compare="partition_dirichlet_alpha")
+        >>> found.comparison.pivot(index="method", columns="partition_dirichlet_alpha")["mean"]
+        >>> found.figures["comparison"].savefig("figure_2.pdf")
+    """
+    given = {name: _as_flag(name, value) for name, value in flags.items() if value is not None}
+    asked = ReportSettings.from_flags({"out": out, **given})
+    places = [one.folder if isinstance(one, Result) else one for one in folders]
+    contents = write_report(places, asked, keep_figures=True)
+    for warning in contents.warnings:
+        _log.warning("%s", one_line(warning))
+    return Report(contents, None if asked.out is None else Path(asked.out).expanduser())
+
+
+def _as_flag(name: str, value: Any) -> Any:
+    if name in ("rename", "target") and isinstance(value, Mapping):
+        return [f"{key}={item}" for key, item in value.items()]
+    return str(value) if name == "target" and isinstance(value, numbers.Real) else value

@@ -1,0 +1,98 @@
+"""The sentences that state how a table's figures came about, for one scenario or for several."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from fedopt.analysis.measures import Measure, window_of
+from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.runs import Run
+from fedopt.analysis.scenarios import eval_split_of
+from fedopt.analysis.tables import target_text
+from fedopt.analysis.words import counted, listed
+
+
+def over_window(measure: Measure, window: int | None, runs: Sequence[Run]) -> str:
+    """Which of these runs' rounds make their figures."""
+    lengths = {run.length for run in runs}
+    total = counted(max(lengths), "round") if len(lengths) == 1 else None
+    windows = sorted({window_of(length, window) for length in lengths})
+    if measure.split == "test" or windows in ([], [1]):
+        return f"after {total or 'the last round'}"
+    span = windows[0] if len(windows) == 1 else f"{windows[0]} to {windows[-1]}"
+    return f"over the last {span} {f'of {total}' if total else 'rounds'}"
+
+
+def _outcomes(rankings: Sequence[Ranking]) -> list[Outcome]:
+    return [outcome for ranking in rankings for outcome in ranking.outcomes]
+
+
+def _has_spread(rankings: Sequence[Ranking]) -> bool:
+    return any(len(outcome.runs) > 1 for outcome in _outcomes(rankings))
+
+
+def of_the_result(rankings: Sequence[Ranking]) -> str:
+    winners: dict[tuple[str, Measure], list[Run]] = defaultdict(list)
+    for ranking in rankings:
+        runs = (run for outcome in ranking.outcomes for run in outcome.runs)
+        winners[ranking.label(ranking.metric), ranking.metric] += runs
+    text = ", or ".join(
+        f"{label} {over_window(metric, rankings[0].window, runs)}"
+        for (label, metric), runs in winners.items()
+    )
+    spread = ": mean ± standard deviation over seeds" * _has_spread(rankings)
+    if replicates := {name: None for one in rankings for name in one.scenario.replicates}:
+        spread += f", with each {' and '.join(replicates)} counted as a seed"
+    return f"{text[:1].upper()}{text[1:]}{spread}."
+
+
+def of_the_tuning(rankings: Sequence[Ranking], subject: str = "method") -> Iterator[str]:
+    """`subject` is what has a best setting of its own: a method, or a cell."""
+    users: dict[tuple[str, Measure], dict[str, None]] = defaultdict(dict)
+    for ranking in rankings:
+        for outcome in (outcome for outcome in ranking.outcomes if outcome.is_tuned):
+            users[ranking.label(outcome.select_by), outcome.select_by][outcome.method.name] = None
+    scored = [run for ranking in rankings for run in ranking.scored_runs]
+    for (label, measure), names in users.items():
+        lead = "Each" if len(users) == 1 else f"For {listed(names)}, each"
+        yield (
+            f"{lead} {subject} has its setting with the "
+            f"{'highest' if measure.sign > 0 else 'lowest'} mean {label} "
+            f"{over_window(measure, rankings[0].window, scored)}"
+            f"{', averaged over seeds' * _has_spread(rankings)}."
+        )
+    yield from _of_halving(rankings)
+
+
+def halving_metrics_on_test_data(ranking: Ranking) -> list[str]:
+    stopped = (run for run in ranking.scenario.runs if run.halved_by.startswith("eval/"))
+    return sorted({run.halved_by for run in stopped if eval_split_of([run]) == "test"})
+
+
+def _of_halving(rankings: Sequence[Ranking]) -> Iterator[str]:
+    candidates = [one for outcome in _outcomes(rankings) for one in outcome.method.candidates]
+    stopped = [candidate for candidate in candidates if candidate.status == "stopped"]
+    if not stopped:
+        return
+    metrics = sorted({run.halved_by for one in stopped for run in one.runs} - {""})
+    how = f", ranking them by {' and '.join(metrics)}" if metrics else ""
+    if any(map(halving_metrics_on_test_data, rankings)):
+        how += " on the test data, which flatters the results"
+    total = counted(len(candidates), "setting")
+    yield f"Successive halving stopped {len(stopped):,} of {total} early{how}."
+
+
+def of_the_target(rankings: Sequence[Ranking]) -> str:
+    aiming = [ranking for ranking in rankings if ranking.target is not None]
+    goals = {f"the {one.label(one.curve)} first reaches {target_text(one)}" for one in aiming}
+    goal = goals.pop() if len(goals) == 1 else "the learning curve first reaches the target"
+    what = {"round": "Rounds", "bytes": "Bytes, up and down,", "clock": "Simulated seconds"}
+    averaged = ", and averaged over seeds" * _has_spread(rankings)
+    return f"{what[rankings[0].cost.name]} are counted until {goal}{averaged}."
+
+
+def of_the_marks(rankings: Sequence[Ranking]) -> Iterator[str]:
+    outcomes = _outcomes(rankings)
+    if any(outcome.has_shared_result for outcome in outcomes):
+        yield "Clients are scored with their personal models, and also with the shared model."
+    if any(outcome.is_provisional for outcome in outcomes):
+        yield "† Not finished."

@@ -1,0 +1,170 @@
+"""What a reader should know before trusting a table."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fedopt.analysis.captions import halving_metrics_on_test_data
+from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.scenarios import LENGTHS, UNKNOWN_TASK, Candidate, eval_split_of
+from fedopt.analysis.sweeps import duplicate_method_warnings
+from fedopt.analysis.words import counted, is_number, listed, natural_order, shown
+
+
+def warnings_of(ranking: Ranking) -> list[str]:
+    runs_by_method = {method.name: method.runs for method in ranking.scenario.methods}
+    found = [
+        *_of_the_rule(ranking),
+        *_of_personal_methods(ranking),
+        *_of_the_runs(ranking),
+        *_of_imported_runs(ranking),
+        *_of_seeds(ranking),
+        *duplicate_method_warnings(runs_by_method),
+        *_of_plugins(ranking),
+    ]
+    for outcome in ranking.outcomes:
+        found += [*_of_the_winner(ranking, outcome), *_of_edges(outcome)]
+    return list(dict.fromkeys(found))
+
+
+def _of_the_rule(ranking: Ranking) -> Iterator[str]:
+    for asked, used in ranking.substitutes:
+        yield f"These runs have no {asked.column}, so {used.column} stands in for it."
+    for outcome in (outcome for outcome in ranking.outcomes if outcome.is_tuned):
+        rule, split = outcome.select_by, eval_split_of(outcome.method.runs)
+        if rule.split == "test" or (rule.split == "eval" and split != "validation"):
+            verb = "is" if rule.split == "test" or split else "may be"
+            yield (
+                f"Settings were selected on test data, which flatters the results: {rule.column} "
+                f"{verb} measured on it. Select by train/{rule.name}, or run with "
+                f"--validation_fraction and select by eval/{rule.name}."
+            )
+    for metric in halving_metrics_on_test_data(ranking):
+        yield (
+            f"Halving ranked settings on test data, which flatters the results: {metric} is "
+            "measured on it. Sweep with --validation_fraction, or rank by a train/ metric."
+        )
+
+
+def _of_personal_methods(ranking: Ranking) -> Iterator[str]:
+    for outcome in ranking.outcomes:
+        method, rule = outcome.method, outcome.select_by
+        if outcome.is_tuned and method.is_personal and rule.split == "train":
+            mend = "It has no validation rows: run with --validation_fraction"
+            if eval_split_of(method.runs) == "validation":
+                mend = f"Select by eval/{rule.name}"
+            yield (
+                f"{method.name} is personal, and was tuned by {rule.column}, which always favours "
+                f"the most local setting. {mend}."
+            )
+
+
+def _of_the_runs(ranking: Ranking) -> Iterator[str]:
+    scenario = ranking.scenario
+    if scenario.task == UNKNOWN_TASK and len(scenario.runs) > 1:
+        yield (
+            f"These runs record no task, and are compared as if they shared one: "
+            f"{listed(run.name for run in scenario.runs)}. If they do not, report them apart."
+        )
+    if scenario.repeats:
+        pairs = (f"{run.name} (as {kept.name})" for run, kept in scenario.repeats)
+        yield f"Left out, since each repeats another run's setting and seed: {listed(pairs)}."
+    by_length = defaultdict(list)
+    for run in ranking.scored_runs:
+        by_length[run.length].append(run)
+    if len(by_length) > 1:
+        kinds = []
+        for length, (first, *others) in sorted(by_length.items()):
+            more = f" and {len(others):,} more" if others else ""
+            kinds.append(f"{counted(length, 'round')} ({first.name}{more})")
+        yield f"Runs of unequal length are compared: {listed(kinds)}."
+
+
+def _of_imported_runs(ranking: Ranking) -> Iterator[str]:
+    methods = ranking.scenario.methods
+    imported = [method.name for method in methods if method.is_imported]
+    if 0 < len(imported) < len(methods):
+        yield (
+            f"From another tool: {listed(imported)}. Nothing shows that it used the same data and "
+            "the same evaluation."
+        )
+    for method in methods:
+        for note in (note for run in method.runs for note in run.notes):
+            yield f"{method.name}: {note}"
+
+
+def _of_plugins(ranking: Ranking) -> Iterator[str]:
+    versions, edited_in = defaultdict(set), defaultdict(list)
+    for run in ranking.scored_runs:
+        for plugin, digest in run.plugins.items():
+            versions[plugin].add(str(digest))
+        for plugin in run.edited_plugins:
+            edited_in[plugin].append(run.name)
+    for plugin, digests in versions.items():
+        if len(digests) > 1:
+            yield f"These runs were trained with {len(digests)} versions of {plugin}."
+    for plugin, names in edited_in.items():
+        yield f"{plugin} was edited partway through {listed(names)}, which may not repeat."
+
+
+def _of_seeds(ranking: Ranking) -> Iterator[str]:
+    scenario = ranking.scenario
+    # Another tool's seeds need not be ours.
+    seeded = (run for run in scenario.runs if run.seed is not None and not run.is_imported)
+    every = set(map(scenario.seed_name, seeded))
+
+    def missing(candidate: Candidate) -> list[str]:
+        return sorted(every - set(map(scenario.seed_name, candidate.counted)), key=natural_order)
+
+    for outcome in ranking.outcomes:
+        name, winner = outcome.method.name, outcome.winner
+        if winner is None or outcome.method.is_imported:
+            continue
+        if lacking := missing(winner):
+            yield f"{name} has missing seeds: its best setting lacks seed {listed(lacking)}."
+        open_rivals = [
+            candidate
+            for candidate in outcome.method.candidates
+            if candidate is not winner and candidate.status not in ("diverged", "stopped")
+        ]
+        if short := [one for one in open_rivals if one.status != "done" or missing(one)]:
+            yield (
+                f"{name} has missing or unfinished seeds in "
+                f"{counted(len(short), 'other setting')}, such as that of {short[0].runs[0].name}, "
+                "so its best setting may yet change."
+            )
+    if {len(outcome.runs) for outcome in ranking.outcomes} - {0} == {1}:
+        yield "Each figure rests on one seed, so there is no spread."
+
+
+def _of_the_winner(ranking: Ranking, outcome: Outcome) -> Iterator[str]:
+    name, metric, cost = outcome.method.name, ranking.metric, ranking.cost
+    if outcome.winner is None:
+        statuses = sorted({candidate.status for candidate in outcome.method.candidates})
+        yield (
+            f"{name} has no result: none of its settings ({', '.join(statuses)}) has a "
+            f"{outcome.select_by.column} that counts."
+        )
+    elif outcome.is_provisional:
+        yield f"{name} has no finished setting, so its figures are provisional."
+    elif lacking := [run.name for run in outcome.runs if not metric.is_measured_in(run)]:
+        yield f"{name} has no figure: there is no {metric.column} in {listed(lacking)}."
+    if lacking := [run.name for run in outcome.runs if cost.of(run) is None]:
+        yield (
+            f"{name} has no curve and no {cost.noun} to the target: {' and '.join(cost.columns)} "
+            f"must be there for every round of {listed(lacking)}."
+        )
+
+
+def _of_edges(outcome: Outcome) -> Iterator[str]:
+    if outcome.winner is None:
+        return
+    for axis in (axis for axis in outcome.method.axes if axis not in LENGTHS):
+        values = (candidate.settings.get(axis) for candidate in outcome.method.candidates)
+        tried = sorted({value for value in values if is_number(value)})
+        best = outcome.winner.settings.get(axis)
+        # Nothing lies below a momentum or a penalty of 0.
+        if len(tried) > 1 and best and best in (tried[0], tried[-1]):
+            yield (
+                f"{outcome.method.name}'s best {axis}, {shown(best)}, is on the grid's edge. "
+                f"Try {'lower' if best == tried[0] else 'higher'} values."
+            )

@@ -1,0 +1,196 @@
+"""Picks each method's best setting in a scenario, and works out its figures."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from fedopt.analysis.measures import SPLITS, Measure, mean
+from fedopt.analysis.rule import HEADLINES, Rule
+from fedopt.analysis.runs import Run
+from fedopt.analysis.scenarios import Candidate, Method, Scenario, eval_split_of
+from fedopt.errors import FlagError
+from fedopt.metrics import direction
+
+_TARGET_PROGRESS = 0.95
+
+
+class Outcome:
+    """How a method did. Without a winner, there are no runs and no figures."""
+
+    def __init__(self, method: Method, select_by: Measure, window: int | None) -> None:
+        self.method, self.select_by = method, select_by
+        self.scores = {
+            candidate: mean([select_by.final(run, window) for run in candidate.counted])
+            for candidate in method.candidates
+        }
+        self.winner = self.best(method.candidates)
+        self.runs = self.winner.counted if self.winner else []
+        self.finals: list[float] = []
+        """The reported metric, for each seed."""
+        self.shared_finals: list[float] = []
+        """The same of the shared model, where clients have personal ones."""
+        self.first_rounds: list[int | None] = []
+        """The first round at the target, for each seed."""
+
+    def best(self, candidates: Iterable[Candidate]) -> Candidate | None:
+        """Finished settings come first. A tie goes to more seeds, then to the first run's name."""
+
+        def rank(candidate: Candidate) -> tuple:
+            score = self.select_by.sign * self.scores[candidate]
+            seeds = candidate.counted
+            return candidate.status != "done", -score, -len(seeds), seeds[0].name
+
+        scored = (candidate for candidate in candidates if math.isfinite(self.scores[candidate]))
+        return min(scored, key=rank, default=None)
+
+    @property
+    def result(self) -> float:
+        return mean(self.finals)
+
+    @property
+    def has_shared_result(self) -> bool:
+        return math.isfinite(mean(self.shared_finals))
+
+    @property
+    def is_provisional(self) -> bool:
+        return self.winner is not None and self.winner.status != "done"
+
+    @property
+    def is_tuned(self) -> bool:
+        return len(self.method.candidates) > 1
+
+    @property
+    def failure(self) -> str | None:
+        """Why there is no winner, such as `diverged`, if all settings ended alike."""
+        statuses = {candidate.status for candidate in self.method.candidates}
+        is_alike = self.winner is None and len(statuses) == 1 and "done" not in statuses
+        return statuses.pop() if is_alike else None
+
+
+class Ranking:
+    """The methods of one scenario, each at its best."""
+
+    def __init__(self, scenario: Scenario, rule: Rule) -> None:
+        self.scenario, self.window, self.cost, self._rule = scenario, rule.window, rule.cost, rule
+        self.substitutes: list[tuple[Measure, Measure]] = []
+        """Each metric that was asked for and that these runs lack, with the one used instead."""
+        self.eval_split = eval_split_of(scenario.runs)
+        candidates = [candidate for method in scenario.methods for candidate in method.candidates]
+        self.scored_runs = list({run: None for one in candidates for run in one.counted})
+        sound = self.scored_runs or scenario.runs
+        ours = [run for run in sound if not run.is_imported] or sound
+        self.select_by = self._available(rule.select_by, ("train", "eval"), ours)
+        self.outcomes = [Outcome(m, self._select_by_for(m), self.window) for m in scenario.methods]
+        winners = [run for outcome in self.outcomes for run in outcome.runs] or sound
+        self.metric = self._reported_metric(winners)
+        splits = ("eval", "train") if self.metric.split == "test" else ()
+        self.curve = _first_measured(map(self.metric.on, splits), winners) or self.metric
+        """What the learning curves show, and what has to reach the target."""
+        shared = Measure(f"{self.metric.column}_global", self.metric.sign)
+        for outcome in self.outcomes:
+            outcome.finals = [self.metric.final(run, self.window) for run in outcome.runs]
+            outcome.shared_finals = [shared.final(run, self.window) for run in outcome.runs]
+        self.given_target = self._given_target()
+        self.set_target(self._default_target() if self.given_target is None else self.given_target)
+
+    def _available(self, asked: Measure | None, splits: Sequence[str], runs: list[Run]) -> Measure:
+        usual = _usual_measures(splits)
+        similar = [asked, *map(asked.on, splits)] if asked else []
+        found = _first_measured([*similar, *usual], runs) or asked or usual[-1]
+        if asked and found != asked:
+            self.substitutes.append((asked, found))
+        return found
+
+    def _select_by_for(self, method: Method) -> Measure:
+        choices = []
+        if method.is_imported:
+            choices = [self.select_by, *_usual_measures(SPLITS)]
+            choices += map(self._rule.metric.on, SPLITS) if self._rule.metric else ()
+        elif method.is_personal and self._rule.select_by is None:
+            # A training metric always favours the most local setting.
+            has_validation = eval_split_of(method.runs) == "validation"
+            choices = [self.select_by.on("eval")] if has_validation else []
+        return _first_measured(choices, method.runs) or self.select_by
+
+    def _reported_metric(self, winners: list[Run]) -> Measure:
+        splits = SPLITS[::-1]
+        if self._rule.metric is None and any(run.is_imported for run in winners):
+            # Another tool may not have logged our first choice, and would then have no figure.
+            for measure in _usual_measures(splits):
+                if all(map(measure.is_measured_in, winners)):
+                    return measure
+        return self._available(self._rule.metric, splits, winners)
+
+    def _given_target(self) -> float | None:
+        targets, names = self._rule.targets, (self.scenario.name, self.scenario.task, "")
+        target = next((targets[name] for name in names if name in targets), None)
+        if target is not None and self.curve.is_share and not 0 <= target <= 1:
+            raise FlagError(
+                "target",
+                f"is {target:g}, but {self.curve.column} of {self.scenario.name} lies between 0 "
+                "and 1. Write 0.9 for 90%, and TASK=VALUE for one task.",
+            )
+        return target
+
+    def _default_target(self) -> float | None:
+        """A round number, most of the way from where the best method started to where it ended."""
+        spans = []
+        for outcome in self.outcomes:
+            end = mean([self.curve.final(run, self.window) for run in outcome.runs])
+            if math.isfinite(end):
+                start = mean([float(run.curve(self.curve.column)[1][0]) for run in outcome.runs])
+                spans.append((start, end))
+        sign = self.curve.sign
+        start, end = max(spans, key=lambda span: sign * span[1], default=(0, 0))
+        if not sign * (end - start) > 0:
+            return None
+        digits = -math.floor(math.log10(abs(end - start) / 25))
+        level = start + _TARGET_PROGRESS * (end - start)
+        return sign * math.floor(sign * level * 10**digits) / 10**digits
+
+    def set_target(self, target: float | None) -> None:
+        self.target = target
+        if target is None:
+            return
+        for outcome in self.outcomes:
+            outcome.first_rounds = [self.curve.first_round_at(run, target) for run in outcome.runs]
+
+    def costs_to_target(self, outcome: Outcome) -> list[float]:
+        """For each seed; NaN for one that never got there."""
+        return [
+            math.nan if first is None else float(self.cost.at(run, first))
+            for run, first in zip(outcome.runs, outcome.first_rounds, strict=False)
+        ]
+
+    @property
+    def finished(self) -> list[Outcome]:
+        """Those whose results can be compared."""
+        return [o for o in self.outcomes if math.isfinite(o.result) and not o.is_provisional]
+
+    @property
+    def best(self) -> Outcome | None:
+        return max(self.finished, key=lambda one: self.metric.sign * one.result, default=None)
+
+    def is_best(self, outcome: Outcome) -> bool:
+        """A method is not the best if it stands alone. Equal results are all the best."""
+        others, best = self.finished, self.best
+        return bool(
+            best and len(others) > 1 and outcome in others and outcome.result == best.result
+        )
+
+    def label(self, measure: Measure) -> str:
+        """A metric in words, such as `test accuracy`."""
+        words = {"train": "training", "eval": self.eval_split or "evaluation"}
+        return f"{words.get(measure.split, measure.split)} {measure.name.replace('_', ' ')}"
+
+    def heading(self, measure: Measure) -> str:
+        """Such as `Test accuracy (%)`."""
+        label = self.label(measure)
+        return label[:1].upper() + label[1:] + " (%)" * measure.is_share
+
+
+def _usual_measures(splits: Sequence[str]) -> list[Measure]:
+    return [Measure(f"{s}/{name}", direction(name) or 1) for name in HEADLINES for s in splits]
+
+
+def _first_measured(measures: Iterable[Measure], runs: Sequence[Run]) -> Measure | None:
+    return next((m for m in measures if any(map(m.is_measured_in, runs))), None)

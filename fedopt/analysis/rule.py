@@ -1,0 +1,70 @@
+"""How results are picked and measured, as far as the user has said."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from fedopt.analysis.costs import COSTS, ROUNDS, Cost
+from fedopt.analysis.histories import standard_column
+from fedopt.analysis.measures import SPLITS, Measure
+from fedopt.analysis.options import ReportSettings
+from fedopt.errors import FlagError, did_you_mean
+from fedopt.metrics import direction
+
+HEADLINES = ("accuracy", "recall_at_5", "loss")
+"""The metrics that a report takes by default, the preferred one first."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What is None is chosen for each scenario."""
+
+    select_by: Measure | None = None
+    metric: Measure | None = None
+    window: int | None = None
+    targets: Mapping[str, float] = field(default_factory=dict)
+    cost: Cost = ROUNDS
+
+    @classmethod
+    def of(cls, asked: ReportSettings) -> "Rule":
+        select_by = _parse_measure("select_by", asked.select_by, "train")
+        metric = _parse_measure("metric", asked.metric, "test")
+        return cls(select_by, metric, asked.window, asked.targets(), COSTS[asked.x])
+
+    def needs(self, column: str) -> bool:
+        """Whether a report can show this column. The others need not stay in memory."""
+        split, _, name = column.partition("/")
+        asked = [measure.name for measure in (self.select_by, self.metric) if measure]
+        if column in self.cost.columns or column in map(standard_column, asked):
+            return True
+        names = {name, name.removesuffix("_global")}
+        return not names.isdisjoint(asked) or (split in SPLITS and not names.isdisjoint(HEADLINES))
+
+    def in_terms_of(self, columns: Collection[str]) -> "Rule":
+        """Takes a name from another tool's file, such as val_accuracy, for the column it became."""
+
+        def known(measure: Measure | None) -> Measure | None:
+            if measure is None or measure.column in columns or "_" not in measure.name:
+                return measure
+            column = standard_column(measure.name)
+            is_renamed = column in columns and not column.endswith(f"/{measure.name}")
+            return Measure(column, measure.sign) if is_renamed else measure
+
+        return dataclasses.replace(self, select_by=known(self.select_by), metric=known(self.metric))
+
+
+def _parse_measure(flag: str, text: str | None, split: str) -> Measure | None:
+    """Reads `[min:|max:][SPLIT/]METRIC`."""
+    if text is None:
+        return None
+    sign = {"min:": -1, "max:": 1}.get(text[:4])
+    column = text[4:] if sign else text
+    column = column if "/" in column else f"{split}/{column}"
+    if not (sign := sign or direction(column)):
+        hint = did_you_mean(column.partition("/")[2], HEADLINES)
+        raise FlagError(
+            flag,
+            f"is {text!r}, and its name does not tell whether more is better.{hint} "
+            f"For a metric of your own, write min:{column} or max:{column}.",
+        )
+    return Measure(column, sign)
