@@ -52,10 +52,11 @@ def of_the_tuning(rankings: Sequence[Ranking], subject: str = "method") -> Itera
         for outcome in (outcome for outcome in ranking.outcomes if outcome.is_tuned):
             users[ranking.label(outcome.select_by), outcome.select_by][outcome.method.name] = None
     scored = [run for ranking in rankings for run in ranking.scored_runs]
-    for (label, measure), names in users.items():
-        lead = "Each" if len(users) == 1 else f"For {listed(names)}, each"
+    usual_first = sorted(users, key=lambda rule: rule[1] != rankings[0].select_by)
+    for number, (label, measure) in enumerate(usual_first):
+        exception = f"For {listed(users[label, measure])}, it is the one"
         yield (
-            f"{lead} {subject} has its setting with the "
+            f"{exception if number else f'Each {subject} has its setting'} with the "
             f"{'highest' if measure.sign > 0 else 'lowest'} mean {label} "
             f"{over_window(measure, rankings[0].window, scored)}"
             f"{', averaged over seeds' * _has_spread(rankings)}."

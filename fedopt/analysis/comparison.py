@@ -141,7 +141,9 @@ def table_of(comparison: Comparison) -> Table:
         if set(shared[1:]) != {NOTHING}:
             rows.append(shared)
     key = "Bold is a column's best." * bool(bold)
-    key += " Italics mark a result whose 95% interval of difference from it holds 0." * bool(italic)
+    key += " Italics mark a result that the seeds cannot tell from it, at the 95% level." * bool(
+        italic
+    )
     caption, header = " ".join(_caption(comparison)), _header(comparison)
     label = comparison.flag_label
     return Table(comparison.title, caption, header, rows, bold, italic, key, label, can_wrap=True)
@@ -179,7 +181,8 @@ def cost_table_of(comparison: Comparison) -> Table | None:
         costs = {o.method.name: mean(ranking.costs_to_target(o)) for o in ranking.finished}
         least = min(filter(math.isfinite, costs.values()), default=None)
         if least is not None and len(costs) > 1:
-            bold |= {(i, column) for i, row in enumerate(rows) if costs.get(row[0]) == least}
+            text = ranking.cost.text(least, unit)
+            bold |= {(i, column) for i, r in enumerate(rows) if r[0] in costs and r[column] == text}
     goal = tables.cost_heading(aiming[0], unit)
     if len({tables.target_text(ranking) for ranking in aiming}) > 1:
         goal = goal.replace(tables.target_text(aiming[0]), "the target")

@@ -53,7 +53,8 @@ class Cost:
     def text(self, value: float, unit: Unit) -> str:
         """Whole rounds, and otherwise at least three digits."""
         value /= unit.size
-        return f"{value:.0f}" if not self.columns or value >= 100 else f"{value:#.3g}".rstrip(".")
+        is_whole = not self.columns or not 0 < value < 100
+        return f"{value:.0f}" if is_whole else f"{value:#.3g}".rstrip(".")
 
 
 ROUNDS = Cost("round", "rounds", "Round", (Unit(1, "rounds", 0),))

@@ -95,4 +95,4 @@ def cost_text(ranking: Ranking, outcome: Outcome, unit: Unit) -> str:
         return ranking.cost.text(mean(costs), unit)
     if reached:
         return f"{reached} of {len(costs)} seeds"
-    return f"> {ranking.cost.text(min(totals), unit)}"
+    return f"> {ranking.cost.text(min(totals), unit)}" if min(totals) else "never"

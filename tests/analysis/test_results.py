@@ -102,7 +102,7 @@ def test_a_personal_method_is_tuned_on_validation_rows():
     assert not any("most local" in text or "test data" in text for text in found.warnings)
     table = text_of("summary.md")
     assert "| Ditto | **70.00** | 50.00 | 1 |" in table and "| FedProx | 60.00 | – | 1 |" in table
-    assert "For Ditto, each method has its setting with the highest mean validation" in table
+    assert "For Ditto, it is the one with the highest mean validation" in table
     assert "| Ditto, shared model | 50.00 |" in text_of("comparison.md")
 
 

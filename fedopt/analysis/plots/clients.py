@@ -43,8 +43,8 @@ def client_distributions(ranking: Ranking, looks: Looks) -> style.Plot | None:
     outcomes, note = drawable(ranking, [o for o, found in scores.items() if len(found) > 1])
     if not outcomes:
         return None
-    figure, axes = _rows_for([outcome.method.name for outcome in outcomes])
-    for row, (outcome, look) in enumerate(zip(outcomes, looks.of(outcomes), strict=True)):
+    figure, axes, rows = _rows_for([outcome.method.name for outcome in outcomes])
+    for row, outcome, look in zip(rows, outcomes, looks.of(outcomes), strict=True):
         _draw(axes, row, scores[outcome], look.colour)
     axes.set_xlabel(style.wrapped(f"{ranking.heading(measure)} by client", 2.2, 8))
     is_sampled = any(len(scores[outcome]) > _MOST_DOTS for outcome in outcomes)
@@ -56,22 +56,23 @@ def client_distributions(ranking: Ranking, looks: Looks) -> style.Plot | None:
     return style.finished(figure, "clients", caption + note)
 
 
-def _rows_for(methods: Sequence[str]) -> tuple[Figure, Axes]:
-    """Names take at most a quarter of the width, and make the rows taller instead."""
+def _rows_for(methods: Sequence[str]) -> tuple[Figure, Axes, np.ndarray]:
+    """Names take at most a quarter of the width, and a long one makes its row taller."""
     names = [style.wrapped(name, style.COLUMN_WIDTH / 4, 7) for name in methods]
-    lines = max(name.count("\n") + 1 for name in names)
-    figure = style.new_figure(style.COLUMN_WIDTH, 0.6 + max(0.3, 0.13 * lines) * len(names))
+    heights = np.array([max(1, 0.42 * (name.count("\n") + 1)) for name in names])
+    rows = heights.cumsum() - heights / 2
+    figure = style.new_figure(style.COLUMN_WIDTH, 0.6 + 0.3 * heights.sum())
     axes = figure.subplots()
     axes.use_sticky_edges = False
-    axes.set_yticks(range(len(names)), names)
-    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.set_yticks(rows, names)
+    axes.set_ylim(heights.sum(), 0)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(True, axis="x")
-    return figure, axes
+    return figure, axes, rows
 
 
-def _draw(axes: Axes, row: int, values: np.ndarray, colour: str) -> None:
+def _draw(axes: Axes, row: float, values: np.ndarray, colour: str) -> None:
     ranks = np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).round().astype(int)
     # Spreads equal values evenly over the row, without a random number.
     heights = row + 0.6 * (np.arange(len(ranks)) * _GOLDEN_RATIO % 1 - 0.5)

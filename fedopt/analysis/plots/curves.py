@@ -66,6 +66,7 @@ def learning_curves(ranking: Ranking, measure: Measure, looks: Looks) -> style.P
     unit = ranking.cost.unit_for(max(ends))
     is_wide = ranking.cost is not ROUNDS and max(ends) > _WIDEST_LINEAR_COSTS * min(ends)
     block = math.ceil((max(len(curve.costs) for curve in curves.values()) - 1) / _MOST_POINTS)
+    axes.set_xscale("log" if is_wide else "linear")
     drawn = []
     for index, (outcome, curve) in enumerate(curves.items(), 1):
         costs, values = in_blocks(curve.costs / unit.size, block), in_blocks(curve.values, block)
@@ -95,14 +96,16 @@ def _draw(axes: Axes, curve: Curve, look: Look, phase: float) -> None:
     """`phase`, between 0 and 1, shifts the markers away from those of other methods."""
     costs, values = curve
     axes.fill_between(costs, values.min(0), values.max(0), color=look.colour, alpha=0.18, lw=0)
-    gap = max(len(costs) // 6, 1)
-    axes.plot(costs, values.mean(0), **look.of_a_line(markevery=(int(gap * phase), gap)))
+    places = np.log(costs) if axes.get_xscale() == "log" else costs
+    wanted = places[0] + (np.arange(6) + phase) / 6 * (places[-1] - places[0])
+    marked = np.unique(np.minimum(np.searchsorted(places, wanted), len(places) - 1))
+    axes.plot(costs, values.mean(0), **look.of_a_line(markevery=marked.tolist()))
 
 
 def _fit_x_axis(axes: Axes, cost: Cost, curves: list[Curve], end: float, is_wide: bool) -> None:
     if is_wide:
         start = min(costs[costs > 0][0] for costs, _ in curves if costs[-1] > 0)
-        axes.set(xscale="log", xlim=(start, end))
+        axes.set_xlim(start, end)
         # Labels at 2 and 5 would run into each other along a column's width.
         style.label_logarithms(axes.xaxis, math.inf if end > 100 * start else end / start)
     else:

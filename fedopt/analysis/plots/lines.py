@@ -1,10 +1,10 @@
 """A figure against the values of one flag: the tuning score, or a comparison's result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
-from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from fedopt.analysis.captions import over_window
@@ -14,37 +14,52 @@ from fedopt.analysis.plots import style
 from fedopt.analysis.plots.heatmaps import KEY, cell_of
 from fedopt.analysis.plots.looks import MOST_METHODS, Look, Looks, drawable, omission_note
 from fedopt.analysis.ranking import Outcome, Ranking
-from fedopt.analysis.scenarios import LENGTHS, grouped
+from fedopt.analysis.scenarios import LENGTHS, RATES, grouped
 from fedopt.analysis.words import brief, is_number
 
-_MOST_TICKS = 7
+_MOST_TICKS = 8
+_LABELS = {rate: rate.replace("_", " ").capitalize() for rate in RATES}
 
 
 class FlagAxis:
-    """Places a flag's values on the x axis: by their logarithm if they span a factor of ten."""
+    """A flag's values along the x axis. None, where the flag does not apply, stands at the end."""
 
-    def __init__(self, axes: Axes, values: Sequence[float], label: str) -> None:
-        values = sorted(set(values))
-        positive = [value for value in values if value > 0]
-        is_wide = values[0] >= 0 and len(positive) > 1 and positive[-1] >= 10 * positive[0]
-        places = np.log10(positive) if is_wide else np.array(values, float)
-        if is_wide and values[0] == 0:
-            places = np.insert(places, 0, places[0] - np.ptp(places) / (len(places) - 1))
-        self.places = dict(zip(values, places.tolist(), strict=True))
-        self.span = float(np.ptp(places))
-        ticks = values[:1]
-        for value in values[1:]:
-            if self.places[value] - self.places[ticks[-1]] >= self.span / (_MOST_TICKS + 2):
+    def __init__(self, axes: Axes, values: Iterable[float | None], label: str) -> None:
+        distinct = set(values)
+        numbers = sorted(value for value in distinct if value is not None)
+        self.places: dict[float | None, float] = dict(zip(numbers, _places(numbers), strict=True))
+        first, last = self.places[numbers[0]], self.places[numbers[-1]]
+        if None in distinct:
+            self.places[None] = last = last + 0.3 * (last - first)
+        self._span = last - first
+        ticks: list[float | None] = [numbers[0]]
+        for value, place in self.places.items():
+            if place - self.places[ticks[-1]] >= self._span / _MOST_TICKS:
                 ticks.append(value)
-        axes.set_xticks([self.places[value] for value in ticks], [brief(v) for v in ticks])
-        axes.set_xlim(places[0] - 0.06 * self.span, places[-1] + 0.06 * self.span)
+        axes.set_xticks([self.places[value] for value in ticks], map(brief, ticks))
+        axes.set_xlim(first - 0.07 * self._span, last + 0.07 * self._span)
         axes.set_xlabel(style.wrapped(label, 2.6, 8))
-        axes.xaxis.set_minor_locator(ticker.NullLocator())
 
-    def beside(self, value: float, index: int, count: int) -> float:
+    def beside(self, value: float | None, index: int, count: int, gap: float) -> float:
         """Near the value's place, so that several methods' marks do not cover each other."""
-        step = min(0.015, 0.07 / count) * self.span
+        step = min(gap, 0.12 / count) * self._span
         return self.places[value] + (index - (count - 1) / 2) * step
+
+
+def _places(values: list[float]) -> list[float]:
+    """The sorted values, or their logarithms if those are spaced more evenly."""
+    positive = [value for value in values if value > 0]
+    if values[0] < 0 or len(values) < 3:
+        return values
+    logarithms = np.log10(positive).tolist()
+    if values[0] == 0:
+        logarithms.insert(0, logarithms[0] - np.diff(logarithms).mean())
+    is_more_even = _evenness(logarithms) > _evenness(values) and positive[-1] > 3 * positive[0]
+    return logarithms if is_more_even else values
+
+
+def _evenness(places: list[float]) -> float:
+    return np.diff(places).min() / (places[-1] - places[0])
 
 
 def tuning_axes(outcome: Outcome) -> list[str]:
@@ -73,14 +88,14 @@ def tuning_lines(
     lines = [tuning_line(outcome, flag) for outcome in outcomes]
     names = [style.legend_name(outcome.method.name, outcome.failure) for outcome in outcomes]
     figure, axes = style.with_legend(names, own_looks)
-    axis = FlagAxis(axes, [value for line in lines for value in line], flag)
+    axis = FlagAxis(axes, [value for line in lines for value in line], _LABELS.get(flag, flag))
     for index, (outcome, line, look) in enumerate(zip(outcomes, lines, own_looks, strict=True)):
         scores = [score for score, _ in line.values()]
         axes.plot([axis.places[value] for value in line], scores, **look.of_a_line())
         if outcome.winner and (best := outcome.winner.settings.get(flag)) in line:
             axes.scatter(axis.places[best], line[best][0], 50, "none", ec=look.colour, lw=0.7)
         for value, (_, mark) in line.items():
-            _mark(axes, axis.beside(value, 2 * index, 2 * len(lines) - 1), mark, look)
+            _mark(axes, axis.beside(value, index, len(lines), 0.03), mark, look)
     every = [score for line in lines for score, _ in line.values() if math.isfinite(score)]
     if rule.sign < 0 and every and 0 < 5 * min(every) < max(every):
         axes.set_yscale("log")
@@ -90,6 +105,7 @@ def tuning_lines(
     axes.set_ylabel(style.axis_label(ranking.heading(rule)))
     key = (f"{mark} {meaning}" for mark, meaning in KEY.items() if mark in marks)
     figure.supxlabel("     ".join(["○ best", *key]), size=7)
+    figure.set_figheight(figure.get_figheight() + 0.18)
     when = over_window(rule, ranking.window, ranking.scored_runs)
     caption = f"Mean {ranking.label(rule)} {when}, averaged over seeds."
     if any(len(outcome.method.axes) > 1 for outcome in outcomes):
@@ -107,43 +123,46 @@ def _mark(axes: Axes, x: float, mark: str, look: Look) -> None:
 def comparison_lines(comparison: Comparison, looks: Looks) -> style.Plot | None:
     """None unless the flag has several numbers, and all columns one metric."""
     values = [comparison.value(ranking) for ranking in comparison.rankings]
-    numbers = [value for value in values if is_number(value)]
+    numbers = [value for value in values if value is not None]
+    is_numeric = len(numbers) > 1 and all(map(is_number, numbers))
     rows = {name: [outcome for _, outcome in comparison.row(name)] for name in comparison.methods}
     has_results = any(o and math.isfinite(o.result) for row in rows.values() for o in row)
-    if len(numbers) < 2 or not comparison.has_one_metric or not has_results:
+    if not (is_numeric and comparison.has_one_metric and has_results):
         return None
     first = comparison.rankings[0]
     scale, methods = first.metric.scale, _best_methods(rows, first.metric.sign)
     own_looks = looks.among(methods)
     names = [style.legend_name(name, _failure(rows[name])) for name in methods]
     figure, axes = style.with_legend(names, own_looks)
-    axis = FlagAxis(axes, numbers, comparison.flag_label)
-    has_marks = False
+    axis = FlagAxis(axes, values, comparison.flag_label)
     for index, (method, look) in enumerate(zip(methods, own_looks, strict=True)):
-        points = []
-        for value, outcome in zip(values, rows[method], strict=True):
-            if outcome and is_number(value):
-                x = axis.beside(value, index, len(methods))
-                points.append((x, outcome.result * scale, spread(outcome.finals) * scale))
-                _mark(axes, x, "×" * (outcome.failure == "diverged"), look)
-                has_marks |= outcome.failure == "diverged"
-            elif outcome and math.isfinite(outcome.result):
-                level = look.of_a_line(linestyle=":", markevery=[1], clip_on=False)
-                axes.axhline(outcome.result * scale, **level)
-        if points:
-            places, results, spreads = np.array(points).T
-            axes.plot(places, results, **look.of_a_line())
-            axes.vlines(places, results - spreads, results + spreads, color=look.colour, lw=0.6)
+        cells = {value: o for value, o in zip(values, rows[method], strict=True) if o}
+        places = {value: axis.beside(value, index, len(methods), 0.008) for value in cells}
+        _draw_results(axes, cells, places, look, scale)
+    has_marks = bool(axes.texts)
     axes.margins(y=0.12 if has_marks else 0.05)
     axes.set_ylabel(style.axis_label(first.heading(first.metric)))
     caption = (
         f"The {first.label(first.metric)} of each method's best setting at each value. Bars span "
-        "a standard deviation over seeds, and methods are set a little apart."
+        "a standard deviation over seeds either way, and methods are set a little apart."
     )
     caption += " × marks a value at which all its settings diverged." * has_marks
-    if len(numbers) < len(values):
-        caption += f" A dotted level is the result without {comparison.flag_label}."
     return style.finished(figure, "comparison", caption + omission_note(len(rows)))
+
+
+def _draw_results(
+    axes: Axes, cells: dict[Any, Outcome], places: dict[Any, float], look: Look, scale: int
+) -> None:
+    x = np.array(list(places.values()))
+    results = scale * np.array([outcome.result for outcome in cells.values()])
+    spreads = scale * np.array([spread(outcome.finals) for outcome in cells.values()])
+    # No line leads to the result without the flag.
+    is_unset = np.array([value is None for value in cells])
+    for part in (~is_unset, is_unset):
+        axes.plot(x[part], results[part], **look.of_a_line())
+    axes.vlines(x, results - spreads, results + spreads, color=look.colour, lw=0.6)
+    for value, outcome in cells.items():
+        _mark(axes, places[value], "×" * (outcome.failure == "diverged"), look)
 
 
 def _failure(row: Sequence[Outcome | None]) -> str | None:
