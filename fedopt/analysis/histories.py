@@ -11,11 +11,13 @@ import numpy as np
 from fedopt.analysis import sheets
 from fedopt.analysis.dialects import Columns
 from fedopt.analysis.runs import Run, in_order
+from fedopt.analysis.words import shown
 from fedopt.data.tables import delimited
-from fedopt.data.tables.columns import Table, key_of
+from fedopt.data.tables.columns import Column, Table, key_of
 from fedopt.errors import InputError, SettingError
 from fedopt.flags.table import flag_table
 from fedopt.metrics import direction, is_share
+from fedopt.settings import Setting
 
 ENDINGS = (".csv", ".tsv")
 MOST_RUNS_IN_A_FILE = 10_000
@@ -91,12 +93,14 @@ def telling_parts(parts: Sequence[str], inner: int) -> list[str]:
     return [name for name in names[-inner:] if not _SAYS_NOTHING.fullmatch(name)] or names[-1:]
 
 
-def _typed(flag: str, text: str) -> Any:
-    spec = flag_table()[flag].spec
+def _typed(spec: Setting, text: str) -> Any:
+    if spec.kind is tuple:
+        return text
     if spec.kind is bool:
         return {"true": True, "false": False}.get(text.lower(), text)
+    is_decimal = spec.kind is not str and re.fullmatch(r"0,\d+|\d+,\d\d?", text)
     try:
-        return spec.check(spec.parse(text))
+        return spec.check(spec.parse(text.replace(",", ".") if is_decimal else text))
     except SettingError:
         return text
 
@@ -110,7 +114,9 @@ def read(
     columns = _numbers(path, table)
     settings: dict[str, Any] = {}
     for part in _without_ending(parts):
-        settings |= {k: _typed(k, text) for k, text in _SETTING.findall(part) if k in flags}
+        for flag, text in _SETTING.findall(part):
+            if flag in flags:
+                settings[flag] = _typed(flags[flag].spec, text)
     if seeds := _SEED.findall(name.replace("/", " ")):
         settings["seed"] = int(seeds[-1])
     method = "/".join(filter(None, (_method_in(part, flags) for part in name.split("/"))))
@@ -118,10 +124,9 @@ def read(
     for cells, rows in _rows_by_run(table, compared).items():
         stated = dict(cells)
         label = stated.pop("method", method or name)
-        own = settings | {k: _typed(k, v) if k in flags else v for k, v in stated.items()}
-        full_name = "/".join([name, *(cell for _, cell in cells)])
+        full_name = "/".join([name, *(shown(cell) for _, cell in cells)])
         runs.append(run := _run(full_name, table, columns, rows, keep))
-        run.settings, run.labels = own, (label,)
+        run.settings, run.labels = settings | stated, (label,)
     return runs
 
 
@@ -146,20 +151,35 @@ def _rows_by_run(table: Table, compared: str | None) -> dict[tuple, list[int]]:
     names = {_key(name): name for name in table.names}
     choices = {"method": _METHOD_COLUMNS, "seed": _SEED_COLUMNS, "task": ("task",)}
     choices |= {compared: (compared,)} if compared else {}
-    cells = []
+    values = {}
     for setting, keys in choices.items():
         if key := next((key for key in keys if key in names), None):
             column = table.column(names[key])
             if (blank := column.matching("")).any() and setting != compared:
                 raise InputError(f"{column.first(blank)}. Fill the cell, or remove the row.")
-            texts = column.texts.to_pylist()
-            cells.append([(setting, texts[code]) for code in column.codes])
+            # Runs with names may be of different methods, and must not be averaged as seeds.
+            if setting == "seed" and (named := ~column.matching(r"\d+([.,]0*)?")).any():
+                raise InputError(
+                    f"{column.first(named)}, which is no seed. If the column names methods, call "
+                    "it `method`."
+                )
+            values[setting] = _values_of(column, setting)
     rows = defaultdict(list)
     for row in range(len(table.rows)):
-        rows[tuple(column[row] for column in cells if column[row][1])].append(row)
+        cells = ((setting, column[row]) for setting, column in values.items())
+        rows[tuple(cell for cell in cells if cell[1] != "")].append(row)
     if len(rows) > MOST_RUNS_IN_A_FILE:
         raise InputError(f"{table.path} holds more than {MOST_RUNS_IN_A_FILE:,} runs.")
     return rows
+
+
+def _values_of(column: Column, setting: str) -> list[Any]:
+    """Each row's value. Texts that differ only in case or spacing take their first spelling."""
+    spellings: dict[str, str] = {}
+    values = [spellings.setdefault(key_of(text), text) for text in column.texts.to_pylist()]
+    if flag := flag_table().get(setting):
+        values = [text and _typed(flag.spec, text) for text in values]
+    return [values[code] for code in column.codes]
 
 
 def _run(

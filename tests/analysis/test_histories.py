@@ -84,6 +84,12 @@ def test_one_file_of_many_runs_keeps_names_that_look_like_gaps():
     assert set(found.comparison.seeds) == {2}
 
 
+def test_rows_of_one_run_may_be_spelt_unevenly():
+    write("x/all.csv", "Method;Seed;Round;Acc\nFedAvg;0;1;0,25\nfedavg ;0,0;2;0,5\n")
+    frame = load_runs("x")[["run", "method", "seed", "eval/accuracy"]]
+    assert frame.to_numpy().tolist() == [["all/FedAvg/0", "FedAvg", 0, v] for v in (0.25, 0.5)]
+
+
 def test_a_baseline_stands_beside_our_runs_on_a_metric_that_both_have():
     make_run("ours", [0.5, 0.6], test=0.9)
     write("theirs/FedAvg_seed7.csv", PLAIN.replace("0.25", "25").replace("0.75", "75"))
@@ -135,6 +141,7 @@ def test_bytes_are_not_added_up_over_rounds_that_are_left_out():
         (f"{PLAIN}3,1", "cut short"),
         ("round,rounds,acc\n1,1,1\n", "several: round, rounds"),
         ("round,val_acc,valid_accuracy\n1,1,1\n", "both mean eval/accuracy"),
+        ("round,run,acc\n1,fedavg,1\n1,fedprox,1\n", "which is no seed"),
         ("round,seed,acc\n1,1,1\n2,,1\n", "column seed is empty"),
     ],
 )

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 
@@ -113,11 +114,11 @@ def legend_name(method: str, remark: str | None) -> str:
 
 def finished(figure: Figure, name: str, caption: str) -> Plot:
     png, pdf = io.BytesIO(), io.BytesIO()
-    # The style is in force already, and entering it takes time.
-    Figure.savefig(figure, png, format="png", dpi=300)
-    # The layout is settled, and working it out is most of the cost of saving.
-    figure.set_layout_engine("none")
-    Figure.savefig(figure, pdf, format="pdf", metadata={"CreationDate": None})
+    # Laid out once, here. With a layout engine, saving would draw each file twice.
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
+    figure.savefig(png, format="png", dpi=300)
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Plot(name, caption, figure.get_figwidth(), png.getvalue(), pdf.getvalue(), figure)
 
 
