@@ -1,4 +1,4 @@
-"""Reads a run's CSV files: at speed if they are as written, and with care if they were edited."""
+"""Gives a run's CSV files their types, even after a trip through a spreadsheet."""
 
 import contextlib
 import csv
@@ -6,7 +6,6 @@ import dataclasses
 import io
 import json
 import re
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from fedopt.analysis.dialects import Columns
 from fedopt.data.formats import kinds
+from fedopt.data.spelling import key_of
 from fedopt.data.tables import delimited
-from fedopt.data.tables.columns import Column, key_of
+from fedopt.data.tables.columns import SEMICOLONS, Column
 from fedopt.data.tables.numbers import Survey, missing, usual_decimal
 from fedopt.errors import InputError
 from fedopt.records.tables import from_text
@@ -36,18 +35,6 @@ _TRUTHS = {
 }
 
 
-def _content(path: Path) -> bytes:
-    if not path.is_file():
-        raise InputError(f"{path} is not a plain file.")
-    content = bytearray()
-    with kinds.opened(path) as file:
-        while piece := file.read(2**20):
-            content += piece
-            if len(content) > LARGEST_FILE:
-                raise InputError(f"{path} holds more than the {LARGEST_FILE // 2**20} MiB allowed.")
-    return bytes(content)
-
-
 def read_numbers(
     path: Path, key: str, wanted: Callable[[str], bool], *, is_closed: bool = True
 ) -> Columns:
@@ -56,36 +43,35 @@ def read_numbers(
     A last line that its writer has not finished is left out.
     """
     content = _content(path)
-    whole_lines = content[: content.rfind(b"\n") + 1]
     if header := _PLAIN_HEADER.match(content):
-        rest = content[len(whole_lines) :]
-        is_torn = not is_closed or rest.count(b",") < header[0].count(b",")
+        end = content.rfind(b"\n") + 1
+        if not is_closed or content.count(b",", end) < header[0].count(b","):
+            content = content[:end]
         names = [name for name in header[0].decode().strip().split(",") if name]
         names = [name for name in names if name == key or wanted(name)]
         if key in names and len(set(names)) == len(names):
-            with contextlib.suppress(pa.ArrowInvalid):
-                columns = _as_written(whole_lines if is_torn else content, names)
-                if not np.isnan(columns[key]).any():
-                    return columns
-    return _as_edited(path, key, wanted)
+            columns = delimited.plain_numbers(content, names)
+            if columns and not np.isnan(columns[key]).any():
+                return columns
+    return _as_edited(path, content, key, wanted)
 
 
-def _as_written(content: bytes, names: list[str]) -> Columns:
-    types = dict.fromkeys(names, pa.float64())
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(content),
-        pyarrow.csv.ReadOptions(use_threads=False),
-        convert_options=pyarrow.csv.ConvertOptions(
-            column_types=types, include_columns=names, null_values=[""]
-        ),
-    )
-    return {name: table[name].to_numpy() for name in names}
+def _content(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path} is not a plain file.")
+    return kinds.content_of(path, LARGEST_FILE)
 
 
-def _as_edited(path: Path, key: str, wanted: Callable[[str], bool]) -> Columns:
-    if kinds.kind_of(path) is not kinds.Kind.TEXT:
-        raise InputError(f"{path} is {kinds.kind_of(path).value}, where CSV text was expected.")
-    table = delimited.read(path, [key, key.replace("_", " ")])
+def _require_text(path: Path) -> None:
+    if (kind := kinds.kind_of(path)) is kinds.Kind.LFS_POINTER:
+        raise kinds.not_fetched(path)
+    if kind is not kinds.Kind.TEXT:
+        raise InputError(f"{path} is {kind.value}, where CSV text was expected.")
+
+
+def _as_edited(path: Path, content: bytes, key: str, wanted: Callable[[str], bool]) -> Columns:
+    _require_text(path)
+    table = delimited.parse(path, content, [key, key.replace("_", " ")])
     columns = {}
     for written in table.names:
         # A user's own metric may have capitals, but never a split.
@@ -100,7 +86,8 @@ def _as_edited(path: Path, key: str, wanted: Callable[[str], bool]) -> Columns:
     if (blank := missing(columns[key])).any():
         raise InputError(f"{columns[key].first(blank)}. Fill the cell, or remove the row.")
     surveys = {name: Survey(_without_percent(column)) for name, column in columns.items()}
-    decimal = usual_decimal(surveys.values()) or ("point" if table.favours_points else "comma")
+    likelier = "comma" if SEMICOLONS in table.places.by_style() else "point"
+    decimal = usual_decimal(surveys.values()) or likelier
     return {name: _numbers(columns[name], surveys[name], decimal) for name in columns}
 
 
@@ -130,16 +117,11 @@ def _ungrouped(number: str, decimal: str) -> str:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """`hparams.csv`, which has a name and a value on each line, and no header to find it by."""
-    content = _content(path)
+    _require_text(path)
+    content, _ = delimited.as_utf8(path, _content(path))
+    lines = io.StringIO(content.decode()).readlines()
     try:
-        text = content.decode(kinds.unicode_encoding(content))
-    except UnicodeError:
-        text = content.decode("windows-1252", "replace")
-    text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
-    marks = Counter(re.findall(r'^ *"?\w+"? *([,;\t|])', text, re.MULTILINE))
-    delimiter = max(marks, key=marks.__getitem__, default=",")
-    try:
-        rows = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
+        rows = list(delimited.split(lines, delimited.delimiter_of(lines) or ","))
     except csv.Error as error:
         raise InputError(f"{path} cannot be read: {error}.") from error
     cells: dict[str, str] = {}

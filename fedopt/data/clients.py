@@ -90,9 +90,9 @@ class GroupedClients(ClientData):
         sizes = np.bincount(owners, minlength=len(names))
         present = sorted(np.flatnonzero(sizes).tolist(), key=names.__getitem__)
         self.ids = [names[owner] for owner in present]
-        self._pool, self._rows = pool, np.argsort(owners, kind="stable")
-        if among is not None:
-            self._rows = np.flatnonzero(among)[self._rows]
+        rows = np.argsort(owners, kind="stable")
+        rows = rows if among is None else np.flatnonzero(among)[rows]
+        self._pool, self._rows = pool, rows.astype(np.min_scalar_type(rows.max(initial=0)))
         self._sizes, self._ends = sizes[present].tolist(), sizes.cumsum()[present].tolist()
 
     def __getitem__(self, index: int) -> Records:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import logging
 import re
 from collections.abc import Iterable
@@ -46,6 +47,11 @@ def of_file(path: Path) -> str:
 def of_files(paths: Iterable[Path]) -> str:
     """A digest of the files' contents, wherever they lie."""
     return hashlib.sha256(b"".join(bytes.fromhex(of_file(path)) for path in paths)).hexdigest()
+
+
+def of_value(value: object) -> str:
+    """A digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 def of_clients(*splits: ClientData | None) -> str:

@@ -8,6 +8,9 @@ from fedopt import rng
 from fedopt.data.clients import ClientData, Records, take
 from fedopt.errors import FlagError
 
+TEST_FRACTION = 0.2
+_MOST_REMEMBERED = 50_000
+
 
 class _Part(ClientData):
     def __init__(
@@ -16,6 +19,8 @@ class _Part(ClientData):
         self.ids = whole.ids
         self._whole, self._fraction, self._held = whole, fraction, held
         self._seed, self._purpose = seed, purpose
+        self._known: list[bytes] = [b""] * min(len(whole), _MOST_REMEMBERED)
+        """A bit for each of a client's records. Drawing them costs more than taking the records."""
 
     def _held_count(self, size: int) -> int:
         # A client always keeps a record to train on.
@@ -27,9 +32,15 @@ class _Part(ClientData):
 
     def __getitem__(self, index: int) -> Records:
         size = self._whole.size(index)
-        order = rng.generator(self._seed, self._purpose, index).permutation(size)
-        held, kept = np.split(order, [self._held_count(size)])
-        return take(self._whole[index], np.sort(held if self._held else kept))
+        is_remembered = 0 <= index < len(self._known)
+        if not (bits := self._known[index] if is_remembered else b""):
+            order = rng.generator(self._seed, self._purpose, index).permutation(size)
+            is_mine = np.full(size, not self._held)
+            is_mine[order[: self._held_count(size)]] = self._held
+            bits = np.packbits(is_mine).tobytes()
+            if is_remembered:
+                self._known[index] = bits
+        return take(self._whole[index], np.unpackbits(np.frombuffer(bits, np.uint8)).nonzero()[0])
 
 
 def hold_out(

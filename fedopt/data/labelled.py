@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedopt.data import spelling
 from fedopt.data.clients import MappedClients, Records
 from fedopt.data.formats.splits import Splits
 from fedopt.errors import InputError
@@ -74,6 +75,8 @@ def numbered(splits: Splits, path: Path) -> tuple[Splits, list[str]]:
         )
     classes = np.array(sorted(labels), object if isinstance(min(labels), bytes) else None)
     names = [_name(label) for label in classes.tolist()]
+    if twins := spelling.kept_apart(name for name in names if len(name) > 1):
+        _log.warning("In %s, the labels %s.", path, twins)
     sizes = ", ".join(f"{clients.sizes().sum():,} {split}" for split, clients in splits.items())
     _log.info("%s: examples: %s", path, sizes)
     gaps = f"; {missing:,} values missing" if missing else ""

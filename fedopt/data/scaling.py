@@ -1,7 +1,8 @@
 """Standardization, fitted to training examples."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,14 @@ class Scaling:
         spread = np.sqrt(squares / np.maximum(seen, 1))
         # A constant column keeps a trace of spread from rounding, which must not be blown up.
         return cls(mean, np.where(spread > 1e-11 * abs(mean), spread, 1.0), seen < rows)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: values.tolist() for name, values in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Scaling":
+        mean, spread = (np.array(saved[name], np.float64) for name in ("mean", "spread"))
+        return cls(mean, spread, np.array(saved["has_gaps"], bool))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Standardized float32, with the mean in place of what is missing."""

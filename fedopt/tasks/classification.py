@@ -2,18 +2,19 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from fedopt.data import labelled
+from fedopt.data import images, labelled
 from fedopt.data.clients import FederatedData, Records
-from fedopt.data.formats import reading
+from fedopt.data.formats import image_folder, reading
 from fedopt.data.formats.splits import UNSPLIT, Splits
-from fedopt.data.holdout import with_test_split
+from fedopt.data.holdout import TEST_FRACTION, with_test_split
+from fedopt.data.images import ImageData, Images
 from fedopt.data.scaling import Scaling
 from fedopt.data.settings import DataSettings
 from fedopt.errors import FlagError, InputError
@@ -25,14 +26,35 @@ from fedopt.tasks.base import Examples, Preprocessor, Task, registry
 
 _log = logging.getLogger(__name__)
 
-_TEST_FRACTION = 0.2
 _SMALLEST_FLAT_IMAGE = 16
 _SMALLEST_CNN_SIDE = 4
 _MOST_CHANNELS = 4
+_CHUNK_VALUES = 2**20
 
 
 def _shape(data: FederatedData) -> tuple[int, ...]:
-    return data.train[0]["x"].shape[1:]
+    return data.images.shape if isinstance(data, ImageData) else data.train[0]["x"].shape[1:]
+
+
+def _inputs(data: FederatedData, records: Records) -> Iterator[np.ndarray]:
+    """The records' inputs, in pieces. A folder's images are read only now, a few at a time."""
+    if not isinstance(data, ImageData):
+        yield records["x"]
+        return
+    numbers, step = records["image"], max(_CHUNK_VALUES // math.prod(data.images.shape), 1)
+    for start in range(0, len(numbers), step):
+        yield data.images.pixels(numbers[start : start + step])
+
+
+def _joined(pieces: Iterator[np.ndarray], rows: int, width: int) -> np.ndarray:
+    """Like `np.concatenate`, without holding the pieces beside the whole."""
+    whole, done = np.empty((rows, width), np.float32), 0
+    for piece in pieces:
+        if len(piece) == rows:
+            return piece
+        whole[done : done + len(piece)] = piece
+        done += len(piece)
+    return whole
 
 
 def _has_channels_first(shape: tuple[int, ...]) -> bool:
@@ -54,7 +76,7 @@ def _as_image(shape: tuple[int, ...]) -> tuple[int, int, int] | None:
 @registry.register("classification")
 @dataclass(frozen=True)
 class Classification(Task):
-    """Your own images or vectors with their classes, from NPZ, IDX, LEAF JSON or TFF's files."""
+    """Your own images or vectors and their classes: folders, NPZ, IDX, LEAF or TFF's files."""
 
     model_id: Literal["linear", "mlp", "cnn"] = setting(
         "mlp", "The mlp has two hidden layers of 200; the cnn is that of McMahan et al. (2017)."
@@ -65,18 +87,53 @@ class Classification(Task):
     test_fraction: float | None = setting(
         None, "Share held out for testing where there is no test split; 0.2.", above=0, below=1
     )
+    image_size: int | None = setting(
+        None,
+        "The side to which a folder's images are scaled; 32, unless they are small and alike.",
+        at_least=_SMALLEST_CNN_SIDE,
+        at_most=256,
+    )
 
     eval_batch_size: ClassVar[int] = 256
 
     def load(self, source: DataSettings) -> FederatedData:
         if source.path is None:
             raise FlagError("data_path", "is required, as --task is classification.")
-        raw, has_natural_clients, digest = reading.read(source.path)
+        if found := image_folder.find_albums(source.path):
+            return self._load_images(source.path, *found, source.partition_seed)
+        if self.image_size is not None:
+            problem = f"is set, but {source.path} is no folder of images."
+            raise FlagError("classification_image_size", problem)
+        files = reading.files_at(source.path)
+        raw, has_natural_clients, digest = reading.read_files(source.path, files)
         splits, class_names = labelled.numbered(raw, source.path)
         splits = self._with_test(splits, source.path, source.partition_seed)
-        validation = splits.get("validation")
         return FederatedData(
-            splits["train"], splits["test"], validation, digest, has_natural_clients, class_names
+            splits["train"],
+            splits["test"],
+            splits.get("validation"),
+            digest,
+            has_natural_clients,
+            class_names,
+            misreadings=reading.misreadings(files),
+        )
+
+    def _load_images(
+        self, path: Path, root: Path, albums: list[image_folder.Album], seed: int
+    ) -> ImageData:
+        splits, class_names, has_natural_clients = images.numbered(path, albums)
+        pictures = Images(root, albums, self.image_size)
+        height, width, channels = pictures.shape
+        _log.info("  x: %s images, as %d×%d", "grey" if channels == 1 else "colour", width, height)
+        splits = self._with_test(splits, path, seed)
+        return ImageData(
+            splits["train"],
+            splits["test"],
+            splits.get("validation"),
+            pictures.fingerprint,
+            has_natural_clients,
+            class_names,
+            images=pictures,
         )
 
     def _with_test(self, splits: Splits, path: Path, seed: int) -> Splits:
@@ -90,7 +147,7 @@ class Classification(Task):
         name = "train" if "train" in splits else min(splits)
         if name not in ("train", UNSPLIT):
             _log.warning("It has only %s examples, so most of those are trained on.", name)
-        fraction = self.test_fraction or _TEST_FRACTION
+        fraction = self.test_fraction or TEST_FRACTION
         _log.info("  test split: %g%% of each client's examples", 100 * fraction)
         train, test = with_test_split(splits[name], fraction, seed, flag)
         return {n: s for n, s in splits.items() if n != name} | {"train": train, "test": test}
@@ -105,14 +162,18 @@ class Classification(Task):
         if mode == "none":
             return lambda x: np.nan_to_num(x.astype(np.float32), copy=False)
         columns = 1 if mode == "overall" else math.prod(shape)
-        return Scaling.fitted(records["x"].reshape(-1, columns) for records in data.train)
+        pieces = (x for records in data.train for x in _inputs(data, records))
+        return Scaling.fitted(x.reshape(-1, columns) for x in pieces)
 
     def preprocessor(self, data: FederatedData) -> Preprocessor:
         scale, shape = self._scaler(data), _shape(data)
         image = _as_image(shape) if self.model_id == "cnn" else None
 
+        def flat(x: np.ndarray) -> np.ndarray:
+            return scale(x.reshape(-1, math.prod(shape)))
+
         def examples(records: Records, rng: np.random.Generator | None) -> Examples:
-            x = scale(records["x"].reshape(-1, math.prod(shape)))
+            x = _joined(map(flat, _inputs(data, records)), len(records["y"]), math.prod(shape))
             if image and _has_channels_first(shape):
                 x = x.reshape(-1, *shape).transpose(0, 2, 3, 1).copy()
             return x.reshape(-1, *image) if image else x, records["y"]

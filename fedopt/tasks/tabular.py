@@ -1,19 +1,21 @@
 """A user's own table."""
 
+import dataclasses
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from fedopt.data.clients import ClientData, FederatedData, GroupedClients, Records
-from fedopt.data.formats.splits import POOL
-from fedopt.data.holdout import with_test_split
+from fedopt.data.clients import ClientData, FederatedData, Records
+from fedopt.data.holdout import TEST_FRACTION
 from fedopt.data.scaling import Scaling
 from fedopt.data.settings import DataSettings
 from fedopt.data.tables import reading
 from fedopt.data.tables.encoding import Encoding
-from fedopt.data.tables.rows import Plan
+from fedopt.data.tables.fitted import FittedTable
+from fedopt.data.tables.rows import Plan, Schema, Source
 from fedopt.errors import FlagError
 from fedopt.models.base import Model
 from fedopt.models.mlp import MLP
@@ -23,18 +25,27 @@ from fedopt.tasks.base import Examples, Preprocessor, Task, registry
 
 _HIDDEN = {"linear": (), "mlp": (64, 64)}
 _LARGEST_UNIT = 1e15
+_REGRESSION_RATE = 0.01
+"""Squared error diverges at a rate above about 1 / the number of strongly correlated columns."""
 _fits: weakref.WeakKeyDictionary[ClientData, tuple[Encoding, Scaling | None]] = (
     weakref.WeakKeyDictionary()
 )
 
 
+@dataclass(frozen=True)
+class TableData(FederatedData):
+    schema: Schema = dataclasses.field(kw_only=True, compare=False)
+
+
 @registry.register("tabular")
 @dataclass(frozen=True)
 class Tabular(Task):
-    """Your own CSV or Parquet table: predict one column from the others."""
+    """Your own table, or folder of tables: predict one column from the others."""
 
     label_column: str = setting(REQUIRED, "The column to predict.")
-    client_column: str | None = setting(None, "Each row's client; needless with a --partition.")
+    client_column: str | None = setting(
+        None, "Each row's client; needless with a table for each client, or a --partition."
+    )
     objective: Literal["classification", "regression"] = setting(
         "classification", "Whether the label is a class or a number."
     )
@@ -47,11 +58,22 @@ class Tabular(Task):
         None, "The decimal mark, where the numbers do not show it."
     )
     test_fraction: float = setting(
-        0.2, "Share of each client's rows held out for testing.", above=0, below=1
+        TEST_FRACTION, "Share of each client's rows held out for testing.", above=0, below=1
     )
+    split_column: str | None = setting(None, "Each row's split: train, validation or test.")
+    header: bool | None = setting(
+        None, "False if the table has no header; its columns are then called 1, 2, ..."
+    )
+    sheet: str | None = setting(None, "The sheet of a workbook; else all that have the label.")
 
     eval_batch_size: ClassVar[int] = 1024
     clients_flag: ClassVar[str | None] = "tabular_client_column"
+
+    @classmethod
+    def revised_defaults(cls, flags: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Defaults that depend on the user's flags, and that release 0.1.0 did not have."""
+        is_regression = flags.get("tabular_objective") == "regression"
+        return {"client_learning_rate": _REGRESSION_RATE} if is_regression else {}
 
     @property
     def label(self) -> str | None:
@@ -60,6 +82,10 @@ class Tabular(Task):
     def load(self, source: DataSettings) -> FederatedData:
         if source.path is None:
             raise FlagError("data_path", "is required, as --task is tabular.")
+        return self.load_table(source.path, source.partition_seed)
+
+    def load_table(self, table: Source, seed: int) -> TableData:
+        """Like `load`, from a path or a pandas DataFrame."""
         plan = Plan(
             self.label_column,
             self.client_column,
@@ -67,22 +93,40 @@ class Tabular(Task):
             self.drop_columns,
             self.categorical_columns,
             self.decimal,
+            self.split_column,
+            self.header,
+            self.sheet,
         )
-        rows, digest = reading.read(source.path, plan)
-        pool = dict(rows.arrays)
-        clients = GroupedClients(pool, pool.pop("owners"), rows.client_ids or [POOL])
-        train, test = with_test_split(
-            clients, self.test_fraction, source.partition_seed, "tabular_test_fraction"
+        rows, digest = reading.read_with_splits(table, plan)
+        splits = reading.divided(rows.arrays, rows.client_ids, self.test_fraction, seed)
+        rows.arrays.clear()  # Frees what only dividing needed.
+        encoding, _ = self._fitted_to(splits["train"])
+        return TableData(
+            splits["train"],
+            splits["test"],
+            splits.get("validation"),
+            digest,
+            bool(rows.client_ids),
+            rows.class_names,
+            encoding.input_names(rows.schema),
+            rows.misreadings,
+            schema=rows.schema,
         )
-        return FederatedData(train, test, None, digest, bool(rows.client_ids), rows.class_names)
+
+    def _fitted_to(self, train: ClientData) -> tuple[Encoding, Scaling | None]:
+        if train not in _fits:
+            targets = (records["y"][:, np.newaxis] for records in train)
+            target = Scaling.fitted(targets) if self.objective == "regression" else None
+            _fits[train] = Encoding.fitted(train), target
+        return _fits[train]
 
     def _fitted(self, data: FederatedData) -> tuple[Encoding, Scaling | None]:
         """The inputs' encoding and a regression target's scaling, from training rows alone."""
-        if data.train not in _fits:
-            targets = (records["y"][:, np.newaxis] for records in data.train)
-            target = Scaling.fitted(targets) if self.objective == "regression" else None
-            _fits[data.train] = Encoding.fitted(data.train), target
-        return _fits[data.train]
+        return self._fitted_to(data.train)
+
+    def fitted(self, data: TableData) -> FittedTable:
+        """All that it takes to apply this run's model to another table."""
+        return FittedTable(data.schema, *self._fitted(data), data.class_names)
 
     def preprocessor(self, data: FederatedData) -> Preprocessor:
         encode, scale = self._fitted(data)

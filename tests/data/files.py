@@ -6,7 +6,9 @@ import json
 import sqlite3
 import struct
 import tarfile
+import zipfile
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 import h5py
 import numpy as np
@@ -56,6 +58,38 @@ def tar(members, mode="w"):
             entry.size = len(data)
             archive.addfile(entry, io.BytesIO(data))
     return content.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+def workbook(sheets):
+    """An OpenDocument spreadsheet, from each sheet's rows of texts and numbers."""
+
+    def cell(value):
+        if isinstance(value, str) and value:
+            text = f"<text:p>{escape(value)}</text:p>"
+            return f'<table:table-cell office:value-type="string">{text}</table:table-cell>'
+        number = "" if value == "" else f' office:value-type="float" office:value="{value}"'
+        return f"<table:table-cell{number}/>"
+
+    tables = "".join(
+        f'<table:table table:name="{name}">'
+        + "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+        + "</table:table>"
+        for name, rows in sheets.items()
+    )
+    return zipped(
+        {
+            "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+            "META-INF/manifest.xml": "<manifest:manifest/>",
+            "content.xml": f"<office:spreadsheet>{tables}</office:spreadsheet>",
+        }
+    )
 
 
 def altered_database(path, script):

@@ -1,10 +1,8 @@
 import bz2
 import csv
 import gzip
-import io
 import json
 import lzma
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,18 +16,11 @@ from fedopt.data.clients import join
 from fedopt.data.formats import example, reading
 from fedopt.data.sources import open_dataset
 from tests.data import files
-from tests.data.files import IMAGES, LABELS, TINY, labels_of, write
+from tests.data.files import IMAGES, LABELS, TINY, labels_of, write, zipped
 from tests.support import real_data
 
 TINY_TRAIN = {"f0000_14": [10, 17], "f0001_41": [20, 27, 34, 41], "f0002_01": [0, 7, 14]}
 TWO_USERS = {"a": ([[0.5, 1], [2, 3]], [0, 1]), "b": ([[4, 5]], [1])}
-
-
-def zipped(members):
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return content.getvalue()
 
 
 def test_the_database_that_tff_wrote_reads_back():
@@ -259,7 +250,7 @@ def test_npz_clients_keep_their_rows_in_order():
         (gzip.compress(b""), "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\r", "is binary"),
         (b"a,b\n1,2\n", "use --task=tabular"),
-        (zipped({"[Content_Types].xml": ""}), "Save it as CSV"),
+        (zipped({"[Content_Types].xml": ""}), "use --task=tabular"),
         (files.tar({"notes.txt": b"words"}), "holds notes.txt"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

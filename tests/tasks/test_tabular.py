@@ -1,3 +1,7 @@
+import json
+import tracemalloc
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +10,8 @@ import fedopt
 from fedopt.data import DataSettings
 from fedopt.data.clients import join
 from fedopt.data.partitions import Natural
+from fedopt.data.tables import reading
+from fedopt.data.tables.fitted import FittedTable
 from fedopt.tasks.base import prepare
 from fedopt.tasks.tabular import Tabular
 from tests.data.files import write
@@ -43,6 +49,7 @@ def test_regression_finds_the_law_and_a_resaved_table_resumes_the_same_run():
     prices().to_csv("plain.csv", index=False)
     prices().to_csv("excel.csv", index=False, sep=";", decimal=",", encoding="utf-16")
     flags = FLAGS | {"tabular_objective": "regression", "total_rounds": 30}
+    flags["client_learning_rate"] = 0.1
     whole = fedopt.run(**flags, data_path="plain.csv")
     first, last = whole.metrics.iloc[0], whole.metrics.iloc[-1]
     assert first["eval/mean_absolute_error"] > 1000 and last["test/mean_absolute_error"] < 1
@@ -87,6 +94,46 @@ def test_gaps_and_categories_become_inputs_as_by_hand():
     x, y = task.preprocessor(data)(join(data.test), None)
     assert x.tolist() == [[-1, 0, 0, 1, 0], [1, 0, 1, 0, 0], [0, 1, 0, 0, 1]]
     assert y.tolist() == [0, 1, 0] and task.model(data).widths == (5, 64, 64, 2)
+    assert data.input_names == ["x", "x is missing", "c=", "c=p", "c=q"]
+    compact = task.fitted(data).encoding.compact(join(data.test))
+    assert compact["numbers"].tolist() == [[-1, 0], [1, 0], [0, 1]]
+    assert compact["ones"].tolist() == [[3], [2], [4]]
+    assert (compact["numbers"].dtype, compact["ones"].dtype) == (np.float32, np.int32)
+
+
+def test_a_stored_encoding_applies_to_another_table_by_name(caplog):
+    write("t.csv", "site,x,c,B,y\n" + "a,1,red,u,10\nb,3,,u,30\n" * 5)
+    task = Tabular("y", "site", "regression")
+    data = prepare(task, DataSettings("t.csv"), Natural())
+    saved = json.dumps(task.fitted(data).to_json(), sort_keys=True, allow_nan=False)
+    fitted = FittedTable.from_json(json.loads(saved))
+    assert (fitted.target.mean.item(), fitted.target.spread.item()) == (20, 10)
+    assert fitted.input_names == data.input_names == ["x", "b=u", "c=", "c=red"]
+    write("new.csv", "C;more;b;X\nRED;1;u;2,5\nblue;2;u;\nNA;3;;4\n")
+    table = reading.gathered(Path("new.csv"), fitted.layout()).table
+    records = fitted.records(table)
+    assert fitted.encoding(records).tolist() == [[0.5, 1, 0, 1], [0, 1, 0, 0], [2, 0, 1, 0]]
+    assert fitted.encoding.compact(records)["ones"].tolist() == [[1, 3], [1, 4], [4, 2]]
+    assert "holds 'blue', a category that the run never saw" in caplog.text
+    with pytest.raises(fedopt.InputError, match="needs one column x, which the model was trained"):
+        reading.gathered(pd.DataFrame({"c": ["red"], "b": ["u"]}), fitted.layout())
+
+
+def test_many_categories_are_never_one_hot_in_bulk():
+    codes = np.random.default_rng(0).integers(1000, size=(10_000, 5))
+    frame = pd.DataFrame(np.char.add("v", codes.astype(str))).add_prefix("c")
+    frame.assign(site=codes[:, 0] % 2, y=codes[:, 1] % 2).to_csv("t.csv", index=False)
+    task = Tabular("y", "site")
+    tracemalloc.start()
+    try:
+        data = prepare(task, DataSettings("t.csv"), Natural())
+        encoding = task.fitted(data).encoding
+        encoding.compact(data.train[0])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    dense_bytes = data.train.size(0) * encoding.width * 4
+    assert peak < dense_bytes / 4
 
 
 @pytest.mark.parametrize(

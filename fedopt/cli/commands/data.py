@@ -6,6 +6,7 @@ It takes the flags of `fedopt run`, and shows the clients that the run would tra
 own flags are in `fedopt list tasks NAME`.
 """
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,9 +47,8 @@ def main(arguments: Sequence[str]) -> int:
         return 0
     given, positional = parse(arguments, table | own)
     if positional:
-        raise InputError(
-            f"{positional[0]!r} is not a flag. Did you mean --data_path={positional[0]}?"
-        )
+        flag = f"--data_path={shlex.quote(positional[0])}"
+        raise InputError(f"{positional[0]!r} is not a flag. Did you mean {flag}?")
     options = _Options(given.pop("out", None))
     config = Config.from_flags(given)
     data = prepare(config.task, config.data, config.partition)

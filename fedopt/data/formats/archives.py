@@ -5,7 +5,6 @@ import logging
 import shutil
 import tarfile
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -21,13 +20,9 @@ _SPARE_DISK_BYTES = 256 * 2**20
 _QUICK_BYTES = 20 * 2**20
 
 
-def _copy(source: IO[bytes], target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with target.open("xb") as file:
-        while chunk := source.read(_CHUNK_BYTES):
-            if shutil.disk_usage(target.parent).free < _SPARE_DISK_BYTES:
-                raise OSError(errno.ENOSPC, "the disk is nearly full")
-            file.write(chunk)
+def _check_room(folder: Path, size: int) -> None:
+    if shutil.disk_usage(folder).free < size + _SPARE_DISK_BYTES:
+        raise OSError(errno.ENOSPC, "the disk is nearly full")
 
 
 def _announce(path: Path) -> None:
@@ -42,34 +37,57 @@ def decompressed(path: Path) -> Path:
 
     def build(folder: Path) -> None:
         _announce(path)
-        with opened(path) as source:
-            _copy(source, folder / path.stem)
+        with opened(path) as source, (folder / path.stem).open("xb") as copy:
+            while chunk := source.read(_CHUNK_BYTES):
+                _check_room(folder, len(chunk))
+                copy.write(chunk)
 
     return cache.made("unpacked", [fingerprint.of_file(path), path.stem], build) / path.stem
 
 
-def _members(path: Path, file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
-    if head_of(path).startswith(b"PK"):
-        with zipfile.ZipFile(file) as zipped:
-            for entry in zipped.infolist():
-                if not entry.is_dir():
-                    try:
-                        yield entry.filename, zipped.open(entry)
-                    except RuntimeError as error:
-                        raise InputError(f"{path} cannot be unpacked: {error}.") from error
-        return
-    with tarfile.open(fileobj=file, mode="r|") as tar:
-        for member in tar:
-            if member.isfile() and (content := tar.extractfile(member)):
-                yield member.name, content
-            elif not member.isdir():
+def _place(archive: Path, folder: Path, number: int, name: str, size: int) -> str:
+    """Where a member goes. The libraries would rename or overwrite in silence what this refuses."""
+    # Windows' rules are the stricter: either slash divides, and drives count.
+    place = PureWindowsPath(name)
+    if place.anchor or any(part == ".." or ":" in part[:2] for part in place.parts):
+        raise InputError(f"{archive} holds {name!r}, which leads outside it. Repack it.")
+    if number == MOST_FILES:
+        raise InputError(
+            f"{archive} holds more than {MOST_FILES:,} files, the limit for an archive. "
+            "Unpack it, and name the folder."
+        )
+    target = folder.joinpath(*place.parts)
+    if target.exists() or any(map(Path.is_file, target.parents)):
+        raise InputError(f"{archive} holds {name!r} twice. Repack it.")
+    _check_room(folder, size)
+    return place.as_posix()
+
+
+def _unzip(path: Path, file: IO[bytes], folder: Path) -> None:
+    with zipfile.ZipFile(file) as archive:
+        files = (entry for entry in archive.infolist() if not entry.is_dir())
+        for number, entry in enumerate(files):
+            entry.filename = _place(path, folder, number, entry.filename, entry.file_size)
+            try:
+                archive.extract(entry, folder)
+            except RuntimeError as error:
+                raise InputError(f"{path} cannot be unpacked: {error}.") from error
+
+
+def _untar(path: Path, file: IO[bytes], folder: Path) -> None:
+    with tarfile.open(fileobj=file, mode="r|") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+        for number, member in enumerate(member for member in archive if not member.isdir()):
+            if not member.isfile():
                 raise InputError(
                     f"{path} holds {member.name!r}, a link or device. Pack plain files only."
                 )
+            member.name = _place(path, folder, number, member.name, member.size)
+            archive.extract(member, folder, set_attrs=False)
         # A plain tar that is cut between two members looks whole, but for its closing blocks.
         while file.read(_CHUNK_BYTES):
             continue
-        if file.tell() < tar.offset + tarfile.BLOCKSIZE:
+        if file.tell() < archive.offset + tarfile.BLOCKSIZE:
             raise tarfile.ReadError("it has no end")
 
 
@@ -78,17 +96,8 @@ def extracted(path: Path) -> Path:
 
     def build(folder: Path) -> None:
         _announce(path)
+        unpack = _unzip if head_of(path).startswith(b"PK") else _untar
         with opened(path) as file:
-            for number, (name, content) in enumerate(_members(path, file)):
-                # Windows' rules are the stricter: either slash divides, and drives count.
-                place = PureWindowsPath(name)
-                if place.anchor or any(part == ".." or ":" in part[:2] for part in place.parts):
-                    raise InputError(f"{path} holds {name!r}, which leads outside it. Repack it.")
-                if number == MOST_FILES:
-                    raise InputError(f"{path} holds more than {MOST_FILES:,} files, the limit.")
-                try:
-                    _copy(content, folder.joinpath(*place.parts))
-                except (FileExistsError, NotADirectoryError) as error:
-                    raise InputError(f"{path} holds {name!r} twice. Repack it.") from error
+            unpack(path, file, folder)
 
     return cache.made("unpacked", fingerprint.of_file(path), build)

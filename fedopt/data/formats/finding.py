@@ -6,20 +6,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedopt.data.formats.archives import MOST_FILES, extracted
-from fedopt.data.formats.kinds import Kind, head_of, kind_of
+from fedopt.data.formats.kinds import Kind, head_of, kind_of, not_fetched
 from fedopt.data.formats.splits import UNSPLIT, is_split, split_of
 from fedopt.errors import InputError
 
 _log = logging.getLogger(__name__)
 
 _DEEPEST_FOLDER = 4
-_COMPRESSED = (".gz", ".bz2", ".xz", ".lzma")
+COMPRESSED = (".gz", ".bz2", ".xz", ".lzma")
 _COMPANIONS = ("stackoverflow.word_count", "stackoverflow.tag_count")
 _NOT_DATA = ("readme", "license", "licence", "sources")
+_PROSE_AND_CODE = (
+    *(".md", ".rst", ".names", ".html", ".doc", ".docx", ".odt", ".ppt", ".pptx", ".db"),
+    *(".py", ".ipynb", ".r", ".sh", ".yaml", ".yml", ".toml"),
+)
+HIDDEN = (".", "__", "~$")
 _HINTS = {
     Kind.PARQUET: " For a table, use --task=tabular.",
     Kind.TEXT: " For a table, use --task=tabular.",
-    Kind.SPREADSHEET: " Save it as CSV, and use --task=tabular.",
+    Kind.ARFF: " For a table, use --task=tabular.",
+    Kind.SPREADSHEET: " For a table, use --task=tabular.",
+    Kind.IMAGE: " For images, use --task=classification on a folder with a folder for each class.",
     Kind.NPY: " Save inputs and labels together: numpy.savez(file, x=..., y=...).",
     Kind.NPZ: " For arrays, use --task=classification.",
     Kind.IDX: " For arrays, use --task=classification.",
@@ -30,12 +37,16 @@ class Found(NamedTuple):
     path: Path
     kind: Kind
     split: str
+    name: tuple[str, ...] = ()
+    """Its folders and its own name, from the path that the user gave."""
+    is_assumed: bool = False
+    """Whether it is for training only because nothing else is."""
 
 
 def files_under(folder: Path, depth: int = _DEEPEST_FOLDER) -> Iterator[Path]:
     """The visible files, in a fixed order."""
     try:
-        entries = sorted(e for e in folder.iterdir() if not e.name.startswith((".", "__")))
+        entries = sorted(e for e in folder.iterdir() if not e.name.startswith(HIDDEN))
     except OSError as error:
         raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
     folders = [entry for entry in entries if entry.is_dir()]
@@ -58,15 +69,21 @@ def _candidates(folder: Path) -> list[Found]:
     for path in files_under(folder):
         if len(found) == MOST_FILES:
             raise InputError(f"{folder} holds over {MOST_FILES:,} files. Name the data's own.")
-        is_copy = path.suffix in _COMPRESSED and path.with_suffix("").is_file()
-        if not is_copy and not path.name.lower().startswith(_COMPANIONS + _NOT_DATA):
-            folders = path.relative_to(folder).parts[:-1]
-            split = split_of(*filter(is_split, reversed(folders)), path.name, *reversed(folders))
-            found.append(Found(path, kind_of(path), split))
+        is_copy = path.suffix in COMPRESSED and path.with_suffix("").is_file()
+        if path.name.lower().startswith(_NOT_DATA):
+            if path.suffix.lower() in (".csv", ".npz"):
+                _log.warning("Not used, since it is named like a note on the data: %s.", path)
+        elif not is_copy and not path.name.lower().startswith(_COMPANIONS):
+            *folders, name = path.relative_to(folder).parts
+            split = split_of(*filter(is_split, reversed(folders)), name, *reversed(folders))
+            found.append(Found(path, kind_of(path), split, (*folders, name)))
     return found
 
 
-def _is_data(file: Found, kinds: Collection[Kind]) -> bool:
+def is_data(file: Found, kinds: Collection[Kind]) -> bool:
+    """Whether a file in a folder has one of the kinds, and may hold examples."""
+    if Kind.TEXT in kinds:
+        return file.kind in kinds and file.path.suffix.lower() not in _PROSE_AND_CODE
     if file.kind is Kind.JSON and file.split == UNSPLIT:
         keys = (b'"user', b'"num_samples"', b'"hierarchies"')
         return file.kind in kinds and any(key in head_of(file.path) for key in keys)
@@ -80,12 +97,14 @@ def _narrowed(files: list[Found], dataset: str | None) -> list[Found]:
     return [file for file in files if file.path.name in names]
 
 
-def _listed(files: Sequence[Found]) -> str:
+def listed(files: Sequence[Found]) -> str:
     names = [f"{file.path.name} ({file.kind.value})" for file in files[:4]]
     return ", ".join(names) + (f" and {len(files) - 4:,} more" if files[4:] else "")
 
 
 def _wrong_kind(file: Found, wanted: str) -> InputError:
+    if file.kind is Kind.LFS_POINTER:
+        return not_fetched(file.path)
     hint = _HINTS.get(file.kind, "")
     return InputError(f"{file.path} is {file.kind.value}; this task reads {wanted}.{hint}")
 
@@ -93,9 +112,9 @@ def _wrong_kind(file: Found, wanted: str) -> InputError:
 def find(
     path: Path, kinds: Collection[Kind], wanted: str, dataset: str | None = None, nesting: int = 2
 ) -> list[Found]:
-    """Files of just one of the `kinds`, which `wanted` puts into words."""
+    """The files that have one of the `kinds`, which `wanted` puts into words."""
     if not path.is_dir():
-        file = Found(path, kind_of(path), split_of(path.name))
+        file = Found(path, kind_of(path), split_of(path.name), (path.name,))
         if file.kind in kinds:
             return [file]
         if file.kind is not Kind.ARCHIVE or not nesting:
@@ -106,30 +125,41 @@ def find(
         except InputError as error:
             raise InputError(str(error).replace(str(folder), str(path))) from error
     everything = _candidates(path)
-    usable = [file for file in everything if _is_data(file, kinds) or file.kind is Kind.ARCHIVE]
+    usable = [file for file in everything if is_data(file, kinds) or file.kind is Kind.ARCHIVE]
     usable = _narrowed(usable, dataset)
     files = [file for file in usable if file.kind is not Kind.ARCHIVE]
-    if not files and len(usable) == 1:
-        return find(usable[0].path, kinds, wanted, dataset, nesting)
-    if len({file.kind for file in files}) > 1 or (usable and not files):
-        raise InputError(f"{path} holds several data sets: {_listed(usable)}. Name one of them.")
+    archives = [file for file in usable if file.kind is Kind.ARCHIVE]
+    # A download often comes with a codebook or metadata beside it.
+    side_kinds = (Kind.SPREADSHEET, Kind.JSON) if Kind.TEXT in kinds else ()
+    if len(archives) == 1 and all(file.kind in side_kinds for file in files):
+        if files:
+            _log.warning("Reading %s, and not %s.", archives[0].path, listed(files))
+        return find(archives[0].path, kinds, wanted, dataset, nesting)
+    if usable and not files:
+        raise several_data_sets(path, usable)
     if not files:
+        pointer = next((file for file in everything if file.kind is Kind.LFS_POINTER), None)
+        if pointer:
+            raise not_fetched(pointer.path)
+        hint = _HINTS.get(everything[0].kind, "") if everything else ""
         raise InputError(
-            f"{path} holds {_listed(everything) or 'no data'}; this task reads {wanted}."
+            f"{path} holds {listed(everything) or 'no data'}; this task reads {wanted}.{hint}"
         )
     _refuse_broken_parts(files, everything, wanted)
-    split = [file for file in files if file.split != UNSPLIT]
-    if split and (loose := [file for file in files if file.split == UNSPLIT]):
-        _log.warning("Not used, since their names tell no split: %s.", _listed(loose))
-    return split or files
+    return files
+
+
+def several_data_sets(path: Path, files: Sequence[Found]) -> InputError:
+    return InputError(f"{path} holds several data sets: {listed(files)}. Name one of them.")
 
 
 def _refuse_broken_parts(files: list[Found], everything: list[Found], wanted: str) -> None:
     """A file that lies and is named like the data's must not drop out unnoticed."""
     places = {(file.path.parent, file.path.suffix) for file in files}
     suffixes = {file.path.suffix for file in files}
+    kinds = {file.kind for file in files} | {Kind.ARCHIVE}
     for other in everything:
         is_alike = other.path.suffix and (other.path.parent, other.path.suffix) in places
         is_part = is_alike or (other.split != UNSPLIT and other.path.suffix in suffixes)
-        if is_part and other.kind is not files[0].kind and other.kind is not Kind.ARCHIVE:
+        if is_part and other.kind not in kinds:
             raise _wrong_kind(other, wanted)

@@ -1,9 +1,11 @@
 """Tells a file's format from its first bytes, through any compression."""
 
 import bz2
+import codecs
 import contextlib
 import enum
 import gzip
+import io
 import lzma
 import re
 import tarfile
@@ -13,6 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from fedopt.data.formats import text
 from fedopt.errors import InputError
 
 
@@ -23,7 +26,10 @@ class Kind(enum.Enum):
     NPZ = "an NPZ file"
     IDX = "an IDX file"
     PARQUET = "a Parquet table"
+    ARFF = "an ARFF table"
     TEXT = "text"
+    IMAGE = "an image"
+    LFS_POINTER = "a Git LFS pointer"
     ARCHIVE = "an archive"
     NPY = "a single NumPy array"
     SPREADSHEET = "a spreadsheet or other office file"
@@ -45,15 +51,16 @@ _SIGNATURES = {
     rb"PK\x03\x04|PK\x05\x06|.{257}ustar[\0 ][0 ][0\0]": Kind.ARCHIVE,
     rb"\x89HDF\r\n": Kind.HDF5,
     rb"\xd0\xcf\x11\xe0": Kind.SPREADSHEET,
+    rb"\x89PNG\r\n\x1a\n.{4}IHDR|\xff\xd8\xff": Kind.IMAGE,
+    rb"version https://git-lfs\.": Kind.LFS_POINTER,
 }
-_WIDE_ENCODINGS = {
-    rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
-    rb"\xff\xfe|\xfe\xff": "utf-16",
-    rb"([^\0]\0){2}": "utf-16-le",
-    rb"(\0[^\0]){2}": "utf-16-be",
-}
+_CONTROL_CHARACTER = re.compile("[\0-\x08\x0e-\x19]")
+_JSON_START = re.compile(r'((#|//|```)[^\r\n]*[\r\n]+)?\s*(\{\s*("|\}|$)|\[\s*[\[{])')
+"""With any comment before it, which its reader will then point out."""
+_ARFF_START = re.compile(r"(?i)(\s*%[^\r\n]*[\r\n])*\s*@relation\s")
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 _HEAD_BYTES = 1024
+_CHUNK_BYTES = 2**20
 
 
 def _decompressor(path: Path) -> Callable[[Path], Any] | None:
@@ -92,10 +99,34 @@ def head_of(path: Path) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
-def unicode_encoding(head: bytes) -> str:
-    """The encoding of a text that starts so, if it is Unicode at all."""
-    wide = (name for start, name in _WIDE_ENCODINGS.items() if re.match(start, head))
-    return next(wide, "utf-8-sig")
+def content_of(path: Path, most_bytes: int) -> bytes:
+    """All of a file, decompressed if need be."""
+    content = io.BytesIO()
+    with opened(path) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            content.write(chunk)
+            if content.tell() > most_bytes:
+                raise InputError(f"{path} holds more than the {most_bytes // 2**20:,} MiB allowed.")
+    return content.getvalue()
+
+
+def text_of(path: Path, content: bytes) -> tuple[str, str]:
+    """A file's content as text, and the name of its encoding."""
+    if (found := text.decoded(content)) is None:
+        raise InputError(
+            f"{path} is cut short, or is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+        )
+    return found
+
+
+def not_fetched(path: Path) -> InputError:
+    """The error for a Git LFS pointer."""
+    size = re.search(rb"size (\d{1,20})", head_of(path))
+    real = f"a file of {int(size[1]):,} bytes" if size else "a file"
+    return InputError(
+        f"{path} is a Git LFS pointer to {real}, not the data itself. "
+        "Run `git lfs pull` in its repository."
+    )
 
 
 def kind_of(path: Path) -> Kind:
@@ -105,10 +136,16 @@ def kind_of(path: Path) -> Kind:
     for signature, kind in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             return _kind_of_zip(path) if head.startswith(b"PK") and kind is Kind.ARCHIVE else kind
-    text = head.decode(unicode_encoding(head), "replace")
-    if re.search("[\0-\x08\x0e-\x19]", text):
+    start = head.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+    if _CONTROL_CHARACTER.search(start):
+        # UTF-16 looks so too. The head may end inside a character.
+        even = head[: len(head) // 4 * 4]
+        start, _ = text.decoded(even) or text.decoded(even[:-2]) or (start, "")
+    if _CONTROL_CHARACTER.search(start):
         return Kind.UNKNOWN
-    return Kind.JSON if re.match(r'\s*(\{\s*("|\}|$)|\[\s*[\[{])', text) else Kind.TEXT
+    if _ARFF_START.match(start) or (start.startswith("%") and ".arff" in path.name.lower()):
+        return Kind.ARFF
+    return Kind.JSON if _JSON_START.match(start) else Kind.TEXT
 
 
 def _kind_of_zip(path: Path) -> Kind:

@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 
 from fedopt.data.clients import ClientData, MappedClients, Records
-from fedopt.data.formats.kinds import opened
+from fedopt.data.formats.kinds import content_of
 from fedopt.data.formats.store import Entry, stored
 from fedopt.errors import InputError
 
 _log = logging.getLogger(__name__)
 
 MOST_BYTES = 2 * 2**30
-_CHUNK_BYTES = 16 * 2**20
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(mapping := dict(pairs)) < len(pairs):
         repeated = collections.Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"the key {repeated!r} occurs twice in one object")
@@ -29,14 +28,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _document(path: Path) -> Any:
-    content = bytearray()
-    with opened(path) as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            content += chunk
-            if len(content) > MOST_BYTES:
-                raise InputError(f"{path} holds over 2 GiB of JSON. Divide it among several files.")
+    content = content_of(path, MOST_BYTES)
     try:
-        return json.loads(content, object_pairs_hook=_without_repeats)
+        return json.loads(content, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is cut short or is not valid JSON: {error}.") from error
 

@@ -1,17 +1,23 @@
 """NumPy's NPZ files: inputs, labels and perhaps clients, for one split or several."""
 
 import functools
+import json
 import logging
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from fedopt.data.clients import GroupedClients
+from fedopt.data import fingerprint
+from fedopt.data.clients import GroupedClients, count
+from fedopt.data.formats import layout
+from fedopt.data.formats.finding import Found
 from fedopt.data.formats.kinds import damaged, opened
 from fedopt.data.formats.splits import POOL, UNSPLIT, Contents, Splits, split_of, without_split
 from fedopt.data.formats.store import Entry, stored
+from fedopt.data.spelling import shown
 from fedopt.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -23,6 +29,20 @@ _ROLES = {
     "client": ("client", "clientid", "user", "userid", "group"),
 }
 _FORM = "Name them x, y and perhaps client; or x_train, y_train, x_test and so on."
+
+
+class _Part(NamedTuple):
+    """The arrays that one file has for one split."""
+
+    file: Found
+    split: str
+    names: Mapping[str, str]
+    owner: str = POOL
+
+
+def _is_pickled(path: Path, member: zipfile.ZipInfo) -> bool:
+    with opened(path) as file, zipfile.ZipFile(file) as archive, archive.open(member) as array:
+        return b"'descr': '|O'" in array.read(128)
 
 
 def _names(path: Path, default_split: str) -> dict[str, dict[str, str]]:
@@ -43,6 +63,13 @@ def _names(path: Path, default_split: str) -> dict[str, dict[str, str]]:
         else:
             unused.append(name)
     if not found or any({"x", "y"} - roles.keys() for roles in found.values()):
+        if len(names) == 1 and _is_pickled(path, members[0]):
+            raise InputError(
+                f"In {path}, {shown(names[0])} is a pickled Python object, which is never loaded. "
+                "If you trust these files, save each again: "
+                f"d = np.load(f, allow_pickle=True)[{json.dumps(names[0])}].item(), "
+                'then np.savez(f, x=d["x"], y=d["y"])'
+            )
         listed = ", ".join(names) or "none"
         raise InputError(f"{path} lacks inputs or labels; its arrays are: {listed}. {_FORM}")
     if unused:
@@ -63,20 +90,19 @@ def _array(path: Path, name: str) -> np.ndarray:
             ) from error
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biufSU" or not values.ndim:
         raise InputError(f"In {path}, {name} must hold numbers or texts, one entry an example.")
-    if not values.size:
-        raise InputError(f"In {path}, {name} is empty.")
     if values.dtype.kind in "SU":
         return (np.char.encode(values) if values.dtype.kind == "U" else values).astype(object)
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
-def _entries(path: Path, names: Mapping[str, str]) -> Iterator[Entry]:
+def _entries(path: Path, names: Mapping[str, str], owner: str) -> Iterator[Entry]:
+    """A file's clients. Where no array names them, its examples are all `owner`'s."""
     pool = {role: _array(path, name) for role, name in names.items()}
     if len({len(values) for values in pool.values()}) > 1:
         lengths = ", ".join(f"{names[role]} {len(values):,}" for role, values in pool.items())
         raise InputError(f"In {path}, the arrays differ in length: {lengths}.")
     if (ids := pool.pop("client", None)) is None:
-        yield Entry(path, POOL, pool)
+        yield Entry(path, owner, pool)
         return
     if ids.size != len(ids) or (ids != ids).any():
         raise InputError(f"In {path}, {names['client']} must hold one id for each example.")
@@ -92,15 +118,53 @@ def _as_id(value: object) -> str:
     return str(value).removesuffix(".0")
 
 
-def read(files: Mapping[Path, str]) -> Contents:
-    """`files` gives the split of each file's arrays, where their own names do not."""
+def _joined(parts: Sequence[_Part]) -> Iterator[Entry]:
+    """The clients of one split, in number types that hold every file's values."""
+
+    def entries() -> Iterator[Entry]:
+        for part in parts:
+            yield from _entries(part.file.path, part.names, part.owner)
+
+    types = {"x": set[np.dtype](), "y": set[np.dtype]()}
+    for entry in entries() if len(parts) > 1 else ():
+        for role, values in entry.records.items() if count(entry.records) else ():
+            types[role].add(values.dtype)
+    wider = {
+        role: np.result_type(*found)
+        for role, found in types.items()
+        if len(found) > 1 and np.dtype(object) not in found
+    }
+    is_empty = True
+    for origin, client, records in entries():
+        is_empty &= not count(records)
+        yield Entry(origin, client, records | {r: records[r].astype(t) for r, t in wider.items()})
+    if is_empty:
+        raise InputError(f"In {parts[0].file.path}, {parts[0].names['x']} is empty.")
+
+
+def read(origin: Path, files: Sequence[Found]) -> Contents:
+    """Of several files of training examples, each is a client, unless an array names those.
+
+    The fingerprint is only of what the files' names add to their contents.
+    """
+    parts = [
+        _Part(file, split, names)
+        for file in files
+        for split, names in _names(file.path, file.split).items()
+    ]
+    training = [part for part in parts if part.split in ("train", UNSPLIT)] or parts
+    has_ids = any("client" in part.names for part in training)
+    are_clients = not has_ids and len({part.file for part in training}) > 1
+    if are_clients:
+        owners = dict(zip(files, layout.clients_of(origin, files), strict=True))
+        parts = [part._replace(owner=owners[part.file]) for part in parts]
     splits: Splits = {}
-    has_clients = {}
-    for path, default_split in files.items():
-        for split, names in _names(path, default_split).items():
-            if split in splits:
-                raise InputError(f"{path} is a second NPZ file of {split} examples. Join the two.")
-            splits[split] = stored([path], repr(names), functools.partial(_entries, path, names))
-            has_clients[split] = "client" in names
+    for split in dict.fromkeys(part.split for part in parts):
+        members = [part for part in parts if part.split == split]
+        recipe = repr([(part.names, part.owner) for part in members])
+        parse = functools.partial(_joined, members)
+        splits[split] = stored([part.file.path for part in members], recipe, parse)
     # A test set may well be central, though the training examples have clients.
-    return Contents(splits, has_clients.get("train", any(has_clients.values())))
+    has_clients = are_clients or has_ids
+    names = [(part.split, part.owner) for part in parts]
+    return Contents(splits, has_clients, fingerprint.of_value(names) if are_clients else "")

@@ -1,13 +1,13 @@
 """Reads clients' records from a path, in whichever format it has."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fedopt.data import fingerprint
-from fedopt.data.formats import idx, leaf, npz, sqlite
+from fedopt.data.formats import idx, layout, leaf, npz, sqlite
 from fedopt.data.formats.archives import decompressed
-from fedopt.data.formats.finding import Found, find, preferred
+from fedopt.data.formats.finding import Found, find, preferred, several_data_sets
 from fedopt.data.formats.hdf5 import Hdf5Clients
 from fedopt.data.formats.kinds import Kind
 from fedopt.data.formats.splits import UNSPLIT, Contents, Splits, split_of
@@ -15,7 +15,7 @@ from fedopt.errors import InputError
 
 _log = logging.getLogger(__name__)
 
-_KINDS = (Kind.SQLITE, Kind.HDF5, Kind.JSON, Kind.NPZ, Kind.IDX)
+KINDS = (Kind.SQLITE, Kind.HDF5, Kind.JSON, Kind.NPZ, Kind.IDX)
 _ORDER = ("train", "test", "validation", UNSPLIT)
 _WANTED = "TFF's SQLite or HDF5, LEAF JSON, NPZ or IDX"
 
@@ -43,7 +43,7 @@ def _database_splits(path: Path, dataset: str | None) -> Splits:
 def _contents(origin: Path, files: Sequence[Found], dataset: str | None) -> Contents:
     kind = files[0].kind
     if kind is Kind.NPZ:
-        return npz.read({file.path: file.split for file in files})
+        return npz.read(origin, files)
     if kind is Kind.SQLITE:
         _only([file.path.name for file in files], origin, "database")
         return Contents(_database_splits(files[0].path, dataset))
@@ -58,17 +58,45 @@ def _contents(origin: Path, files: Sequence[Found], dataset: str | None) -> Cont
     return Contents({split: reader(paths) for split, paths in groups.items()}, kind is Kind.JSON)
 
 
-def read(path: Path, dataset: str | None = None) -> Contents:
-    """The splits at `path`. A benchmark's name picks its files from among others."""
-    files = find(path, _KINDS, _WANTED, dataset)
+def files_at(path: Path, dataset: str | None = None) -> list[Found]:
+    """The files to read, each with its split. A benchmark's name picks its own among others."""
+    files = find(path, KINDS, _WANTED, dataset)
+    if len({file.kind for file in files}) > 1:
+        raise several_data_sets(path, files)
+    files, unused = layout.with_splits(path, files)
+    if unused:
+        _log.warning("%s", layout.passed_over(unused))
     if files[0].kind in (Kind.SQLITE, Kind.HDF5, Kind.NPZ):
-        files = [file._replace(path=decompressed(file.path)) for file in files]
+        return [file._replace(path=decompressed(file.path)) for file in files]
+    return files
+
+
+def _fingerprint(files: Iterable[Found]) -> str:
+    ordered = sorted(files, key=lambda file: _ORDER.index(file.split))
+    return fingerprint.of_files(file.path for file in ordered)
+
+
+def misreadings(files: Sequence[Found]) -> dict[str, str]:
+    """Release 0.1.0 took the held-out files for the whole, if no file was named for training."""
+    if not any(file.is_assumed for file in files):
+        return {}
+    held_out = [file for file in files if not file.is_assumed]
+    return {_fingerprint(held_out): f"It trained on the held-out {layout.names_of(held_out)}."}
+
+
+def read_files(path: Path, files: Sequence[Found], dataset: str | None = None) -> Contents:
     contents = _contents(path, files, dataset)
     if not any(len(clients) for clients in contents.splits.values()):
         raise InputError(f"{path} holds no examples.")
     if UNSPLIT in contents.splits and len(contents.splits) > 1:
         raise InputError(f"{path} holds examples with a split in their name, and some without.")
-    ordered = sorted(files, key=lambda file: _ORDER.index(file.split))
     splits = {split: contents.splits[split] for split in _ORDER if split in contents.splits}
-    digest = fingerprint.of_files(file.path for file in ordered)
+    digest = _fingerprint(files)
+    if contents.fingerprint:
+        digest = fingerprint.of_value([digest, contents.fingerprint])
     return Contents(splits, contents.has_natural_clients, digest)
+
+
+def read(path: Path, dataset: str | None = None) -> Contents:
+    """The splits at `path`."""
+    return read_files(path, files_at(path, dataset), dataset)

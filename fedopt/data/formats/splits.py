@@ -43,6 +43,14 @@ def is_split(name: str) -> bool:
     return any(pattern.fullmatch(name.lower()) for pattern in _PATTERNS.values())
 
 
+def less_split(name: str, split: str) -> str:
+    """The name without its mention of this split: `north` for `north_train`."""
+    if split == UNSPLIT:
+        return name
+    mention = rf"(?i)[-_. ]*{_PATTERNS[split].pattern}"
+    return re.sub(mention, "", name).lstrip("-_. ")
+
+
 def without_split(name: str) -> str:
     """The other letters of a name, in lower case."""
     name = name.lower()

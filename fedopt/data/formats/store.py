@@ -12,6 +12,7 @@ import numpy as np
 
 from fedopt.data import cache, fingerprint
 from fedopt.data.clients import ClientData, Records, count
+from fedopt.data.formats.splits import POOL
 from fedopt.errors import InputError
 
 _TEXT = "text"
@@ -84,9 +85,10 @@ def _write(folder: Path, entries: Iterable[Entry]) -> None:
 
         for origin, client, records in entries:
             if client in origins:
-                raise InputError(
-                    f"Client {client!r} is in {origins[client]} and again in {origin}. Keep one."
+                what = (
+                    "Examples without a client are" if client == POOL else f"Client {client!r} is"
                 )
+                raise InputError(f"{what} in {origins[client]} and again in {origin}. Keep one.")
             origins[client], spans[client] = origin, (total, count(records))
             total += count(records)
             for name, values in records.items() if count(records) else ():

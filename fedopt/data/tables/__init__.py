@@ -1,1 +1,1 @@
-"""A user's table, from CSV or Parquet to typed columns."""
+"""A user's tables, from their files to typed columns."""

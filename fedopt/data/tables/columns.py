@@ -1,43 +1,80 @@
 """A table's cells as text, and finding its columns by name."""
 
-import unicodedata
+import collections
+import dataclasses
+import functools
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedopt.data.formats.splits import POOL, UNSPLIT
+from fedopt.data.spelling import key_of, shown, some_of
 from fedopt.errors import FlagError, InputError, did_you_mean
 
 MOST_CELLS = 200_000_000
 MOST_COLUMNS = 20_000
-_MOST_NAMED = 12
+SEMICOLONS = "semicolons"
 
 
-def key_of(name: str) -> str:
-    """A name without the spaces, letter case and invisible marks that do not tell columns apart."""
-    visible = (c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
-    return " ".join("".join(visible).casefold().split())
+def flag_for(flag: str, name: str) -> str:
+    """A flag that names a column, as it can be pasted into a shell."""
+    return f"--{flag}={shlex.quote(name if name.isprintable() else shown(key_of(name), 1000))}"
 
 
-def shown(text: str) -> str:
-    """A user's text, short and safe for a terminal."""
-    text = text if len(text) <= 40 else f"{text[:39]}…"
-    return text if text.isprintable() else repr(text)
-
-
-def some_of(texts: Sequence[str], most: int = _MOST_NAMED) -> str:
-    return ", ".join(map(shown, texts[:most])) + (", …" if len(texts) > most else "")
-
-
-def check_size(path: Path, rows: int, columns: int) -> None:
+def check_size(path: Path | str, rows: int, columns: int) -> None:
     if rows * columns > MOST_CELLS or columns > MOST_COLUMNS:
         raise InputError(
             f"{path} is too large: a table may have {MOST_COLUMNS:,} columns and "
             f"{MOST_CELLS:,} cells. Save it as NPZ, for --task=classification."
         )
+
+
+def as_mask(truths: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return truths.to_numpy(zero_copy_only=False)
+
+
+class Origin(NamedTuple):
+    """A file or a sheet."""
+
+    path: str
+    style: str = ""
+    """What divides its cells, if it is text."""
+    client: str = POOL
+    split: str = UNSPLIT
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where each row is from."""
+
+    origins: Sequence[Origin]
+    sources: np.ndarray
+    """Each row's place in `origins`."""
+    rows: np.ndarray
+    """Each row's number there, as a spreadsheet would show it."""
+
+    @classmethod
+    def within(cls, origin: Origin, rows: np.ndarray) -> "Places":
+        return cls([origin], np.zeros(len(rows), np.int32), rows)
+
+    def __getitem__(self, rows: np.ndarray) -> "Places":
+        return Places(self.origins, self.sources[rows], self.rows[rows])
+
+    def path(self, row: int) -> str:
+        return self.origins[self.sources[row]].path
+
+    def by_style(self) -> dict[str, np.ndarray | None]:
+        """Marks the rows of each style. None stands for all."""
+        styles = np.array([origin.style for origin in self.origins])
+        if len(distinct := set(styles.tolist())) == 1:
+            return {distinct.pop(): None}
+        return {style: (styles == style)[self.sources] for style in sorted(distinct)}
 
 
 @dataclass(frozen=True)
@@ -48,56 +85,106 @@ class Column:
     texts: pa.Array
     codes: np.ndarray
     """Each row's place in `texts`."""
-    rows: np.ndarray
-    """Each row's number, as a spreadsheet would show it."""
-    path: Path
+    places: Places
 
     @property
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.texts))
 
-    def matching(self, pattern: str) -> np.ndarray:
-        """Which of the texts fit the pattern from end to end."""
-        found = pc.match_substring_regex(self.texts, f"^(?:{pattern})$")
-        return found.to_numpy(zero_copy_only=False)
+    def matching(self, pattern: str, among: np.ndarray | None = None) -> np.ndarray:
+        """Which of the texts fit the pattern from end to end. Only those `among` are tried."""
+        if among is None:
+            return as_mask(pc.match_substring_regex(self.texts, f"^(?:{pattern})$"))
+        found = np.zeros(len(among), bool)
+        if among.any():
+            tried = dataclasses.replace(self, texts=self.texts.filter(pa.array(among)))
+            found[among] = tried.matching(pattern)
+        return found
 
     def first(self, marked: np.ndarray) -> str:
         """Says where the first of the marked texts is."""
-        place = int(marked[self.codes].argmax())
-        text = self.texts[self.codes[place]].as_py()
+        row = int(marked[self.codes].argmax())
+        text = self.texts[self.codes[row]].as_py()
         held = f"holds {text[:60]!r}" if text else "is empty"
-        return f"In {self.path}, row {self.rows[place]}, column {shown(self.name)} {held}"
+        place = f"In {self.places.path(row)}, row {self.places.rows[row]}"
+        return f"{place}, column {shown(self.name)} {held}"
+
+    def part(self, rows: np.ndarray) -> "Column":
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Column(self.name, self.texts.take(used), codes, self.places[rows])
 
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    path: str
     names: Sequence[str]
     cells: Sequence[pa.ChunkedArray]
-    rows: np.ndarray
+    places: Places
     form: str
     """How the file is written, in words."""
-    favours_points: bool
-    """Whether files of this form mostly have decimal points."""
     declared_categorical: Sequence[str] = ()
+    typed: frozenset[str] = frozenset()
+    """The columns that the file holds as numbers, so that no decimal mark is in doubt."""
+    header_row: int | None = None
+    """The row that was taken for the header, in a format that does not mark one."""
 
-    def column(self, name: str) -> Column:
-        cells = self.cells[self.names.index(name)]
+    def __len__(self) -> int:
+        return len(self.places.rows)
+
+    @functools.cached_property
+    def _cells_by_name(self) -> dict[str, pa.ChunkedArray]:
+        return dict(zip(self.names, self.cells, strict=True))
+
+    def texts(self, name: str) -> pa.ChunkedArray:
+        """A column's cells as they are written."""
+        cells = self._cells_by_name[name]
         try:
-            texts = pc.utf8_trim_whitespace(cells.cast(pa.large_string()).fill_null(""))
+            return cells.cast(pa.large_string()).fill_null("")
         except pa.ArrowException as error:
             raise InputError(
                 f"In {self.path}, column {shown(name)} holds {cells.type}, not numbers or text. "
-                f"Leave it out with --tabular_drop_columns."
+                f"Leave it out with {flag_for('tabular_drop_columns', name)}."
             ) from error
-        coded = texts.combine_chunks().dictionary_encode()
-        return Column(name, coded.dictionary, coded.indices.to_numpy(), self.rows, self.path)
+
+    def column(self, name: str) -> Column:
+        coded = pc.utf8_trim_whitespace(self.texts(name)).combine_chunks().dictionary_encode()
+        return Column(name, coded.dictionary, coded.indices.to_numpy(), self.places)
+
+    def without(self, rows: np.ndarray) -> "Table":
+        """Less the rows at these places."""
+        kept = np.delete(np.arange(len(self)), rows)
+        cells = [column.take(kept) for column in self.cells]
+        return dataclasses.replace(self, cells=cells, places=self.places[kept])
+
+    def named_columns(self) -> list[str]:
+        """The columns that have a name. One without is a row index, as pandas and R write it."""
+        (name, times), *_ = collections.Counter(self.names).most_common(1)
+        if times > 1:
+            called = f"are called {shown(name)}" if name else "have no name"
+            raise InputError(f"In {self.path}, {times} columns {called}. Give each its own name.")
+        if "" in self.names[1:-1]:
+            before = shown(self.names[self.names.index("") - 1])
+            raise InputError(f"In {self.path}, the column after {before} needs a name.")
+        return [name for name in self.names if name]
+
+    def _matches(self, wanted: str) -> list[str]:
+        if wanted.strip() in self._cells_by_name and len(self._cells_by_name) == len(self.names):
+            return [wanted.strip()]
+        exact = [name for name in self.names if name == wanted.strip()]
+        return exact or [name for name in self.names if key_of(name) == key_of(wanted)]
+
+    def input_name(self, wanted: str) -> str:
+        """The column that a trained model means."""
+        if len(matches := self._matches(wanted)) != 1:
+            raise InputError(
+                f"{self.path} needs one column {shown(wanted)}, which the model was trained on. "
+                f"Its header reads: {some_of(self.names, 30)}."
+            )
+        return matches[0]
 
     def name_for(self, flag: str, wanted: str) -> str:
         """The column that a flag means."""
-        matches = [name for name in self.names if name == wanted.strip()] or [
-            name for name in self.names if key_of(name) == key_of(wanted)
-        ]
+        matches = self._matches(wanted)
         if len(matches) == 1:
             return matches[0]
         if matches:

@@ -1,27 +1,39 @@
 """Gives each column its part: client, label, number or category. Says what it decided."""
 
 import collections
+import re
 import unicodedata
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedopt.data import spelling
+from fedopt.data.formats.splits import is_split
+from fedopt.data.spelling import key_of, shown, some_of
 from fedopt.data.tables import numbers
-from fedopt.data.tables.columns import Column, Table, key_of, shown, some_of
-from fedopt.data.tables.numbers import Survey
-from fedopt.data.tables.rows import Plan, Rows
+from fedopt.data.tables.columns import SEMICOLONS, Column, Table, flag_for
+from fedopt.data.tables.grouping import grouping_of, heading
+from fedopt.data.tables.numbers import Marks, Survey
+from fedopt.data.tables.rows import SPLITS, Plan, Rows, Schema
 from fedopt.errors import FlagError, InputError
 
 MOST_CATEGORIES = 1000
 MOST_INPUTS = 100_000
 _FEW_ROWS = 20
+_VERSION_NAME = re.compile(r"(?i)(?<!con)(?<!in)(?<!di)version|firmware|release")
+
+
+def _keep(name: str) -> str:
+    return flag_for("tabular_categorical_columns", name)
+
+
+def _drop(name: str) -> str:
+    return flag_for("tabular_drop_columns", name)
 
 
 def _mend(name: str) -> str:
-    return (
-        f"To read the column as categories, add --tabular_categorical_columns={shown(name)}; "
-        f"to leave it out, --tabular_drop_columns={shown(name)}."
-    )
+    return f"To read the column as categories, add {_keep(name)}; to leave it out, {_drop(name)}."
 
 
 def _figure(value: float) -> str:
@@ -32,45 +44,73 @@ def _gaps(absent: np.ndarray) -> str:
     return f"; {absent.sum():,} missing" if absent.any() else ""
 
 
+def _code_columns(table: Table, surveys: Mapping[str, Survey], decimal: str | None) -> set[str]:
+    """The columns of addresses or version numbers, some of which would pass for numbers."""
+    texts = {name: survey for name, survey in surveys.items() if name not in table.typed}
+    others = numbers.usual_decimal(s for s in texts.values() if not s.dotted.any())
+    likelier = "comma" if SEMICOLONS in table.places.by_style() else "point"
+    groups_by_points = (decimal or others or likelier) == "comma"
+    return {
+        name
+        for name, survey in texts.items()
+        if survey.holds_addresses()
+        or (survey.may_be_versions() and not (groups_by_points and survey.is_numeric))
+        or (_VERSION_NAME.search(name) and survey.has_twin_versions())
+    }
+
+
 @dataclass
 class _Reader:
-    table: Table
-    plan: Plan
-    usual_decimal: str | None
+    path: str
+    marks: Marks
+    as_written: Collection[str]
+    declared: Collection[str]
+    """The columns that the user or the file calls categorical."""
+    codes: Collection[str]
+    merges_spellings: bool
     notes: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    corrections: list[str] = field(default_factory=list)
+    """What release 0.1.0 would have read otherwise."""
+    vocabularies: dict[str, list[str]] = field(default_factory=dict)
 
     def values(self, survey: Survey, mend: str) -> np.ndarray:
         """Each row's number."""
-        decimal = self.plan.decimal or survey.decimal or self.usual_decimal
-        # With nothing else to go by, 1.234 is a fraction unless semicolons hint at decimal commas.
-        if not decimal and self.table.favours_points and not survey.column.matching(".*,.*").any():
-            decimal = "point"
-        return survey.values(decimal, mend)[survey.column.codes]
+        values = self.marks.values(survey, mend)
+        if infinite := survey.column.counts[survey.infinite].sum():
+            self.warnings.append(
+                f"{survey.column.first(survey.infinite)}. Infinite values are read as missing: "
+                f"{infinite:,} in this column."
+            )
+            self.corrections.append(f"It took column {shown(survey.column.name)} for categories.")
+        return values
 
     def categories(self, column: Column, absent: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """Each row's place among the sorted texts, or -1."""
         texts = [unicodedata.normalize("NFC", text) for text in column.texts.to_pylist()]
-        names = sorted(
-            {text for text, is_absent in zip(texts, absent, strict=True) if not is_absent}
-        )
-        places = {name: place for place, name in enumerate(names)}
-        spellings = collections.defaultdict(list)
-        for name in names:
-            spellings[name.casefold()].append(name)
-        if twins := next((group for group in spellings.values() if len(group) > 1), None):
+        counts: collections.Counter[str] = collections.Counter()
+        for text, count, is_absent in zip(texts, column.counts.tolist(), absent, strict=True):
+            if not is_absent:
+                counts[text] += count
+        name, is_written = shown(column.name), column.name in self.as_written
+        usual = spelling.commonest(counts) if self.merges_spellings and not is_written else {}
+        if usual:
             self.warnings.append(
-                f"In column {shown(column.name)}, {some_of(twins)} differ only in letter case, "
-                "and are kept apart."
+                f"In column {name}, spellings are merged, reading {spelling.merges(usual)}. "
+                f"To keep them apart, add {_keep(column.name)}."
             )
-        return np.array([places.get(text, -1) for text in texts], np.int32)[column.codes], names
+            twins = spelling.quoted(next(iter(usual.items())))
+            self.corrections.append(f"It kept spellings apart in column {name}, such as {twins}.")
+        names = sorted(counts.keys() - usual.keys())
+        if not is_written and (twins := spelling.kept_apart(names)):
+            self.warnings.append(f"In column {name}, {twins}.")
+        places = {word: place for place, word in enumerate(names)}
+        codes = [places.get(usual.get(text, text), -1) for text in texts]
+        return np.array(codes, np.int32)[column.codes], names
 
-    def clients(self, column: Column) -> tuple[np.ndarray, list[str]]:
-        if (empty := column.matching("")).any():
-            raise InputError(f"{column.first(empty)}. Every row needs its client.")
-        owners, ids = self.categories(column, empty)
-        self.notes[column.name] = f"client: {len(ids):,} ids ({some_of(ids, 6)})"
-        return owners, ids
+    def is_numeric(self, survey: Survey) -> bool:
+        name = survey.column.name
+        return name not in self.declared and name not in self.codes and survey.is_numeric
 
     def target(self, survey: Survey) -> np.ndarray:
         y = self.values(survey, "Classes need --tabular_objective=classification.")
@@ -79,12 +119,12 @@ class _Reader:
             self.notes[survey.column.name] = f"label: a number from {span}{_gaps(np.isnan(y))}"
         return y
 
-    def classes(self, survey: Survey, as_written: bool) -> tuple[np.ndarray, list[str]]:
+    def classes(self, survey: Survey) -> tuple[np.ndarray, list[str]]:
         column, regress = survey.column, "To predict a number, set --tabular_objective=regression."
-        if as_written or not survey.is_numeric:
-            y, names = self._words(survey, as_written)
+        if not self.is_numeric(survey):
+            y, names = self._words(survey)
         else:
-            mend = f"If it is a class, add --tabular_categorical_columns={shown(column.name)}."
+            mend = f"If it is a class, add {_keep(column.name)}."
             values = self.values(survey, mend)
             if (fractions := values % 1 > 0).any():
                 marked = np.arange(len(column.texts)) == column.codes[fractions.argmax()]
@@ -94,50 +134,71 @@ class _Reader:
             names = [_figure(value) for value in distinct.tolist()]
         if not 2 <= len(names) <= MOST_CATEGORIES:
             raise InputError(
-                f"In {column.path}, column {shown(column.name)} has {len(names):,} different "
+                f"In {self.path}, column {shown(column.name)} has {len(names):,} different "
                 f"labels, but classes must number from 2 to {MOST_CATEGORIES:,}. {regress}"
             )
         self.notes[column.name] = f"label: {len(names):,} classes ({some_of(names)}){_gaps(y < 0)}"
         return y, names
 
-    def _words(self, survey: Survey, as_written: bool) -> tuple[np.ndarray, list[str]]:
+    def _words(self, survey: Survey) -> tuple[np.ndarray, list[str]]:
         column = survey.column
-        if not as_written and survey.numbers.any():
+        if column.name in self.declared:
+            return self.categories(column, column.matching(""))
+        if column.name in self.codes and survey.numbers.any():
+            self.warnings.append(
+                f"{column.first(survey.numbers)}, like an address or a version, so it is read as "
+                "categories."
+            )
+            self.corrections.append(
+                f"It took the codes in column {shown(column.name)} for numbers."
+            )
+        elif survey.numbers.any():
             self.warnings.append(
                 f"{column.first(survey.numbers)}, but most of its cells are no numbers, "
                 "so it is read as categories."
             )
-        absent = column.matching("") if as_written else numbers.missing(column)
-        return self.categories(column, absent)
+        return self.categories(column, numbers.missing(column))
 
-    def feature(self, survey: Survey, as_written: bool) -> np.ndarray | None:
-        """Numbers as float64, categories as int32, or nothing for an empty column."""
+    def number_feature(self, survey: Survey) -> np.ndarray:
+        name = survey.column.name
+        values = self.values(survey, _mend(name))
+        span = f"{np.nanmin(values):g} to {np.nanmax(values):g}"
+        self.notes[name] = f"number: {span}{_gaps(np.isnan(values))}"
+        if _counts_rows(values):
+            self._warn_of_id(name, "another whole number in every row")
+        if survey.may_be_versions() or (_VERSION_NAME.search(name) and (values % 1 > 0).any()):
+            self.warnings.append(
+                f"Column {shown(name)} is read as numbers. If it holds versions, add {_keep(name)}."
+            )
+        return values
+
+    def category_feature(self, survey: Survey) -> np.ndarray | None:
+        """Nothing for an empty column."""
         column, name = survey.column, survey.column.name
-        if survey.is_numeric and not as_written:
-            values = self.values(survey, _mend(name))
-            span = f"{np.nanmin(values):g} to {np.nanmax(values):g}"
-            self.notes[name] = f"number: {span}{_gaps(np.isnan(values))}"
-            if _counts_rows(values):
-                self._warn_of_id(name, "another whole number in every row")
-            return values
+        is_guess = name not in self.declared and name not in self.codes
         counts, dressed = column.counts, survey.dressed()
-        if not as_written and 2 * counts[dressed].sum() > counts[survey.words].sum():
+        if is_guess and 2 * counts[dressed].sum() > counts[survey.words].sum():
             raise InputError(
                 f"{column.first(dressed)}, a date or an amount with its unit. "
                 f"Write plain numbers. {_mend(name)}"
             )
         if len(column.texts) > MOST_CATEGORIES:
             raise InputError(
-                f"In {column.path}, column {shown(name)} has {len(column.texts):,} different "
-                f"texts, over the limit of {MOST_CATEGORIES:,} categories. "
-                f"Add --tabular_drop_columns={shown(name)}."
+                f"In {self.path}, column {shown(name)} has {len(column.texts):,} different "
+                f"texts, over the limit of {MOST_CATEGORIES:,} categories. Add {_drop(name)}."
             )
-        codes, names = self._words(survey, as_written)
+        codes, names = self._words(survey)
         if not names:
             self.notes[name] = "left out: it is empty"
             return None
-        if not as_written and len(names) > max(_FEW_ROWS, len(codes) / 2):
+        if name not in self.declared and len(names) > max(_FEW_ROWS, len(codes) / 2):
             self._warn_of_id(name, "another text in most rows")
+        if len(names) > 1 and all(map(is_split, names)):
+            self.warnings.append(
+                f"Column {shown(name)} is an input, though it seems to tell each row's split. "
+                f"To divide the rows by it, add {flag_for('tabular_split_column', name)}."
+            )
+        self.vocabularies[name] = names
         self.notes[name] = (
             f"category: {len(names):,} values ({some_of(names, 6)}){_gaps(codes < 0)}"
         )
@@ -145,8 +206,7 @@ class _Reader:
 
     def _warn_of_id(self, name: str, evidence: str) -> None:
         self.warnings.append(
-            f"Column {shown(name)} has {evidence}, like an id. "
-            f"To leave it out, add --tabular_drop_columns={shown(name)}."
+            f"Column {shown(name)} has {evidence}, like an id. To leave it out, add {_drop(name)}."
         )
 
 
@@ -156,57 +216,79 @@ def _counts_rows(values: np.ndarray) -> bool:
     return bool(is_dense and not (values % 1).any() and len(np.unique(values)) == len(values))
 
 
-def _named_columns(table: Table) -> list[str]:
-    """The columns that have a name. One without is a row index, as pandas and R write it."""
-    (name, times), *_ = collections.Counter(table.names).most_common(1)
-    if times > 1:
-        called = f"are called {shown(name)}" if name else "have no name"
-        raise InputError(f"In {table.path}, {times} columns {called}. Give each its own name.")
-    if "" in table.names[1:-1]:
-        before = shown(table.names[table.names.index("") - 1])
-        raise InputError(f"In {table.path}, the column after {before} needs a name.")
-    return [name for name in table.names if name]
+def _labelled(table: Table, label: str, has_label: np.ndarray, warnings: list[str]) -> np.ndarray:
+    if not has_label.any():
+        raise InputError(f"In {table.path}, column {shown(label)} holds no labels.")
+    if not has_label.all():
+        first = int(has_label.argmin())
+        where = f" of {table.places.path(first)}" if len(table.places.origins) > 1 else ""
+        warnings.append(
+            f"{(~has_label).sum():,} of the {len(table):,} rows have no label and are left out; "
+            f"the first is row {table.places.rows[first]}{where}."
+        )
+    return has_label
 
 
-def interpret(table: Table, plan: Plan) -> Rows:
+def _untrained(arrays: Mapping[str, np.ndarray], class_names: list[str]) -> list[str]:
+    """A warning, if the data's own splits keep a class from training."""
+    if "splits" not in arrays or not class_names:
+        return []
+    trained = arrays["y"][arrays["splits"] == SPLITS.index("train")]
+    absent = [class_names[y] for y in np.setdiff1d(arrays["y"], trained)]
+    return [f"These classes have no training row: {some_of(absent)}."] if absent else []
+
+
+def side_by_side(columns: Collection[np.ndarray], dtype: type, kept: np.ndarray) -> np.ndarray:
+    matrix: np.ndarray = np.empty((kept.sum(), len(columns)), dtype)
+    for place, values in enumerate(columns):
+        matrix[:, place] = values[kept]
+    return matrix
+
+
+def interpret(table: Table, plan: Plan, *, as_released: bool = False) -> Rows:
+    """The table as examples. `as_released` repeats the mistakes of release 0.1.0, by which the
+    fingerprints of its runs can be known."""
+    grouping = grouping_of(table, plan.layout)
     label = table.name_for("tabular_label_column", plan.label)
-    client = None if plan.client is None else table.name_for("tabular_client_column", plan.client)
     dropped = table.names_for("tabular_drop_columns", plan.dropped)
     as_written = table.names_for("tabular_categorical_columns", plan.categorical)
-    if label == client:
-        raise FlagError("tabular_client_column", "names the label's column. Choose another.")
-    if clash := dropped & {label, client, *as_written}:
+    if clash := dropped & {label, *grouping.notes, *as_written}:
         raise FlagError("tabular_drop_columns", f"names {shown(min(clash))}, which is in use.")
     if plan.regression and label in as_written:
         raise FlagError("tabular_categorical_columns", "names the label, but this is a regression.")
-    as_written |= set(table.declared_categorical)
+    declared = as_written | set(table.declared_categorical)
     # Sorted, so that the order of the file's columns does not change the result.
-    used = sorted(set(_named_columns(table)) - dropped - {client}, key=lambda n: (key_of(n), n))
-    surveys = {name: Survey(table.column(name)) for name in used}
-    telling = [surveys[name] for name in used if name not in as_written]
-    reader = _Reader(table, plan, numbers.usual_decimal(telling))
+    used = set(table.named_columns()) - dropped - grouping.notes.keys()
+    surveys = {
+        name: Survey(table.column(name), knows_infinity=not as_released)
+        for name in sorted(used, key=lambda name: (key_of(name), name))
+    }
+    telling = {name: survey for name, survey in surveys.items() if name not in declared}
+    codes = set() if as_released else _code_columns(table, telling, plan.decimal)
+    codes -= {label} if plan.regression else set()
+    telling = {name: survey for name, survey in telling.items() if name not in codes}
+    marks = Marks(table, telling, plan.decimal, () if as_released else table.typed)
+    reader = _Reader(table.path, marks, as_written, declared, codes, not as_released)
     reader.notes = dict.fromkeys(dropped, "left out") | {"": "left out: it has no name"}
+    reader.notes |= grouping.notes
 
-    owners, ids = (None, []) if client is None else reader.clients(table.column(client))
     class_names: list[str] = []
     if plan.regression:
         y = reader.target(surveys.pop(label))
     else:
-        y, class_names = reader.classes(surveys.pop(label), label in as_written)
-    features = [reader.feature(survey, name in as_written) for name, survey in surveys.items()]
-    kept = ~np.isnan(y) if plan.regression else y >= 0
-    if not kept.any():
-        raise InputError(f"In {table.path}, column {shown(label)} holds no labels.")
-    if not kept.all():
-        reader.warnings.append(
-            f"{(~kept).sum():,} of the {len(y):,} rows have no label and are left out; "
-            f"the first is row {table.rows[kept.argmin()]}."
-        )
+        y, class_names = reader.classes(surveys.pop(label))
+    number_columns, category_columns = {}, {}
+    for name, survey in surveys.items():
+        if reader.is_numeric(survey):
+            number_columns[name] = reader.number_feature(survey)
+        elif (values := reader.category_feature(survey)) is not None:
+            category_columns[name] = values
+    kept = _labelled(table, label, ~np.isnan(y) if plan.regression else y >= 0, reader.warnings)
     arrays = {
-        "numbers": _side_by_side(features, np.float64, kept),
-        "categories": _side_by_side(features, np.int32, kept),
+        "numbers": side_by_side(number_columns.values(), np.float64, kept),
+        "categories": side_by_side(category_columns.values(), np.int32, kept),
         "y": y[kept],
-        "owners": np.zeros(kept.sum(), np.int32) if owners is None else owners[kept],
+        **{name: values[kept] for name, values in grouping.arrays.items()},
     }
     inputs = arrays["numbers"].shape[1] + (arrays["categories"].max(0) + 1).sum()
     if not 0 < inputs <= MOST_INPUTS:
@@ -216,13 +298,8 @@ def interpret(table: Table, plan: Plan) -> Rows:
         )
     width = max(len(shown(name)) for name in table.names)
     lines = [f"  {shown(name):{width}}  {reader.notes[name]}" for name in table.names]
-    heading = f"{len(y):,} rows ({table.form})"
-    return Rows(arrays, ids, class_names, "\n".join([heading, *lines]), reader.warnings)
-
-
-def _side_by_side(features: list[np.ndarray | None], dtype: type, kept: np.ndarray) -> np.ndarray:
-    chosen = [values for values in features if values is not None and values.dtype == dtype]
-    matrix: np.ndarray = np.empty((kept.sum(), len(chosen)), dtype)
-    for place, values in enumerate(chosen):
-        matrix[:, place] = values[kept]
-    return matrix
+    account = "\n".join([*heading(table, grouping), *lines])
+    warnings = [*grouping.warnings, *reader.warnings, *_untrained(arrays, class_names)]
+    schema = Schema(list(number_columns), reader.vocabularies, sorted(as_written), sorted(declared))
+    corrections = reader.corrections + marks.corrections
+    return Rows(arrays, grouping.client_ids, class_names, account, warnings, schema, corrections)

@@ -1,7 +1,7 @@
 """Tells numbers from words, and reads them with either decimal mark."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -9,16 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedopt.data.tables.columns import Column
+from fedopt.data.spelling import shown
+from fedopt.data.tables.columns import SEMICOLONS, Column, Table
 from fedopt.errors import InputError
 
 _MISSING = r"(?i:|\?|na|n/a|n\.a\.|#n/a|<na>|nan|null)"
 _MISSING_NUMBER = r"(?i:none|\.|-|--|–|—)"
 """Among words these may well be categories."""
+_INFINITE = r"(?i:[-+−]?(inf(inity)?|∞))"
 _DRESSED_NUMBER = (
     r"[-+−(]?\p{Sc}\s?[-+−]?[\d.,' ]+\)?|[-+−]?[\d.,'\pZ]*\d(\pZ?[%\p{Sc}]|\pZ[\pL/°]+)"
     r"|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?"
 )
+_DOTTED = r"\d+(\.\d+){2,}"
+_DOTTED_DATE = r"\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d|\d{4}\.\d\d?\.\d\d?"
+_ADDRESS = r"([01]?\d?\d|2[0-4]\d|25[0-5])(\.([01]?\d?\d|2[0-4]\d|25[0-5])){3}"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _LARGEST = 1e30
 
@@ -38,6 +43,7 @@ class Survey:
     """What a column's texts could be. Each array has one entry for each distinct text."""
 
     column: Column
+    knows_infinity: bool = True
 
     @functools.cached_property
     def fits(self) -> dict[str, np.ndarray]:
@@ -48,8 +54,13 @@ class Survey:
         return self.fits["point"] | self.fits["comma"]
 
     @functools.cached_property
+    def infinite(self) -> np.ndarray:
+        return self.column.matching(_INFINITE, among=~self.numbers) & self.knows_infinity
+
+    @functools.cached_property
     def words(self) -> np.ndarray:
-        return ~self.numbers & ~self.column.matching(f"{_MISSING}|{_MISSING_NUMBER}")
+        absent = self.column.matching(f"{_MISSING}|{_MISSING_NUMBER}", among=~self.numbers)
+        return ~(self.numbers | absent | self.infinite)
 
     @functools.cached_property
     def is_numeric(self) -> bool:
@@ -66,12 +77,39 @@ class Survey:
         )
         return None if not points + commas else "point" if points >= commas else "comma"
 
+    @functools.cached_property
+    def dotted(self) -> np.ndarray:
+        """The texts such as 10.0.0.1 and 1.200.300, if they fill half the column. No dates."""
+        dotted = self.column.matching(_DOTTED, among=~self.fits["point"])
+        counts = self.column.counts
+        dates = counts[self.column.matching(_DOTTED_DATE, among=dotted)].sum()
+        filled = counts[self.numbers | self.words].sum()
+        return dotted & (2 * counts[dotted].sum() >= filled > 2 * dates)
+
+    def holds_addresses(self) -> bool:
+        """Four parts that are all below 256 are no amounts, unless those are round."""
+        addresses = self.column.matching(_ADDRESS, among=self.dotted)
+        is_round = self.column.matching(r".*\.000", among=self.dotted).any()
+        return bool(self.dotted.any() and (addresses == self.dotted).all() and not is_round)
+
+    def may_be_versions(self) -> bool:
+        """Versions recur. Amounts soon show a part that begins with 0, or a decimal comma."""
+        if not (self.column.counts[self.dotted] > 1).any():
+            return False
+        return not self.column.matching(r".*(\.0|,).*", among=self.numbers).any()
+
+    def has_twin_versions(self) -> bool:
+        """Whether it has both 1.1 and 1.10, which as numbers would be one."""
+        pairs = self.column.matching(r"\d+\.[1-9]\d*")
+        texts = set(self.column.texts.filter(pa.array(pairs)).to_pylist())
+        return any(f"{text}0" in texts for text in texts)
+
     def dressed(self) -> np.ndarray:
         """The amounts with a unit, and the dates."""
-        return self.column.matching(_DRESSED_NUMBER) & self.words
+        return self.column.matching(_DRESSED_NUMBER, among=self.words & ~self.dotted)
 
     def values(self, decimal: str | None, mend: str) -> np.ndarray:
-        """Each text's number, or NaN where it is missing. `mend` is advice on a stray word."""
+        """Each text's number; NaN if missing or infinite. `mend` is advice on a stray word."""
         if self.words.any():
             self._refuse(self.words, f"among numbers. Correct or empty the cell. {mend}")
         if decimal is None and (unclear := self.column.matching(".*[.,].*") & self.numbers).any():
@@ -104,3 +142,51 @@ def usual_decimal(surveys: Iterable[Survey]) -> str | None:
     """The table's decimal mark, for columns that do not show their own."""
     shown = {survey.decimal for survey in surveys if survey.is_numeric} - {None}
     return shown.pop() if len(shown) == 1 else None
+
+
+class Marks:
+    """Reads a table's numbers, each by its column's decimal mark, or else the other columns'.
+
+    Where tables in several styles were joined, each style has its own marks. `typed` columns were
+    numbers before they were texts, and have points.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        surveys: Mapping[str, Survey],
+        chosen: str | None,
+        typed: Collection[str],
+    ) -> None:
+        self.corrections: list[str] = []
+        self._chosen, self._typed = chosen, typed
+        self._rows = table.places.by_style()
+        self._usual = {
+            style: usual_decimal(self._part(survey, style) for survey in surveys.values())
+            for style in self._rows
+        }
+
+    def _part(self, survey: Survey, style: str) -> Survey:
+        rows = self._rows[style]
+        return survey if rows is None else Survey(survey.column.part(rows))
+
+    def _decimal(self, survey: Survey, style: str) -> str | None:
+        decimal = self._chosen or survey.decimal or self._usual[style]
+        if survey.column.name in self._typed:
+            if decimal == "comma":
+                name = shown(survey.column.name)
+                self.corrections.append(f"It dropped the decimal points of column {name}.")
+            return "point"
+        # With nothing else to go by, 1.234 is a fraction unless semicolons hint at decimal commas.
+        if not decimal and style != SEMICOLONS and not survey.column.matching(".*,.*").any():
+            return "point"
+        return decimal
+
+    def values(self, survey: Survey, mend: str) -> np.ndarray:
+        """Each row's number."""
+        values = np.empty(len(survey.column.codes))
+        for style, rows in self._rows.items():
+            part = self._part(survey, style)
+            distinct = part.values(self._decimal(part, style), mend)
+            values[slice(None) if rows is None else rows] = distinct[part.column.codes]
+        return values

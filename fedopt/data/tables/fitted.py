@@ -1,0 +1,93 @@
+"""What a run took from its table, as a plain value that applies to another table."""
+
+import logging
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedopt.data.clients import Records
+from fedopt.data.scaling import Scaling
+from fedopt.data.spelling import word_of
+from fedopt.data.tables.encoding import Encoding
+from fedopt.data.tables.rows import Layout, Schema
+
+if TYPE_CHECKING:
+    from fedopt.data.tables.columns import Column, Table
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedTable:
+    schema: Schema
+    encoding: Encoding
+    target: Scaling | None
+    """Of a regression's label, which is the model's output × `spread` + `mean`."""
+    class_names: Sequence[str]
+
+    @property
+    def input_names(self) -> list[str]:
+        return self.encoding.input_names(self.schema)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": self.schema._asdict(),
+            # Their order counts, and a writer of JSON may sort an object's keys.
+            "categories": list(self.schema.categories),
+            "encoding": self.encoding.to_json(),
+            "target": self.target and self.target.to_json(),
+            "class_names": list(self.class_names),
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "FittedTable":
+        schema = Schema(**saved["schema"])
+        in_order = {name: schema.categories[name] for name in saved["categories"]}
+        return cls(
+            schema._replace(categories=in_order),
+            Encoding.from_json(saved["encoding"]),
+            saved["target"] and Scaling.from_json(saved["target"]),
+            saved["class_names"],
+        )
+
+    def layout(self, **flags: Any) -> Layout:
+        """For `reading.gathered`: a table that has the model's columns."""
+        names = [*self.schema.numbers, *self.schema.categories]
+        return Layout({}, inputs=tuple(names), **flags)
+
+    def records(self, table: "Table", decimal: str | None = None) -> Records:
+        """Every row of a table, in order, as `encoding` takes it. Columns go by their names."""
+        from fedopt.data.tables.meaning import side_by_side
+        from fedopt.data.tables.numbers import Marks, Survey
+
+        table.named_columns()
+        columns = {name: table.column(table.input_name(name)) for name in self.layout().inputs}
+        surveys = {name: Survey(columns[name]) for name in self.schema.numbers}
+        marks = Marks(table, surveys, decimal, table.typed)
+        numbers = [marks.values(survey, "") for survey in surveys.values()]
+        categories = [self._codes(name, columns[name]) for name in self.schema.categories]
+        every = np.ones(len(table), bool)
+        return {
+            "numbers": side_by_side(numbers, np.float64, every),
+            "categories": side_by_side(categories, np.int32, every),
+        }
+
+    def _codes(self, name: str, column: "Column") -> np.ndarray:
+        from fedopt.data.tables.numbers import missing
+
+        known = self.schema.categories[name]
+        key = str if name in self.schema.as_written else word_of
+        places = {key(word): place for place, word in enumerate(known)}
+        texts = (unicodedata.normalize("NFC", text) for text in column.texts.to_pylist())
+        codes = np.array([places.get(key(text), len(known)) for text in texts], np.int32)
+        codes[column.matching("") if name in self.schema.declared else missing(column)] = -1
+        if (unknown := codes == len(known)).any():
+            _log.warning(
+                "%s, a category that the run never saw. Such cells (%s) count as none.",
+                column.first(unknown),
+                f"{column.counts[unknown].sum():,}",
+            )
+        return codes[column.codes]

@@ -1,0 +1,228 @@
+"""Decides which of a folder's tables to use and for what, and joins them into one."""
+
+import collections
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fedopt.data.formats import layout as naming
+from fedopt.data.formats.finding import Found
+from fedopt.data.formats.kinds import Kind
+from fedopt.data.formats.splits import POOL, UNSPLIT
+from fedopt.data.spelling import key_of, shown
+from fedopt.data.tables import files, typed
+from fedopt.data.tables.columns import Places, Table, check_size, flag_for
+from fedopt.data.tables.files import Part
+from fedopt.data.tables.rows import Layout, Source
+from fedopt.errors import FlagError, InputError
+
+_MOST_LISTED = 8
+_FIRST_KINDS = (Kind.TEXT, Kind.PARQUET)
+"""What release 0.1.0 took for tables."""
+_OFTEN_NOTES = ("", ".txt", ".json")
+
+
+class Gathered(NamedTuple):
+    table: Table
+    warnings: list[str]
+    misread: tuple[Found, str] | None = None
+    """The one file that release 0.1.0 read here, if that was wrong, and why."""
+
+
+def _name(part: Part) -> str:
+    return shown("/".join(part.file.name), 80)
+
+
+def _listed(parts: Sequence[Part]) -> str:
+    names = [f"{_name(part)} ({len(part.table):,} rows)" for part in parts[:_MOST_LISTED]]
+    return ", ".join(names) + (
+        f" and {len(parts) - len(names):,} more" if parts[len(names) :] else ""
+    )
+
+
+def _read_by_release(found: Sequence[Found]) -> Found | None:
+    known = [file for file in found if file.kind in _FIRST_KINDS]
+    chosen = [file for file in known if file.split != UNSPLIT] or known
+    return chosen[0] if len(chosen) == 1 else None
+
+
+def _without_copies(found: Sequence[Found], warnings: list[str]) -> list[Found]:
+    """A workbook beside the CSV that was saved from it holds the same rows."""
+
+    def place(file: Found) -> tuple[object, ...]:
+        return file.path.parent, naming.stem_of(file.path.name), file.split
+
+    exported = {place(file): file for file in found if file.kind in _FIRST_KINDS}
+    kept = []
+    for file in found:
+        if file.kind in _FIRST_KINDS or place(file) not in exported:
+            kept.append(file)
+        else:
+            twin = exported[place(file)].path.name
+            warnings.append(f"Not used, as it seems a copy of {twin}: {naming.names_of([file])}.")
+    return kept
+
+
+def _opened(found: Sequence[Found], layout: Layout, warnings: list[str]) -> list[Part]:
+    """The tables. A file that is none is passed over, unless it is named like those that are."""
+    parts: list[Part] = []
+    failures: dict[Found, InputError] = {}
+
+    def attempt(file: Found) -> None:
+        try:
+            parts.extend(files.parts_of(file, layout))
+        except InputError as error:
+            failures[file] = error
+
+    loose = [file for file in found if file.split == UNSPLIT]
+    for file in found:
+        if file.split != UNSPLIT:
+            attempt(file)
+    if not any(part.file.split == "train" for part in parts):
+        for file in loose:
+            attempt(file)
+    elif loose:
+        warnings.append(naming.passed_over(loose))
+    suffixes = {part.file.path.suffix for part in parts}
+    lacks_training = all(part.file.split in naming.HELD_OUT for part in parts)
+    for file in sorted(failures, key=lambda file: file.path.suffix in _OFTEN_NOTES):
+        is_a_split = file.split != UNSPLIT and file.kind in _FIRST_KINDS
+        is_needed = not parts or (lacks_training and file.path.suffix not in _OFTEN_NOTES)
+        if is_a_split or is_needed or file.path.suffix in suffixes:
+            raise failures[file]
+        warnings.append(f"Not used: {naming.names_of([file])}. {failures[file]}")
+    return parts
+
+
+def _with_splits(path: Path, parts: list[Part], layout: Layout, warnings: list[str]) -> list[Part]:
+    chosen, unused = naming.with_splits(path, [part.file for part in parts])
+    if unused:
+        warnings.append(naming.passed_over(unused))
+    by_name = {part.file.name: part for part in parts}
+    parts = [by_name[file.name]._replace(file=file) for file in chosen]
+    splits = {part.file.split for part in parts}
+    if len(splits) == 1:
+        if splits <= set(naming.HELD_OUT) and path != parts[0].file.path:
+            warnings.append(f"{path} has only {_listed(parts)}, so most of that is trained on.")
+        return parts
+    if "train" not in splits:
+        raise InputError(f"{path} holds {_listed(parts)}, but nothing to train on.")
+    if layout.split is not None:
+        problem = f"is set, but the names in {path} tell the splits already: {_listed(parts)}."
+        raise FlagError(f"{layout.task}_split_column", problem)
+    return parts
+
+
+def _check_apart(
+    path: Path, parts: Sequence[Part], clients: Sequence[Sequence[str]], layout: Layout, old: str
+) -> None:
+    """Two tables with one client may well be two versions of the same rows."""
+    holders: dict[tuple[str, str], Part] = {}
+    for part, ids in zip(parts, clients, strict=True):
+        for client in ids:
+            other = holders.setdefault((part.file.split, client), part)
+            if other is part or (naming.is_shard(part.file) and naming.is_shard(other.file)):
+                continue
+            whose = "are for one split" if client == POOL else f"both have client {shown(client)}"
+            flag = f"{layout.task}_sheet" if other.file.path == part.file.path else "data_path"
+            raise InputError(
+                f"{path} holds several tables: {_listed(parts)}. {_name(other)} and {_name(part)} "
+                f"{whose}, so they may hold the same rows. Name one with --{flag}; or, to join "
+                f"them, begin their names with `part-`.{old}"
+            )
+
+
+def _columns(part: Part, dropped: set[str]) -> dict[str, str]:
+    """A table's names, under what they have in common with another table's."""
+    names = [name for name in part.table.named_columns() if key_of(name) not in dropped]
+    times = collections.Counter(map(key_of, names))
+    return {key_of(name) if times[key_of(name)] == 1 else name: name for name in names}
+
+
+def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: Layout) -> Table:
+    tables = [part.table for part in parts]
+    dropped = {key_of(name) for given in layout.dropped for name in (given, *given.split(","))}
+    dropped -= set(map(key_of, layout.names))
+    columns = [_columns(part, dropped) for part in parts]
+    for part, names in zip(parts, columns, strict=True):
+        if odd := sorted(names.keys() ^ columns[0].keys()):
+            has, lacks = (part, parts[0]) if odd[0] in names else (parts[0], part)
+            name = (names | columns[0])[odd[0]]
+            raise InputError(
+                f"In {path}, {_name(has)} has a column {shown(name)}, and {_name(lacks)} has not. "
+                f"Give them the same columns, or add {flag_for('tabular_drop_columns', name)}."
+            )
+    sizes = [len(table) for table in tables]
+    check_size(path, sum(sizes), len(columns[0]))
+    cells, categorical, numeric = {}, [], set()
+    for key, name in columns[0].items():
+        members = [(table, names[key]) for table, names in zip(tables, columns, strict=True)]
+        chunks = [chunk for table, own in members for chunk in table.texts(own).chunks]
+        cells[name] = pa.chunked_array(chunks)
+        if any(own in table.declared_categorical for table, own in members):
+            categorical.append(name)
+        if all(own in table.typed for table, own in members):
+            numeric.add(name)
+    # Dropped columns stay by name, so that the flag still finds them.
+    left_out = {key_of(n): n for table in tables for n in table.names if key_of(n) in dropped}
+    cells |= dict.fromkeys(left_out.values(), pa.chunked_array([pa.nulls(sum(sizes))]))
+    has_splits = len({part.file.split for part in parts}) > 1
+    origins = [
+        part.table.places.origins[0]._replace(
+            client=client, split=part.file.split if has_splits else UNSPLIT
+        )
+        for part, client in zip(parts, clients, strict=True)
+    ]
+    sources = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
+    places = Places(origins, sources, np.concatenate([table.places.rows for table in tables]))
+    form = f"{len(parts):,} tables: {_listed(parts)}"
+    return Table(
+        str(path), list(cells), list(cells.values()), places, form, categorical, frozenset(numeric)
+    )
+
+
+def _misread(released: Found | None, parts: Sequence[Part]) -> tuple[Found, str] | None:
+    if released is None:
+        return None
+    name = naming.names_of([released])
+    if others := [part for part in parts if part.file.path != released.path]:
+        held_out = "the held-out " if released.split in naming.HELD_OUT else ""
+        return released, f"It read only {held_out}{name}, and not {_listed(others)}."
+    if parts[0].had_repeats:
+        return released, f"It took the repeated header of {name} for examples."
+    return None
+
+
+def of_files(path: Path, found: Sequence[Found], layout: Layout) -> Gathered:
+    warnings: list[str] = []
+    if layout.sheet is not None:
+        found = [file for file in found if file.kind is Kind.SPREADSHEET]
+        if not found:
+            raise FlagError(f"{layout.task}_sheet", f"is set, but {path} is no workbook.")
+    parts = _opened(_without_copies(found, warnings), layout, warnings)
+    parts = _with_splits(path, parts, layout, warnings)
+    warnings += [warning for part in parts for warning in part.warnings]
+    misread = _misread(_read_by_release(found), parts)
+    if len(parts) == 1:
+        return Gathered(parts[0].table, warnings, misread)
+    if layout.client is None:
+        clients = naming.clients_of(path, [part.file for part in parts])
+        held = [[client] for client in clients]
+    else:
+        clients, flag = [POOL] * len(parts), f"{layout.task}_client_column"
+        held = [
+            part.table.column(part.table.name_for(flag, layout.client)).texts.to_pylist()
+            for part in parts
+        ]
+    old = f" Any stored run that used this folder misread it. {misread[1]}" if misread else ""
+    _check_apart(path, parts, held, layout, old)
+    return Gathered(_joined(path, parts, clients, layout), warnings, misread)
+
+
+def of_frame(frame: Source, layout: Layout) -> Gathered:
+    if layout.sheet is not None:
+        raise FlagError(f"{layout.task}_sheet", "is set, but a DataFrame is no workbook.")
+    return Gathered(files.marked(typed.frame(frame), layout), [])

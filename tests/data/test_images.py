@@ -1,0 +1,140 @@
+import io
+import shutil
+import tracemalloc
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import fedopt
+from fedopt import InputError
+from fedopt.data import DataSettings
+from fedopt.data.clients import join
+from fedopt.tasks.classification import Classification
+from tests.data import files
+from tests.data.files import IMAGES, LABELS, write
+from tests.support import FIXTURES, timeless
+
+
+def picture(values, form="PNG", **options):
+    PIL.Image.fromarray(np.asarray(values)).save(content := io.BytesIO(), form, **options)
+    return content.getvalue()
+
+
+GREY = picture(IMAGES[0])
+
+
+def load(contents, path="d", **flags):
+    for name, content in contents.items():
+        write(f"d/{name}", content)
+    return Classification(**flags).load(DataSettings(path))
+
+
+def three_of_each(*folders, content=GREY):
+    return {f"{folder}/{number}.png": content for folder in folders for number in range(3)}
+
+
+def test_images_train_exactly_as_the_same_arrays_do():
+    folder = FIXTURES / "inputs/image-folder/by-client"
+    paths = sorted(folder.glob("*/*/*.png"))
+    x = np.array([PIL.Image.open(io.BytesIO(path.read_bytes())) for path in paths])
+    np.savez("d.npz", x=x, y=[p.parts[-2] for p in paths], client=[p.parts[-3] for p in paths])
+    images, arrays = (
+        timeless(fedopt.run(task="classification", data_path=path, total_rounds=3).metrics)
+        for path in (folder, "d.npz")
+    )
+    assert images.equals(arrays) and images["test/accuracy"].iloc[-1] > 0.5
+
+
+@pytest.mark.parametrize(
+    "form", ["{s}/{c}/{y}", "{c}/{s}/{y}", "{c}/{y}/{s}", "top/seg_{s}/images/{c}/{y}"]
+)
+def test_splits_at_any_level(form):
+    folders = [form.format(s=s, c=c, y=y) for s in ("train", "test") for c in "ab" for y in "pq"]
+    data = load(three_of_each(*folders[:-1]))
+    assert files.labels_of(data.train, "y") == {c: [0, 0, 0, 1, 1, 1] for c in "ab"}
+    assert files.labels_of(data.test, "y") == {"a": [0, 0, 0, 1, 1, 1], "b": [0, 0, 0]}
+
+
+def test_a_class_may_be_called_train_and_spellings_are_merged(caplog):
+    data = load(three_of_each("a/train", "a/bus", "b/Bus", "c/bus") | {"a/bus/x.heic": b"\0"})
+    assert (data.class_names, data.train.ids) == (["bus", "train"], ["a", "b", "c"])
+    assert "'Bus' as 'bus'" in caplog.text and "x.heic" in caplog.text
+
+
+def test_the_fingerprint_follows_pixels_and_labels_but_not_the_place():
+    contents = three_of_each("p", "q")
+    first = load(contents).fingerprint
+    archive = files.zipped({f"top/{name}": content for name, content in contents.items()})
+    assert load({}, str(write("d.zip", archive))).fingerprint == first
+    second = load({"p/0.png": picture(IMAGES[1])}).fingerprint
+    shutil.move("d/p/2.png", "d/q/-.png")
+    assert len({first, second, load({}).fingerprint}) == 3
+
+
+def test_photographs_are_upright_cropped_and_in_one_mode():
+    wide = np.zeros((100, 300, 3), np.uint8)
+    wide[:50, 90:210] = 255, 0, 0
+    (exif := PIL.Image.Exif())[0x0112] = 3  # Upside down.
+    contents = {
+        "p/0.JPG": picture(wide, "JPEG", exif=exif, quality=100),
+        "p/1.png": picture(np.zeros((7, 9, 4), np.uint8)),
+        "q/0.bmp": picture(np.full((5, 5), 9, np.uint8), "BMP"),
+    }
+    images = load(contents, image_size=8).images
+    turned, clear, grey = images.pixels(np.arange(3))
+    np.testing.assert_allclose(turned[[0, -1]], [[[0, 0, 0]] * 8, [[255, 0, 0]] * 8], atol=3)
+    assert (clear == 255).all() and (grey == 9).all() and grey.shape == (8, 8, 3)
+    assert images.original(0).size == (300, 100) and load({}).images.shape == (32, 32, 3)
+
+
+def test_sixteen_bits_are_kept():
+    deep = IMAGES[1, :3].astype(np.uint16) * 1001
+    data = load(three_of_each("p", "q", content=picture(deep)))
+    assert data.images.pixels(np.array([4]))[0, :, :, 0].tolist() == deep.tolist()
+
+
+def test_previews_beside_arrays_are_not_the_data():
+    data = load(three_of_each("a", "b") | {"z/d.npz": files.npz(x=IMAGES, y=LABELS)})
+    assert "x" in data.train[0]
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ({"p/bad.png": b"<html>"}, r"bad\.png is cut short or damaged \(it is no image"),
+        ({"p/bad.png": GREY[:-30]}, r"bad\.png is cut short"),
+        ({"p/bad.png": b"version https://git-lfs.github.com/spec/v1\n"}, "git lfs pull"),
+        ({"p/more/bad.png": GREY}, "at different depths"),
+        ({"p/bad.png": picture(IMAGES[0].astype(np.uint16))}, "more than 8 bits"),
+    ],
+)
+def test_an_unfit_image_is_named_before_training(contents, message):
+    with pytest.raises(InputError, match=message):
+        Classification().preprocessor(load(three_of_each("p", "q") | contents))
+
+
+def test_images_need_two_classes_and_the_size_flag_needs_images():
+    with pytest.raises(InputError, match="1 classes of images"):
+        load(three_of_each("p"))
+    with pytest.raises(InputError, match="--classification_image_size is set"):
+        load({"d.npz": files.npz(x=IMAGES, y=LABELS)}, image_size=8)
+
+
+def test_pixels_are_not_held_and_come_in_order():
+    contents = {
+        f"{'pq'[n % 2]}/{n:03}.png": picture(np.full((4, 4, 3), n, np.uint8)) for n in range(250)
+    }
+    task = Classification(image_size=128, scaling="none")
+    tracemalloc.start()
+    try:
+        data = load(contents, image_size=128)
+        examples = task.preprocessor(data)
+        examples({name: values[:1] for name, values in data.train[0].items()}, None)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 250 * 128 * 128 * 3 / 4
+    x, y = examples(records := join(data.test), None)
+    assert x[:, -1].tolist() == [int(data.images.path(n).stem) for n in records["image"]]
+    assert (x[:, 0] % 2 == y).all()
