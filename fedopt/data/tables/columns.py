@@ -116,7 +116,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    path: str
+    path: Path
+    """What messages call it."""
     names: Sequence[str]
     cells: Sequence[pa.ChunkedArray]
     places: Places
@@ -128,8 +129,13 @@ class Table:
     header_row: int | None = None
     """The row that was taken for the header, in a format that does not mark one."""
 
+    @property
+    def rows(self) -> np.ndarray:
+        """Each row's number, as a spreadsheet would show it."""
+        return self.places.rows
+
     def __len__(self) -> int:
-        return len(self.places.rows)
+        return len(self.rows)
 
     @functools.cached_property
     def _cells_by_name(self) -> dict[str, pa.ChunkedArray]:

@@ -55,7 +55,7 @@ def _below_header(file: Found, read: _Reader, layout: Layout) -> Part:
     wanted = layout.names
     table, warnings = read(wanted, layout.header is not False), []
     if len(repeats := headers.repeats(table)):
-        *others, last = map(str, table.places.rows[repeats[:10]])
+        *others, last = map(str, table.rows[repeats[:10]])
         more = f"{len(repeats) - 9:,} more" if len(repeats) > 10 else last
         rows = f"rows {', '.join(others)} and {more} repeat" if others else f"row {last} repeats"
         warnings.append(f"In {table.path}, {rows} the header. Such rows are left out.")

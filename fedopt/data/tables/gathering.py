@@ -177,10 +177,10 @@ def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: L
         for part, client in zip(parts, clients, strict=True)
     ]
     sources = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
-    places = Places(origins, sources, np.concatenate([table.places.rows for table in tables]))
+    places = Places(origins, sources, np.concatenate([table.rows for table in tables]))
     form = f"{len(parts):,} tables: {_listed(parts)}"
     return Table(
-        str(path), list(cells), list(cells.values()), places, form, categorical, frozenset(numeric)
+        path, list(cells), list(cells.values()), places, form, categorical, frozenset(numeric)
     )
 
 

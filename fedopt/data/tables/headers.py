@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -76,13 +77,13 @@ def table_below(
         raise no_rows(origin.path, header_row)
     form += f", header in row {header_row}" if header_row else f", no header, from row {rows[0]}"
     places = Places.within(origin, rows)
-    table = Table(origin.path, names, cells, places, form, header_row=header_row)
+    table = Table(Path(origin.path), names, cells, places, form, header_row=header_row)
     table = table.without(empty) if len(empty) else table
     _refuse_totals(table)
     return table
 
 
-def no_rows(path: str, header_row: int | None) -> InputError:
+def no_rows(path: Path | str, header_row: int | None) -> InputError:
     below = f" below row {header_row}, which seems its header" if header_row else ""
     return InputError(f"{path} has no rows{below}.")
 
@@ -93,7 +94,7 @@ def _refuse_totals(table: Table) -> None:
     word = column[-1].as_py()
     if _TOTALS.fullmatch(word.strip()) and pc.sum(pc.equal(column, word)).as_py() == 1:
         raise InputError(
-            f"In {table.path}, the last row, {table.places.rows[-1]}, begins with {word!r}, so it "
+            f"In {table.path}, the last row, {table.rows[-1]}, begins with {word!r}, so it "
             "seems to sum up the others. Delete it; or, if it is an example, move it up."
         )
 

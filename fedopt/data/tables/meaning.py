@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _code_columns(table: Table, surveys: Mapping[str, Survey], decimal: str | No
 
 @dataclass
 class _Reader:
-    path: str
+    path: Path
     marks: Marks
     as_written: Collection[str]
     declared: Collection[str]
@@ -224,7 +225,7 @@ def _labelled(table: Table, label: str, has_label: np.ndarray, warnings: list[st
         where = f" of {table.places.path(first)}" if len(table.places.origins) > 1 else ""
         warnings.append(
             f"{(~has_label).sum():,} of the {len(table):,} rows have no label and are left out; "
-            f"the first is row {table.places.rows[first]}{where}."
+            f"the first is row {table.rows[first]}{where}."
         )
     return has_label
 

@@ -67,7 +67,7 @@ def _of_arrow(path: str, form: str, names: Sequence[str], cells: Sequence[Any]) 
         if pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     )
     places = Places.within(Origin(path), np.arange(1, len(cells[0]) + 1))
-    return Table(path, names, cells, places, form, categorical, typed)
+    return Table(Path(path), names, cells, places, form, categorical, typed)
 
 
 def _of_values(path: Path, form: str, columns: Mapping[str, Sequence[object]]) -> Table:
