@@ -1,5 +1,6 @@
 """The command line that repeats a run, from the settings that it recorded."""
 
+import functools
 import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,8 +17,14 @@ _NEEDED_AGAIN = ("plugin", "engine")
 """They do not identify a run, but it needs its plug-ins, and each engine rounds in its own way."""
 
 
-def _left_out(known: Mapping[str, str]) -> dict[str, Any]:
-    """The value that each flag of a run with these built-in components has if it is not given."""
+@functools.lru_cache(64)
+def _left_out(components: tuple[tuple[str, str, type], ...]) -> Mapping[str, Any]:
+    """The value that each flag of a run has if it is not given.
+
+    A component is its flag, name and class. The class is part of the cache's key, since a plug-in
+    may take a name over.
+    """
+    known = {flag: name for flag, name, _ in components}
     resolved = resolve(known)
     values: dict[str, Any] = {}
     for section in SECTIONS:
@@ -68,8 +75,12 @@ def command_of(run: Run) -> str | None:
 
 
 def _implied(settings: Mapping[str, Any], known: Mapping[str, str]) -> dict[str, Any]:
+    implied: dict[str, Any] = {}
     # A plug-in's task may have any defaults, so then nothing is left out.
-    implied = _left_out(known) if "task" in known else {}
+    if "task" in known:
+        registries = {choice.attribute: choice.registry for choice in CHOICES}
+        components: list[Any] = [(flag, n, registries[flag][n]) for flag, n in known.items()]
+        implied |= _left_out(tuple(components))
     implied["client_datasets_random_seed"] = settings.get("seed")
     return implied | {f"{side}_lr_total_steps": settings.get("total_rounds") for side in SIDES}
 

@@ -140,11 +140,12 @@ class SuccessiveHalving:
 def _rival_settings(points: Sequence[Point]) -> list[list[Setting]]:
     groups: dict[Hashable, dict[str, Setting]] = {}
     for point in points:
-        scenario = (
-            point.config.data.data_path,
-            json.dumps(point.flags_in_role("scenario", "method")),
-        )
-        setting = point.apart_from(point.flags_in_role("seed"))
+        conditions = point.flags_in_role("scenario", "method")
+        # A report may pool partition seeds, and then needs a setting that went on with all of them.
+        seeds = [*point.flags_in_role("seed"), "partition_seed"]
+        conditions.pop("partition_seed", None)
+        scenario = point.config.data.data_path, json.dumps(conditions)
+        setting = point.apart_from(seeds)
         for method in point.methods:
             groups.setdefault((method, scenario), {}).setdefault(setting, []).append(point)
     return [list(group.values()) for group in groups.values()]

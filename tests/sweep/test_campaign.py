@@ -186,6 +186,16 @@ def test_halving_ranks_personal_models_on_validation_rows(facts, flags, winner, 
     assert [advice in warning for warning in verdict.warnings] == [True] * bool(advice)
 
 
+def test_a_setting_goes_on_with_all_its_partition_seeds_or_none():
+    axes = {"client_learning_rate": [0.1, 0.2], "partition_seed": [1, 2]}
+    grid = Grid(DictSource({"grid": axes, "halving": {"rounds": 2}}), {})
+    points = expand(grid)
+    # Each rate is ahead on one partition, and 0.2 on average.
+    for point, loss in zip(points, (0.4, 0.9, 0.5, 0.6), strict=True):
+        make_run(point.name, [loss] * 2, metric="loss", status="stopped")
+    assert SuccessiveHalving(grid, points).halve(2, set()).survivors == set(points[2:])
+
+
 def test_a_sweep_from_python_is_the_commands(cli, handed_out, capsys):
     grid = {
         "name": "grid",
