@@ -93,14 +93,14 @@ class GroupedClients(ClientData):
         rows = np.argsort(owners, kind="stable")
         rows = rows if among is None else np.flatnonzero(among)[rows]
         self._pool, self._rows = pool, rows.astype(np.min_scalar_type(rows.max(initial=0)))
-        self._sizes, self._ends = sizes[present].tolist(), sizes.cumsum()[present].tolist()
+        self._sizes, self._ends = sizes[present], sizes.cumsum()[present]
 
     def __getitem__(self, index: int) -> Records:
-        end = self._ends[index]
-        return take(self._pool, self._rows[end - self._sizes[index] : end])
+        end = self._ends.item(index)
+        return take(self._pool, self._rows[end - self.size(index) : end])
 
     def size(self, index: int) -> int:
-        return self._sizes[index]
+        return self._sizes.item(index)
 
 
 class MappedClients(ClientData):
