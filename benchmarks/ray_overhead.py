@@ -13,7 +13,8 @@ import tempfile
 from typing import Any
 
 import fedopt
-from fedopt.engines import ray_cluster, runtime
+from fedopt.engines import runtime
+from fedopt.engines.ray import cluster as ray_cluster
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.flags.parsing import parse_run
 

@@ -20,7 +20,7 @@ Tree: TypeAlias = Any
 """Tensors or arrays, nested in dicts, tuples and lists."""
 Backend: TypeAlias = Literal["tensorflow", "torch"]
 
-NAMES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+NAMES: dict[Backend, str] = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 _REQUIREMENTS = {"tensorflow": "tensorflow", "torch": "'fedopt[torch]'"}
 
 
@@ -36,11 +36,11 @@ place = contextvars.ContextVar("place", default=Place())  # noqa: B039
 _import_lock = threading.Lock()
 
 
-def is_installed(backend: str) -> bool:
+def is_installed(backend: Backend) -> bool:
     return sys.modules.get(backend) is not None or importlib.util.find_spec(backend) is not None
 
 
-def require(backend: str) -> None:
+def require(backend: Backend) -> None:
     if not is_installed(backend):
         raise InputError(
             f"This needs {NAMES[backend]}, which is not installed. "

@@ -56,5 +56,6 @@ def did_you_mean(word: str, candidates: Iterable[str], template: str = "{}") -> 
     # Likeness alone takes "adma" for adamax, and finds nothing for "acc".
     jumbled = [name for name in by_lower_case if sorted(name) == sorted(word)]
     begun = [name for name in by_lower_case if len(word) > 2 and name.startswith(word)]
-    nearest = difflib.get_close_matches(word, jumbled or by_lower_case, n=1) or begun
+    nearest = difflib.get_close_matches(word, jumbled or by_lower_case, n=1)
+    nearest = nearest or sorted(begun, key=len)
     return f" Did you mean {template.format(by_lower_case[nearest[0]])}?" if nearest else ""

@@ -1,14 +1,16 @@
 """Loads users' Python files and modules, which register components as they run."""
 
+import contextlib
 import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from fedopt import backend
 from fedopt.errors import FlagError
 
 _loaded_digests: dict[str, str] = {}
@@ -34,25 +36,41 @@ def load(plugins: Iterable[str]) -> dict[str, str]:
 
 
 def _load_file(plugin: str) -> Path:
-    path = Path(locate(plugin))
+    module_of_file(plugin, "plugin")
+    return Path(locate(plugin))
+
+
+def module_of_file(file: str, flag: str) -> types.ModuleType:
+    """Runs the file that this flag names, unless it is as it was when it last ran."""
+    path = Path(locate(file))
     if not path.is_file():
-        raise FlagError("plugin", f"names {plugin}, which is not a file.")
+        raise FlagError(flag, f"names {file}, which is not a file.")
     if path.suffix != ".py":
-        raise FlagError("plugin", f"names {plugin}, which is not a Python file ending in .py.")
+        raise FlagError(flag, f"names {file}, which is not a Python file ending in .py.")
     try:
         source = path.read_bytes()
     except OSError as error:
-        raise FlagError(
-            "plugin", f"names {plugin}, which cannot be read: {error.strerror}."
-        ) from None
+        raise FlagError(flag, f"names {file}, which cannot be read: {error.strerror}.") from None
     name = f"fedopt_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     digest = hashlib.sha256(source).hexdigest()
     if _loaded_digests.get(name) != digest:
         # If this version fails halfway, the one before is no longer what is registered.
         _loaded_digests.pop(name, None)
-        _run_file(name, path)
+        with _explaining_absent_frameworks():
+            _run_file(name, path)
         _loaded_digests[name] = digest
-    return path
+    return sys.modules[name]
+
+
+@contextlib.contextmanager
+def _explaining_absent_frameworks() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        for framework in backend.NAMES:
+            if error.name == framework:
+                backend.require(framework)
+        raise
 
 
 class _UncachedLoader(importlib.machinery.SourceFileLoader):

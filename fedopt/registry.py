@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import logging
 import pkgutil
 import re
 import sys
@@ -10,8 +11,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from fedopt import released
 from fedopt.errors import InputError, SettingError, did_you_mean
 from fedopt.settings import Settings, settings_of
+
+_log = logging.getLogger(__name__)
 
 Component = TypeVar("Component", bound=Settings)
 Class = TypeVar("Class", bound=type)
@@ -79,9 +83,13 @@ class Registry(Generic[Component]):
             raise InputError(f"{what} lacks the method {' and '.join(missing)}.")
         is_ours = cls.__module__.startswith(f"{self._package}.")
         earlier = (self._classes if is_ours else self._all()).get(name)
-        if earlier is not None and not _supersedes(cls, earlier):
-            owner = f"{earlier.__name__} in {_source_of(earlier)}"
-            raise InputError(f"{what} takes a name that {owner} has. Choose another.")
+        if earlier is None or _supersedes(cls, earlier):
+            return
+        if released.is_built_in(earlier) and not released.had_component(self.kind, name):
+            _log.warning("%s hides the built-in one of that name. Rename it to have both.", what)
+            return
+        owner = f"{earlier.__name__} in {_source_of(earlier)}"
+        raise InputError(f"{what} takes a name that {owner} has. Choose another.")
 
     def _all(self) -> dict[str, type[Component]]:
         if not self._searched:

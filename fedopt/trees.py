@@ -8,6 +8,7 @@ from fedopt.nest import fill, leaves, map_leaves, named_leaves
 
 __all__ = [
     "add",
+    "choose",
     "fill",
     "is_finite",
     "leaves",
@@ -48,6 +49,11 @@ def when(
 def select(condition: Tensor, if_true: Tree, if_false: Tree) -> Tree:
     """One tree or the other, by a scalar condition."""
     return xp.when(condition, lambda _: if_true, if_false)
+
+
+def choose(condition: Tensor, if_true: Tree, if_false: Tree) -> Tree:
+    """Like `select`, but without a branch, so that clients can stack and a GPU need not wait."""
+    return map_leaves(lambda a, b: xp.where(condition, a, b), if_true, if_false)
 
 
 def norm(tree: Tree) -> Tensor:

@@ -4,11 +4,11 @@ import pytest
 from absl import flags
 from hypothesis import settings
 
-from fedopt import plugins
+from fedopt import plugins, xp
 from fedopt.cli.main import call
 from fedopt.engines import runtime
 from fedopt.flags.sections import CHOICES
-from tests.support import Finished
+from tests.support import Finished, needs
 
 runtime.claim_process()
 
@@ -39,6 +39,20 @@ def forget_plugins(monkeypatch):
     for name in set(flags.FLAGS) - before:
         if not flags.FLAGS.find_module_defining_flag(name, "").startswith(libraries):
             delattr(flags.FLAGS, name)
+
+
+@pytest.fixture(params=[pytest.param(name, marks=needs(name)) for name in ("tensorflow", "torch")])
+def backend(request):
+    """Each framework's name in turn, for `fedopt.run(backend=...)`."""
+    return request.param
+
+
+@pytest.fixture
+def each_xp(backend):
+    """Makes `xp` use each framework in turn."""
+    runtime.of(backend).configure()
+    with xp.using(backend):
+        yield backend
 
 
 @pytest.fixture

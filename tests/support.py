@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from fedopt import tf
+from fedopt import backend, xp
 from fedopt.data import FederatedData, InMemoryClients
 from fedopt.models import Model, Score
 from fedopt.tasks import Task
@@ -55,6 +57,31 @@ def finish(process, timeout=300):
     return Finished(process.returncode, out, err)
 
 
+def label(value):
+    """A test's id for some flags, the same in every process."""
+    return re.sub(r" at 0x\w+", "", str(value))
+
+
+def needs(framework):
+    reason = f"needs {backend.NAMES[framework]}"
+    return pytest.mark.skipif(not backend.is_installed(framework), reason=reason)
+
+
+def assert_same_run(result, expected):
+    pd.testing.assert_frame_equal(
+        timeless(result.metrics), timeless(expected.metrics), check_exact=True
+    )
+    pd.testing.assert_frame_equal(result.client_metrics, expected.client_metrics, check_exact=True)
+    np.testing.assert_equal(result.params, expected.params)
+
+
+def assert_agree(first, second, tolerance=1e-5):
+    frames = (timeless(result.metrics) for result in (first, second))
+    pd.testing.assert_frame_equal(*frames, rtol=tolerance, atol=tolerance / 100)
+    for name, values in first.params.items():
+        np.testing.assert_allclose(second.params[name], values, atol=tolerance, err_msg=name)
+
+
 def timeless(metrics):
     """The columns that must repeat bit for bit."""
     return metrics.loc[:, ~metrics.columns.str.startswith("time/")]
@@ -70,10 +97,10 @@ class Linear(Model):
         return {"w": np.zeros(self.features, np.float32)}
 
     def apply(self, params, x, key, training):
-        return tf.linalg.matvec(x, params["w"])
+        return xp.sum(x * params["w"], 1)
 
     def score(self, outputs, y, mask):
-        return Score(tf.reduce_sum(tf.square(outputs - y) * mask) / tf.reduce_sum(mask), {})
+        return Score(xp.sum(xp.square(outputs - y) * mask) / xp.sum(mask), {})
 
 
 def as_clients(pairs):
@@ -84,6 +111,22 @@ def as_clients(pairs):
             for client, (x, y) in pairs.items()
         }
     )
+
+
+def task_of(train, test, model, shuffles=False):
+    """A task for `fedopt.run(task=...)`, from mappings of id to records."""
+
+    @dataclass(frozen=True)
+    class Given(Task):
+        shuffle_buffer = None if shuffles else 1
+
+        def load(self, source):
+            return FederatedData(InMemoryClients(train), InMemoryClients(test))
+
+        def model(self, data):
+            return model
+
+    return Given()
 
 
 def toy_task(train, test=None, model=None):

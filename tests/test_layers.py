@@ -1,8 +1,7 @@
-"""Imports run downward only."""
+"""Imports run downward only, in no circle, and a framework is named only where it may be."""
 
 import ast
-
-import pytest
+import graphlib
 
 from tests.support import ROOT
 
@@ -11,24 +10,35 @@ LAYERS = [
     ["__init__", "__main__", "cli"],
     ["optimizer_utils"],
     ["sweep"],
-    ["analysis"],
-    ["experiment"],
+    ["experiment", "analysis"],
     ["flags", "interop"],
-    ["engines", "privacy", "presets"],
-    ["algorithms", "tasks"],
+    ["engines"],
+    ["rounds"],
+    ["algorithms", "tasks", "privacy", "presets"],
     ["optimizers", "aggregators", "models"],
-    ["schedules", "data", "records"],
+    ["population", "schedules", "data", "records"],
+    ["trees", "rng"],
+    ["xp"],
 ]
 DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted((ROOT / "fedopt").rglob("*.py"))
+FRAMEWORKS = {"tensorflow", "tf", "keras", "torch", "tensorflow_federated", "transformers", "peft"}
+FRAMEWORKS |= {"import_tensorflow", "import_torch"}
+MAY_NAME_A_FRAMEWORK = {"xp", "engines", "interop", "optimizer_utils", "backend"}
+# The names that released plug-ins import.
+KEPT_FOR_PLUGINS = {"fedopt/__init__.py", "fedopt/models/winograd.py"}
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports_in(nodes):
+    for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def imports_of(path):
+    return imports_in(ast.walk(ast.parse(path.read_text())))
 
 
 def part_of(path):
@@ -46,9 +56,25 @@ def test_no_import_runs_upward():
     assert not upward
 
 
-@pytest.mark.parametrize("part", ["schedules", "data", "records", "analysis"])
-def test_the_lower_layers_do_without_tensorflow(part):
-    paths = [path for path in SOURCES if part_of(path) == part]
-    assert paths
-    names = [name for path in paths for name in imports_of(path)]
-    assert not [name for name in names if name[0] == "tensorflow" or name[-1] == "tf"]
+def test_no_modules_import_each_other():
+    modules = {".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in SOURCES}
+    graph = {
+        module: {
+            imported
+            for name in imports_of(path)
+            for imported in (".".join(name), ".".join(name[:-1]))
+            if imported in modules
+        }
+        for module, path in modules.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules)
+
+
+def test_a_framework_is_named_only_where_the_design_allows():
+    naming = {
+        path.relative_to(ROOT).as_posix()
+        for path in SOURCES
+        if part_of(path) not in MAY_NAME_A_FRAMEWORK
+        if any(FRAMEWORKS & set(name) for name in imports_of(path))
+    }
+    assert naming == KEPT_FOR_PLUGINS

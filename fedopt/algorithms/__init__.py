@@ -5,12 +5,14 @@ from fedopt.algorithms.base import (
     Batch,
     Client,
     Exchange,
+    Forward,
     Received,
     Reply,
     Server,
+    Traffic,
     registry,
 )
-from fedopt.algorithms.fedavg import FedAvg
+from fedopt.algorithms.fedavg import FedAvg, Local
 
 get = registry.get
 names = registry.names
@@ -22,9 +24,12 @@ __all__ = [
     "Client",
     "Exchange",
     "FedAvg",
+    "Forward",
+    "Local",
     "Received",
     "Reply",
     "Server",
+    "Traffic",
     "get",
     "names",
     "register",

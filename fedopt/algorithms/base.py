@@ -1,91 +1,43 @@
 """The algorithm interface. Engines call these methods while tracing, so they must be pure."""
 
-import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+from fedopt.algorithms.parties import Batch, Client, Forward, Received, Reply, Server, Traffic
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.optimizers.base import Optimizer
 from fedopt.registry import Registry
 from fedopt.settings import Settings
 
-
-@dataclass(frozen=True)
-class Server:
-    """What the server holds and knows in a round."""
-
-    params: Params
-    optimizer: Optimizer
-    optimizer_state: Tree
-    state: Tree
-    """The algorithm's own, from `init`."""
-    lr: Tensor
-    client_lr: Tensor
-    population: int
-    weight_by_examples: bool = True
-
-    def stepped(self, gradient: Params) -> "Server":
-        """The server after one step of its optimizer."""
-        params, state = self.optimizer.update(gradient, self.optimizer_state, self.params, self.lr)
-        return self.replace(params=params, optimizer_state=state)
-
-    def replace(self, **changes: Tree) -> "Server":
-        return dataclasses.replace(self, **changes)
-
-
-@dataclass(frozen=True)
-class Client:
-    """What a client holds and knows in a round."""
-
-    params: Params
-    """The server's, as the round began."""
-    message: Tree
-    memory: Tree
-    optimizer: Optimizer
-    server_optimizer: Optimizer
-    lr: Tensor
-    rows: Tensor
-    """How many rows it will process, over all epochs, as a float."""
-    steps: Tensor
-    """In how many batches, as a float."""
-
-
-class Batch(NamedTuple):
-    """One batch of a client's rows."""
-
-    gradient: Callable[[Params], Params]
-    """The loss's gradient at any parameters. The first call in a step gives the metrics."""
-    rows: Tensor
-
-
-class Reply(NamedTuple):
-    """What a client sends back, on up to four channels, and what it keeps."""
-
-    update: Tree = ()
-    """Shaped like the parameters; goes through the run's aggregator."""
-    means: Tree = ()
-    """Averaged with the clients' weights."""
-    sums: Tree = ()
-    counters: Tree = ()
-    """A dict of scalars, summed into the columns `train/<name>`."""
-    memory: Tree = None
-    """Kept for the client's next round. None leaves it as it is."""
-
-
-class Received(NamedTuple):
-    """The cohort's replies, combined channel by channel."""
-
-    update: Tree
-    means: Tree
-    sums: Tree
-    clients: Tensor
-    """How many replies count, as a float. With privacy, how many are expected."""
+__all__ = [
+    "Algorithm",
+    "Batch",
+    "Client",
+    "Exchange",
+    "Forward",
+    "Received",
+    "Reply",
+    "Server",
+    "Traffic",
+    "registry",
+]
 
 
 class Exchange(ABC):
-    """One trip from the server to the cohort and back."""
+    """One trip from the server to the cohort and back.
+
+    The server calls `broadcast`. Each client calls `begin`, then `step` for each of its batches,
+    then `end`. The replies are combined, and the server calls `apply`.
+    """
+
+    trains_personal_weights: ClassVar[bool] = True
+    """Whether personal weights, which these methods never see, take a step with each batch."""
+
+    def own_epochs(self) -> int | None:
+        """Passes over a client's rows, if not as many as the flags say."""
+        return None
 
     def broadcast(self, server: Server) -> Tree:
         """What clients get beside the parameters."""
@@ -107,10 +59,22 @@ class Exchange(ABC):
         """The server after the exchange. By default its optimizer takes the update as gradient."""
         return server.stepped(received.update)
 
+    def server_metrics(self, server: Server, received: Received) -> Mapping[str, Tensor]:
+        """Scalars for the columns `train/<name>`. It is given the server as `apply` is."""
+        return {}
+
+    def declared_traffic(self, counted: Traffic) -> Traffic:
+        """The bytes that a real system would move, if not those of the tensors that travel here."""
+        return counted
+
 
 @dataclass(frozen=True)
 class Algorithm(Settings, Exchange):
-    """An exchange that ends a round, with the state that it keeps between rounds."""
+    """An exchange that ends a round, with the state that it keeps between rounds.
+
+    Its fields, made with `setting`, become flags. The class variables below declare what it needs
+    and allows, so that a flag that it would ignore is refused.
+    """
 
     uses_client_optimizer: ClassVar[bool] = True
     """If not, the flags of the client's optimizer are refused."""
@@ -118,6 +82,35 @@ class Algorithm(Settings, Exchange):
     """If not, the client's learning rate, its schedule and further epochs are refused."""
     also_sends: ClassVar[str] = ""
     """What clients send beside the update, in words. Privacy cannot account for it."""
+    uses_aggregator: ClassVar[bool] = True
+    """If not, it sends no `update`, and aggregators, compression and clipping are refused."""
+    uses_server_optimizer: ClassVar[bool] = True
+    """If not, the flags of the server's optimizer and rate are refused."""
+    uses_label_counts: ClassVar[bool] = False
+    """Whether it reads `client.label_counts`. The task must then have classes, and logits."""
+    uses_client_loss: ClassVar[bool] = False
+    """Whether it calls `client.loss`."""
+    uses_features: ClassVar[bool] = False
+    """Whether it reads `forward.features`."""
+    is_personal: ClassVar[bool] = False
+    """Whether each client is scored with a model of its own. Writing `scored_params` or
+    `personal_names` sets it."""
+    has_shared_model: ClassVar[bool] = True
+    """If not, a personal method gets no `test/<m>_global`."""
+    memory_shapes_update: ClassVar[bool] = True
+    """Whether what a client remembers can change what it sends. Privacy then refuses it."""
+    pools_clients: ClassVar[bool] = False
+    """Whether all training rows are given to one client."""
+    fixed_weighting: ClassVar[str | None] = None
+    """The one value of --client_weighting that its rule allows."""
+    weighs_by_size: ClassVar[bool] = False
+    """Whether --client_weighting=examples means a client's size, however few steps it took."""
+    flag_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Flags whose defaults differ for this algorithm."""
+
+    def __init_subclass__(cls) -> None:
+        if vars(cls).keys() & {"scored_params", "personal_names"}:
+            cls.is_personal = vars(cls).get("is_personal", True)
 
     def objection(self, client_optimizer: Optimizer, server_optimizer: Optimizer) -> str | None:
         """Why these optimizers will not do, if so, to follow "--algorithm is NAME, which"."""
@@ -126,6 +119,18 @@ class Algorithm(Settings, Exchange):
     def init(self, params: Params) -> Tree:
         """The server's own state before the first round."""
         return ()
+
+    def first_server(self, server: Server, start: Callable[[int], Params]) -> Server:
+        """The server before round 1. `start(i)`, for i from 1, draws other starting weights."""
+        return server
+
+    def personal_names(self, names: Collection[str], head: Collection[str]) -> Collection[str]:
+        """The weights that each client keeps, as --personal_weights. `head` is the last layer."""
+        return ()
+
+    def scored_params(self, client: Client) -> Params:
+        """The parameters that this client is scored with."""
+        return client.params
 
     def init_memory(self, params: Params) -> Tree:
         """What a client remembers before it first takes part."""

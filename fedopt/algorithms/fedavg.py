@@ -3,16 +3,26 @@ from typing import NamedTuple
 
 from fedopt import trees
 from fedopt.algorithms.base import Algorithm, Batch, Client, Reply, registry
+from fedopt.algorithms.parties import step_some
 from fedopt.backend import Params, Tree
 
 
 class Local(NamedTuple):
+    """A model in training on a client."""
+
     params: Params
     optimizer_state: Tree
 
+    @classmethod
+    def starting(cls, client: Client, params: Params) -> "Local":
+        """With a fresh optimizer."""
+        return cls(params, client.optimizer.init(params))
+
     def stepped(self, client: Client, grads: Params) -> "Local":
-        """After one step of the client's optimizer."""
-        return Local(*client.optimizer.update(grads, self.optimizer_state, self.params, client.lr))
+        """After one step of the client's optimizer, on the parameters that `grads` names."""
+        return Local(
+            *step_some(client.optimizer, grads, self.optimizer_state, self.params, client.lr)
+        )
 
 
 @registry.register("fedavg")
@@ -28,7 +38,7 @@ class FedAvg(Algorithm):
         return batch.gradient(params)
 
     def begin(self, client: Client) -> Local:
-        return Local(client.params, client.optimizer.init(client.params))
+        return Local.starting(client, client.params)
 
     def step(self, client: Client, local: Local, batch: Batch) -> Local:
         return local.stepped(client, self.gradient(client, local.params, batch))

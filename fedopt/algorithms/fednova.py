@@ -23,6 +23,7 @@ class FedNova(Algorithm):
     """
 
     also_sends: ClassVar[str] = "step counts"
+    weighs_by_size: ClassVar[bool] = True
 
     def objection(self, client_optimizer: Optimizer, server_optimizer: Optimizer) -> str | None:
         if not _bare(client_optimizer).is_linear:

@@ -56,7 +56,7 @@ class Scaffold(Algorithm):
         training, gradient_sum = local
         memory = {
             "control": trees.scale(gradient_sum, 1 / client.steps),
-            "weight": xp.where(client.message["by_examples"], client.rows, 1.0),
+            "weight": xp.where(client.message["by_examples"], client.weight, 1.0),
         }
         change = trees.subtract(self._share(memory), self._share(client.memory))
         return FedAvg().end(client, training)._replace(sums=change, memory=memory)

@@ -40,7 +40,7 @@ def methods_of(run: Run, *, ignoring: str | None = None) -> tuple[str, ...]:
     """A sweep's labels, or else the name that the literature gives to these components."""
     if run.labels:
         return run.labels
-    if "server_optimizer" not in run.settings:
+    if not run.settings.keys() & {"server_optimizer", "algorithm"}:
         return (run.name,)
     return (_usual_name(_PLAIN | {k: v for k, v in run.settings.items() if k != ignoring}),)
 

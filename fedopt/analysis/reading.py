@@ -88,7 +88,7 @@ def _add_manifest(run: Run, manifest: Manifest) -> None:
     if run.status == "stopped":
         run.halved_by = str(manifest.labels.get(HALVING_LABEL, ""))
     if run.status == "running" and not layout.is_locked(run.folder):
-        run.status, run.reason = "interrupted", "its process is gone"
+        run.status, run.reason = layout.unrecorded_ending(run.folder)
 
 
 def _manifest(path: Path) -> Manifest | None:

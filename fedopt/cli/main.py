@@ -65,6 +65,10 @@ def call(arguments: Sequence[str]) -> int:
     except FedoptError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
+    except SystemExit as error:
+        # No command ends this way, so it was a plug-in, and the work is not done.
+        print(f"error: A plug-in or model called sys.exit({error.code!r}).", file=sys.stderr)
+        return 1
     except KeyboardInterrupt as error:
         cause = error if isinstance(error, Interrupted) else Interrupted(signal.SIGINT)
         print(

@@ -59,6 +59,14 @@ class Progress(Observer):
             print("  ".join(parts), flush=True)
             self._printed = now
 
+    def tested(self, clients: int, total: int) -> None:
+        text, now = f"testing: {clients:,}/{total:,} clients", time.monotonic()
+        if self._bar is not None:
+            self._bar.update(self._task, description=text)
+        elif now - self._printed > _SECONDS_BETWEEN_LINES:
+            print(text, flush=True)
+            self._printed = now
+
     def close(self) -> None:
         if self._bar is not None:
             self._bar.stop()

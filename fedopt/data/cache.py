@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fedopt.errors import StorageError
+from fedopt.records import locks
 
 _log = logging.getLogger(__name__)
 
@@ -28,16 +29,13 @@ def folder() -> Path:
 @contextlib.contextmanager
 def writing(target: Path) -> Iterator[None]:
     """Holds the lock on one entry of the cache, and explains a failure to write there."""
-    import filelock
-
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(target.with_name(f".{target.name}.lock"))
-        try:
-            lock.acquire(timeout=2)
-        except filelock.Timeout:
+        path = target.with_name(f".{target.name}.lock")
+        if (lock := locks.acquire(path, 2)) is None:
             _log.info("Waiting for another process that is making %s", target)
-            lock.acquire()
+        while lock is None:
+            lock = locks.acquire(path, 2)
         try:
             yield
         finally:

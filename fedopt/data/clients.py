@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -55,15 +55,23 @@ class ClientData(ABC):
         return (self[index] for index in range(len(self)))
 
 
+def _features(records: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
+    for name, values in records.items():
+        if isinstance(values, Mapping):
+            yield from ((f"{name}/{key}", part) for key, part in _features(values))
+        else:
+            yield name, np.asarray(values)
+
+
 class InMemoryClients(ClientData):
-    """Clients from a mapping of id to records."""
+    """Clients from a mapping of id to records.
+
+    Inputs `x` that are a dict of arrays become the features `x/NAME`, and reach a model as a dict.
+    """
 
     def __init__(self, clients: Mapping[str, Records]) -> None:
         self.ids = sorted(clients)
-        self._records = [
-            {name: np.asarray(values) for name, values in clients[client].items()}
-            for client in self.ids
-        ]
+        self._records = [dict(_features(clients[client])) for client in self.ids]
         for client, records in zip(self.ids, self._records, strict=True):
             lengths = {name: len(values) for name, values in records.items()}
             if len(set(lengths.values())) != 1:

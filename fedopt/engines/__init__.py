@@ -1,1 +1,1 @@
-"""Engines run one round of any algorithm, and name none."""
+"""Engines compile a round's functions, place them on devices and schedule them."""

@@ -1,100 +1,69 @@
 """The engine interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from fedopt.backend import Params, Tree
-from fedopt.engines.feed import Feed, Visit
-from fedopt.engines.memory import ClientMemory
-from fedopt.engines.program import Controls, Recipe, State
-from fedopt.engines.scoring import Scorer
-from fedopt.engines.settings import ExecutionSettings
-from fedopt.tasks.base import Examples
+from fedopt.rounds.feed import Cohort
+from fedopt.rounds.memory import ClientMemory
+from fedopt.rounds.messages import Broadcast, Controls, Memory, State, Summary, Work
+from fedopt.rounds.scoring import Scorer
+from fedopt.rounds.workload import Workload
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 
-class Signature(NamedTuple):
-    """The specs of what a round's graphs take."""
+class Scoring(Protocol):
+    """What an evaluation is made of. Rows and results are NumPy arrays; weights are tensors."""
 
-    state: State
-    memory: Tree
-    x: Tree
-    y: Tree
+    scorer: Scorer
 
+    def map(
+        self, function: Callable[[Tree, Item], Value], shared: Tree, items: Iterable[Item]
+    ) -> Iterator[Value]:
+        """`function(shared, item)` for each item, in order. Each device has a copy of `shared`."""
 
-@dataclass(frozen=True)
-class Workload:
-    """What an engine is asked to run."""
+    def broadcast(self, exchange: int, state: State, controls: Controls) -> Broadcast: ...
 
-    recipe: Recipe
-    signature: Signature
-    feed: Feed
+    # The others are for the function that `map` calls.
 
+    def evaluate(self, weights: Params, x: Tree, y: np.ndarray, batch_size: int) -> np.ndarray:
+        """The scorer's sums over the rows."""
 
-class Cohort(NamedTuple):
-    """Who trains in a round. Each has at least one record."""
+    def outputs(self, weights: Params, x: Tree) -> Tree:
+        """The model's outputs for one batch."""
 
-    round_num: int
-    visits: Sequence[Visit]
+    def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[np.ndarray, Tree]:
+        """The scorer's sums for one batch, and the outputs."""
 
-
-class Report(NamedTuple):
-    """What a round did."""
-
-    columns: dict[str, float]
-    is_finite: bool
+    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params:
+        """The weights that this client would use."""
 
 
 class Engine(ABC):
-    """Runs rounds and evaluates. Close it when the run ends."""
+    """Runs a workload's rounds. Close it when the run ends."""
 
-    scorer: Scorer
-    devices: list[str]
-
-    def __init__(
-        self, workload: Workload, settings: ExecutionSettings, rebuild: Callable[[], Workload]
-    ) -> None:
-        """`rebuild` is small, and makes the same workload in another process."""
-        self.workload = workload
-        self.settings = settings
-        self.rebuild = rebuild
+    workload: Workload
+    scoring: Scoring
 
     @abstractmethod
     def exchange(
         self, index: int, state: State, controls: Controls, cohort: Cohort, memory: ClientMemory
-    ) -> tuple[State, Tree]:
-        """Runs the round's exchange of this index, and returns what `Program.apply` does."""
+    ) -> tuple[State, Summary]:
+        """Runs the round's exchange of this index. Clients' new memories are left staged."""
 
     @abstractmethod
-    def evaluate(
-        self, weights: Params, chunks: Iterable[Examples], batch_size: int
-    ) -> Iterator[np.ndarray]:
-        """The scorer's sums for each chunk of rows, in order."""
+    def to_device(self, tree: Tree) -> Tree:
+        """NumPy arrays as tensors on the server's device."""
+
+    @abstractmethod
+    def to_host(self, tree: Tree) -> Tree:
+        """Tensors as NumPy arrays."""
 
     @abstractmethod
     def close(self) -> None:
         """Ends every thread and process of the engine."""
-
-    def run_round(
-        self, state: State, controls: Controls, cohort: Cohort, memory: ClientMemory
-    ) -> tuple[State, Report]:
-        """Every exchange in turn. The last one gives the training metrics."""
-        columns: dict[str, float] = {}
-        is_finite, down, up = True, 0, 0
-        for index in range(len(self.workload.recipe.algorithm.preliminaries()) + 1):
-            state, report = self.exchange(index, state, controls, cohort, memory)
-            columns |= {name: np.asarray(value).item() for name, value in report["columns"].items()}
-            is_finite &= bool(report["finite"])
-            weights, message, reply = np.asarray(report["bytes"]).tolist()
-            down += message + (weights if index == 0 else 0)
-            up += reply
-        if not np.isfinite(columns.get("train/update_norm", 0)) and is_finite:
-            del columns["train/update_norm"]
-        columns |= {f"train/{name}": v for name, v in self.scorer.read(report["metrics"]).items()}
-        columns["train/dropped_clients"] = len(cohort.visits) - int(report["clients"])
-        columns["train/bytes_down"] = down * len(cohort.visits)
-        columns["train/bytes_up"] = up * len(cohort.visits)
-        return state, Report(columns, is_finite)

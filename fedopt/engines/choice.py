@@ -1,13 +1,19 @@
 """Picks the engine that the settings ask for."""
 
+import importlib
+from collections.abc import Callable
+
+from fedopt.engines import tff
 from fedopt.engines.base import Engine
-from fedopt.engines.native import NativeEngine
+from fedopt.engines.local import LocalEngine
+from fedopt.engines.ray import cluster
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FlagError
+from fedopt.rounds.workload import Workload
 
 
-def engine_class(settings: ExecutionSettings) -> type[Engine]:
-    """Refuses what cannot run here, without importing TensorFlow."""
+def check(settings: ExecutionSettings) -> None:
+    """Refuses what cannot run here, without importing a framework."""
     if settings.executor == "slurm":
         raise FlagError("executor", "is slurm, which runs sweeps. Use `fedopt sweep`, or ray.")
     if settings.workers is not None and settings.executor == "local":
@@ -17,11 +23,26 @@ def engine_class(settings: ExecutionSettings) -> type[Engine]:
     if settings.engine == "tff":
         if settings.executor != "local":
             raise FlagError("executor", "is ray, but --engine=tff runs on one machine. Drop one.")
-        from fedopt.engines import tff
-
-        return tff.engine_class(settings)
+        tff.check(settings)
     if settings.executor == "ray":
-        from fedopt.engines import ray
+        cluster.check(settings)
 
-        return ray.engine_class(settings)
-    return NativeEngine
+
+def local_engine(workload: Workload, settings: ExecutionSettings) -> LocalEngine:
+    module = importlib.import_module(f"fedopt.engines.{workload.backend}.engine")
+    return module.FrameworkEngine(workload, settings)
+
+
+def make_engine(
+    workload: Workload, settings: ExecutionSettings, rebuild: Callable[[str], Workload]
+) -> Engine:
+    """`rebuild` is small, and makes the same workload in another process, for a given device."""
+    if settings.engine == "tff":
+        from fedopt.engines.tff.engine import TffEngine
+
+        return TffEngine(workload, settings)
+    if settings.executor == "ray":
+        from fedopt.engines.ray.engine import RayEngine
+
+        return RayEngine(workload, settings, rebuild, local_engine)
+    return local_engine(workload, settings)

@@ -1,16 +1,27 @@
 """The devices that a run uses, by short names such as `gpu:0`."""
 
-import contextlib
 import functools
+import logging
+import os
 import re
 import shutil
 import subprocess
 import sys
 
-from fedopt.backend import tf
+from fedopt import backend
+from fedopt.backend import Backend
+from fedopt.engines import runtime
 from fedopt.errors import FlagError, SettingError
 
-_LIST_GPUS = "from fedopt import tf; print(len(tf.config.list_physical_devices('GPU')))"
+_log = logging.getLogger(__name__)
+
+_COUNT_GPUS = (
+    "import sys; from fedopt.engines import runtime; print(runtime.of(sys.argv[1]).count_gpus())"
+)
+_MENDS = {
+    "tensorflow": "It needs a driver and its CUDA build: pip install 'fedopt[cuda]'.",
+    "torch": "It needs a driver and a CUDA build of torch.",
+}
 
 
 def parse(text: str) -> list[str]:
@@ -31,36 +42,70 @@ def is_accelerator(name: str) -> bool:
     return not name.startswith("cpu")
 
 
-@functools.cache
-def gpu_names() -> list[str]:
-    """The GPUs that TensorFlow can use, found without importing it into this process."""
+def keeps_to_cpus(text: str | None) -> bool:
+    return text is not None and not is_accelerator(parse(text)[0])
+
+
+def _ask_driver(field: str) -> list[str]:
+    """One line for each GPU of the machine, or none if there is no driver."""
     if shutil.which("nvidia-smi") is None:
         return []
-    answer = subprocess.run([sys.executable, "-c", _LIST_GPUS], capture_output=True, text=True)
+    command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
+    answer = subprocess.run(command, capture_output=True, text=True)
+    return answer.stdout.split() if answer.returncode == 0 else []
+
+
+def least_gpu_memory() -> int | None:
+    """In bytes, of the machine's smallest GPU, if the driver tells."""
+    sizes = [int(line) for line in _ask_driver("memory.total") if line.isdigit()]
+    return min(sizes) * 2**20 if sizes else None
+
+
+def has_gpus() -> bool:
+    """Whether this process was given a GPU, whether or not a framework can use it."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return bool(_ask_driver("index"))
+    return bool(re.match(r"\d|GPU-|MIG-", visible))
+
+
+@functools.cache
+def gpu_names(framework: Backend) -> list[str]:
+    """The GPUs that a framework can use, found without importing it into this process."""
+    if not has_gpus():
+        return []
+    command = [sys.executable, "-c", _COUNT_GPUS, framework]
+    answer = subprocess.run(command, capture_output=True, text=True)
     count = int(answer.stdout.split()[-1]) if answer.returncode == 0 else 0
     return [f"gpu:{index}" for index in range(count)]
 
 
-def set_up_gpus() -> None:
-    """Takes memory as it is needed, and keeps matmuls in full float32."""
-    for gpu in tf.config.list_physical_devices("GPU"):
-        # TensorFlow refuses once it is in use, or if the user has given the GPU a limit.
-        with contextlib.suppress(RuntimeError, ValueError):
-            tf.config.experimental.set_memory_growth(gpu, True)
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+def warn_of_idle_gpus(framework: Backend) -> None:
+    """For a run that was left to choose its devices, and found only the CPU."""
+    if has_gpus():
+        _log.warning(
+            "This process has a GPU, but %s cannot use it, so the work is done on the CPU. %s "
+            "With --devices=cpu, this is not said again.",
+            backend.NAMES[framework],
+            _MENDS[framework],
+        )
 
 
-def select(text: str | None) -> list[str]:
-    """The devices asked for; by default every GPU, else the CPU."""
-    found = [
-        device.name.removeprefix("/device:").lower()
-        for kind in ("CPU", "GPU")
-        for device in tf.config.list_logical_devices(kind)
-    ]
+def absent(name: str, found: list[str], framework: Backend) -> FlagError:
+    hint = f" for {backend.NAMES[framework]}. {_MENDS[framework]}"
+    listed = ", ".join(found) + (hint if is_accelerator(name) else ".")
+    return FlagError("devices", f"names {name}, but there is only {listed}")
+
+
+def select(text: str | None, framework: Backend) -> list[str]:
+    """The devices asked for; by default every GPU, else the CPU. The framework is set up."""
+    found = runtime.of(framework).configure(uses_gpus=not keeps_to_cpus(text))
     if text is None:
-        return [name for name in found if is_accelerator(name)] or ["cpu:0"]
+        if gpus := [name for name in found if is_accelerator(name)]:
+            return gpus
+        warn_of_idle_gpus(framework)
+        return ["cpu:0"]
     for name in parse(text):
         if name not in found:
-            hint = " GPUs need a driver and fedopt's cuda extra." if is_accelerator(name) else ""
-            raise FlagError("devices", f"names {name}, but there is only {', '.join(found)}.{hint}")
+            raise absent(name, found, framework)
     return parse(text)

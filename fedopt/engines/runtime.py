@@ -1,20 +1,21 @@
-"""Sets TensorFlow's threads up so that results do not depend on the number of cores.
+"""Sets the process up so that results do not depend on the number of cores.
 
 Each op gets one thread, and the cores are used by training several clients at once.
 """
 
+import contextlib
 import ctypes
 import functools
-import logging
+import importlib
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from typing import Protocol, cast
 
-from fedopt.backend import tf
-from fedopt.engines.devices import set_up_gpus
+from fedopt import backend
+from fedopt.backend import Backend, Tree
 from fedopt.machine import available_cores
-
-_log = logging.getLogger(__name__)
 
 # A graph that runs in fixed order holds one of TensorFlow's threads for each level of nested
 # conditionals and calls. Too small a pool would deadlock; idle threads cost nothing.
@@ -22,12 +23,38 @@ _POOL_THREADS_PER_CLIENT = 8
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
 
 
+class Runtime(Protocol):
+    """The file `runtime.py` in each framework's folder."""
+
+    def version(self) -> str: ...
+
+    def count_gpus(self) -> int: ...
+
+    def configure(self, uses_gpus: bool = True) -> list[str]:
+        """Sets the framework up, and names its devices. Without `uses_gpus`, none is touched."""
+
+    def on(self, device: str) -> contextlib.AbstractContextManager[None]:
+        """Makes this thread compute on that device."""
+
+    def placed(self, tree: Tree) -> Tree:
+        """Arrays or tensors, as tensors on this thread's device."""
+
+    def memory_of(self, gpu: str) -> int | None:
+        """In bytes, if that can be told."""
+
+
+def of(framework: Backend) -> Runtime:
+    """This imports the framework."""
+    backend.require(framework)
+    return cast(Runtime, importlib.import_module(f"fedopt.engines.{framework}.runtime"))
+
+
 def most_threads() -> int:
     """How many clients may be trained at once."""
     return available_cores() + 6
 
 
-def _variables() -> dict[str, str]:
+def thread_variables() -> dict[str, str]:
     pool = _POOL_THREADS_PER_CLIENT * most_threads()
     return {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": str(pool)}
 
@@ -35,10 +62,11 @@ def _variables() -> dict[str, str]:
 def claim_process() -> None:
     """For a process of our own: makes the set-up hold even if a plug-in uses TensorFlow first."""
     if "tensorflow" not in sys.modules:
-        os.environ.update(_variables())
+        os.environ.update(thread_variables())
 
 
-def _keep_freed_memory() -> None:
+@functools.cache
+def keep_freed_memory() -> None:
     """By default glibc returns each step's buffers to the system, and the next faults them in."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
@@ -47,23 +75,32 @@ def _keep_freed_memory() -> None:
         mallopt(_TOP_PAD, 64 * 2**20)
 
 
-@functools.cache
-def configure() -> bool:
-    """Whether TensorFlow now has the threads that we ask for."""
-    _keep_freed_memory()
-    set_up_gpus()
-    threading, wanted = tf.config.threading, _variables()
-    per_op, pool = map(int, wanted.values())
+def configure(uses_gpus: bool = True) -> None:
+    """Sets TensorFlow up, which is possible only before its first op."""
+    of("tensorflow").configure(uses_gpus)
+
+
+@contextlib.contextmanager
+def ready_for_tensorflow(uses_gpus: bool) -> Iterator[None]:
+    """For code that may or may not use TensorFlow."""
+    if sys.modules.get("tensorflow") is not None:
+        configure(uses_gpus)
+        yield
+        return
+    gpus = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if uses_gpus else {"CUDA_VISIBLE_DEVICES": ""}
+    with environment(thread_variables() | gpus):
+        yield
+        if sys.modules.get("tensorflow") is not None:
+            configure(uses_gpus)
+
+
+@contextlib.contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    earlier = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     try:
-        threading.set_intra_op_parallelism_threads(per_op)
-        threading.set_inter_op_parallelism_threads(pool)
-    except RuntimeError:
-        is_overridden = threading.get_inter_op_parallelism_threads() != 0
-        if is_overridden or any(os.environ.get(name) != wanted[name] for name in wanted):
-            _log.warning(
-                "TensorFlow was in use before this run, so it keeps its own threads: the run is "
-                "slower, and its last digits may vary. To avoid that, start Python with %s.",
-                " ".join(f"{name}={value}" for name, value in wanted.items()),
-            )
-            return False
-    return True
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(earlier)

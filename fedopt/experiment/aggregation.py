@@ -6,13 +6,14 @@ import math
 from pathlib import Path
 
 from fedopt.aggregators.base import Aggregator
-from fedopt.backend import Params, Tree, tf
-from fedopt.engines.program import Recipe
+from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError
 from fedopt.flags.combinations import unaccounted
 from fedopt.flags.config import Config
 from fedopt.privacy import accounting
 from fedopt.privacy.mechanism import PrivateMean
+from fedopt.rounds.messages import is_used
+from fedopt.rounds.workload import Workload
 from fedopt.tasks.base import Task
 
 _log = logging.getLogger(__name__)
@@ -37,13 +38,16 @@ def aggregator_of(config: Config, population: int) -> Aggregator:
     )
 
 
-def check_privacy(config: Config, recipe: Recipe, memory: Tree) -> None:
-    """Refuses releases that the flags alone do not show. `Program` looks at the reply."""
+def check_privacy(config: Config, workload: Workload) -> None:
+    """Refuses releases that the flags alone do not show. `ClientSide` looks at the reply."""
     if config.privacy.flag is None:
         return
-    if recipe.model.statistics:
+    recipe, memory = workload.recipe, workload.memory
+    if recipe.roles.statistics:
         raise unaccounted(config, "this model", "batch statistics")
-    if tf.nest.flatten(memory):
+    if memory.personal:
+        raise unaccounted(config, "a client", "updates that its personal weights have shaped")
+    if is_used(memory.algorithm) and recipe.algorithm.memory_shapes_update:
         raise unaccounted(config, "this algorithm", "what clients remember of earlier rounds")
     if recipe.algorithm.preliminaries():
         raise unaccounted(config, "this algorithm", "the replies of an extra exchange")
@@ -68,17 +72,27 @@ def _machine_memory() -> int:
     return min(limits)
 
 
-def check_room(config: Config, params: Params) -> None:
+def _room(workload: Workload) -> tuple[str, int]:
+    """The device that holds the server, in words, and its bytes."""
+    device = workload.devices[0]
+    if devices.is_accelerator(device) and (room := runtime.of(workload.backend).memory_of(device)):
+        return f"The server's device, {device},", room
+    return "This machine", _machine_memory()
+
+
+def check_room(config: Config, workload: Workload) -> None:
     """Says so before the first round if the cohort's updates will not fit in memory."""
     clients = config.training.clients_per_round
-    parameters = sum(math.prod(param.shape) for param in params.values())
+    parameters = sum(
+        math.prod(workload.state.weights[n].shape) for n in workload.recipe.roles.params
+    )
     needed = config.aggregator.bytes_held(clients, parameters)
     if not needed:
         return
-    room = _machine_memory()
+    holder, room = _room(workload)
     cost = (
         f"is {config.resolved.selected['aggregator']}, which holds {clients:,} updates of "
-        f"{parameters:,} numbers at once, in up to {needed / _GIB:,.1f} GiB. This machine has "
+        f"{parameters:,} numbers at once, in up to {needed / _GIB:,.1f} GiB. {holder} has "
         f"{room / _GIB:,.1f} GiB."
     )
     if needed > room:

@@ -1,113 +1,176 @@
 """Puts a config's components together into what an engine runs."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedopt import rng, trees
-from fedopt.backend import Tree, tf
-from fedopt.data.clients import FederatedData
-from fedopt.engines import runtime
-from fedopt.engines.base import Signature, Workload
-from fedopt.engines.compiled import specs_of
-from fedopt.engines.feed import Feed, Visit
-from fedopt.engines.program import Recipe, State, Work
-from fedopt.errors import FlagError
-from fedopt.experiment import aggregation
+from fedopt import rng, xp
+from fedopt.data.clients import ClientData, FederatedData, InMemoryClients, join
+from fedopt.engines import devices, runtime
+from fedopt.errors import FlagError, InputError
+from fedopt.experiment import aggregation, modelling
+from fedopt.experiment.modelling import Network
 from fedopt.flags.config import Config
-from fedopt.models.base import Arrays, Model
-from fedopt.records.weights import read_weights
-from fedopt.tasks.base import prepare
+from fedopt.rounds.feed import Feed, Visit
+from fedopt.rounds.messages import Work
+from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.rows import size_of, sliced
+from fedopt.rounds.workload import Workload
+from fedopt.tasks.base import Compactable, Preprocessor, prepare
 
 _log = logging.getLogger(__name__)
+
+_MOST_POOLED_BYTES = 8 * 2**30
+
+
+class Prepared(NamedTuple):
+    """A run's model and rows, before anything is placed on a device."""
+
+    network: Network
+    feed: Feed
 
 
 def load_data(config: Config) -> FederatedData:
     return prepare(config.task, config.data, config.partition)
 
 
-def initial_weights(config: Config, model: Model) -> Arrays:
-    seed = config.task.weights_and_shuffle_seed(config.training.seed)
-    weights = model.init(rng.generator(seed, "weights"))
-    if (path := config.training.initial_weights) is None:
-        return weights
-    stored = read_weights(Path(path))
-    for name in sorted(weights.keys() | stored.keys()):
-        ours, theirs = (np.shape(w[name]) if name in w else "absent" for w in (weights, stored))
-        if ours != theirs:
+def fitted(config: Config, data: FederatedData) -> Config:
+    """The config, with a cohort that the population can fill."""
+    return config.fitted_to(1 if config.algorithm.pools_clients else len(data.train))
+
+
+def _pooled(clients: ClientData) -> ClientData:
+    parts, size = [], 0
+    for index in filter(clients.size, range(len(clients))):
+        parts.append(clients[index])
+        if (size := size + size_of(parts[-1])) > _MOST_POOLED_BYTES:
             raise FlagError(
-                "initial_weights", f"does not fit: {name} is {theirs} there, {ours} in the model."
+                "algorithm", "pools all training rows in memory, and they are over 8 GiB."
             )
-    return {name: stored[name].astype(weights[name].dtype) for name in weights}
+    return InMemoryClients({"all": join(parts)})
 
 
-def _feed(config: Config, data: FederatedData) -> Feed:
+def _feed(config: Config, data: FederatedData, preprocess: Preprocessor) -> Feed:
+    training, pools = config.training, config.algorithm.pools_clients
     return Feed(
-        clients=data.train,
-        preprocess=config.task.preprocessor(data),
-        epochs=config.training.client_epochs_per_round,
-        max_records=config.training.max_elements_per_client,
-        shuffle_buffer=config.task.shuffle_buffer,
-        shuffle_seed=config.task.weights_and_shuffle_seed(config.training.seed),
-        seed=config.training.seed,
-        batch_size=config.training.client_batch_size,
+        clients=_pooled(data.train) if pools else data.train,
+        preprocess=preprocess,
+        epochs=training.client_epochs_per_round,
+        max_records=training.max_elements_per_client,
+        shuffle_buffer=None if pools else config.task.shuffle_buffer,
+        shuffle_seed=config.task.weights_and_shuffle_seed(training.seed),
+        seed=training.seed,
+        batch_size=training.client_batch_size,
+        steps=training.client_steps_per_round,
     )
 
 
-def _recipe(config: Config, data: FederatedData) -> Recipe:
+def _sample(feed: Feed) -> Work:
+    """The first client's first batches."""
+    visit = next(visit for visit in map(Visit, range(len(feed.clients))) if feed.size(visit))
+    brief = dataclasses.replace(feed, max_records=min(feed.max_records or 64, 64))
+    work = brief.load(0, visit)
+    if not isinstance(work.y, np.ndarray):
+        raise InputError(f"A task's targets must be one NumPy array, not {type(work.y).__name__}.")
+    return work
+
+
+def prepared(config: Config, data: FederatedData) -> Prepared:
+    task = config.task.for_own_model(data) if config.modelling.model else config.task
+    uses_gpus = not devices.keeps_to_cpus(config.execution.devices)
+    is_torch = config.modelling.backend == "torch"
+    with contextlib.nullcontext() if is_torch else runtime.ready_for_tensorflow(uses_gpus):
+        task_model = task.model(data)
+        preprocess = task.preprocessor(data)
+        if isinstance(preprocess, Compactable):
+            task_model, preprocess = preprocess.expanding(task_model), preprocess.compact
+        feed = _feed(config, data, preprocess)
+        sample = _sample(feed)
+        model = modelling.chosen_model(config, task_model, sample.x, sample.y)
+    network = modelling.network_of(config, model, sample.x, sample.y)
+    algorithm = config.algorithm
+    if user := _user_of_classes(config):
+        feed = dataclasses.replace(feed, classes=_classes(user, network, sample))
+    if algorithm.uses_label_counts and not network.model.gives_logits:
+        raise FlagError("algorithm", "changes the logits, but the model gives probabilities.")
+    feed = dataclasses.replace(
+        feed, counts_labels=algorithm.uses_label_counts, gives_data=algorithm.uses_client_loss
+    )
+    return Prepared(network, feed)
+
+
+def _user_of_classes(config: Config) -> tuple[str, str] | None:
+    """A flag that needs one class for each example, and its value."""
+    if config.behaviour.flips_labels:
+        return "corruption", "flip_labels"
+    if config.algorithm.uses_label_counts:
+        return "algorithm", config.resolved.selected["algorithm"]
+    if config.monitoring.metrics:
+        return "metrics", ",".join(config.monitoring.metrics)
+    return None
+
+
+def _classes(user: tuple[str, str], network: Network, sample: Work) -> int:
+    if sample.y.size != len(sample.y) or not np.issubdtype(sample.y.dtype, np.integer):
+        raise FlagError(user[0], f"is {user[1]}, but this task's targets are not one class each.")
+    library = runtime.of(network.backend)
+    with library.on("cpu:0"):
+        weights, x = library.placed((network.weights | network.frozen, sliced(sample.x, 0, 1)))
+        outputs = network.model.apply(weights, x, xp.random.as_key(rng.key(0, "trial")), False)
+        # One logit tells two classes apart.
+        return max(xp.to_numpy(outputs).size, 2)
+
+
+def _recipe(config: Config, network: Network, population: int) -> Recipe:
+    weighting = config.training.client_weighting
+    if weighting == "examples" and config.algorithm.weighs_by_size:
+        weighting = "size"
     return Recipe(
-        model=config.task.model(data),
+        model=network.model,
+        roles=network.roles,
         algorithm=config.algorithm,
         client_optimizer=config.client_transforms.around(config.client_optimizer),
         server_optimizer=config.server_transforms.around(config.server_optimizer),
-        aggregator=aggregation.aggregator_of(config, len(data.train)),
+        aggregator=aggregation.aggregator_of(config, population),
         batch_size=config.training.client_batch_size,
-        weight_by_examples=config.training.client_weighting == "examples",
-        population=len(data.train),
+        weighting=weighting,
+        population=population,
         private_cohort=config.training.clients_per_round if config.privacy.flag else None,
+        finetunes=bool(config.personalization.finetune_epochs),
     )
 
 
-def _classes(model: Model, state: State, sample: Work) -> int:
-    if sample.y.size != len(sample.y) or not np.issubdtype(sample.y.dtype, np.integer):
-        raise FlagError(
-            "corruption", "is flip_labels, but this task's targets are not one class each."
-        )
-    x, key = tf.constant(sample.x[:1]), tf.constant(sample.key)
-    outputs = model.apply(state.weights, x, key, False)
-    # One logit tells two classes apart.
-    return max(int(tf.size(outputs)), 2)
-
-
-def assemble(config: Config, data: FederatedData) -> tuple[Workload, State, Tree]:
-    """The workload, the server's first state, and a client's first memory."""
-    runtime.configure()
-    recipe, feed = _recipe(config, data), _feed(config, data)
-    state = recipe.initial_state(initial_weights(config, recipe.model))
-    params = recipe.trainable(state.weights)
-    for side, optimizer in (
-        ("client", recipe.client_optimizer),
-        ("server", recipe.server_optimizer),
+def assemble(config: Config, network: Network, feed: Feed) -> Workload:
+    recipe, roles = _recipe(config, network, len(feed.clients)), network.roles
+    for side, optimizer, names in (
+        ("client", recipe.client_optimizer, roles.params + roles.personal_params),
+        ("server", recipe.server_optimizer, roles.params),
     ):
-        for warning in optimizer.warnings(list(params)):
+        for warning in optimizer.warnings(list(names)):
             _log.warning("--%s_optimizer: %s", side, warning)
-    memory = trees.map_leaves(np.asarray, recipe.algorithm.init_memory(params))
-    aggregation.check_privacy(config, recipe, memory)
-    aggregation.check_room(config, params)
-    visits = map(Visit, range(len(data.train)))
-    sample = feed.load(0, next(visit for visit in visits if feed.size(visit)))
-    if config.behaviour.flips_labels:
-        feed = dataclasses.replace(feed, classes=_classes(recipe.model, state, sample))
-    x, y = (tf.TensorSpec([None, *rows.shape[1:]], rows.dtype) for rows in (sample.x, sample.y))
-    return Workload(recipe, Signature(specs_of(state), specs_of(memory), x, y), feed), state, memory
+    library = runtime.of(network.backend)
+    with library.on(network.devices[0]):
+        weights = library.placed(network.weights)
+        state = recipe.initial_state(
+            weights,
+            lambda number: library.placed(modelling.drawn_weights(config, network.model, number)),
+        )
+        memory = recipe.initial_memory(weights)
+    workload = Workload(
+        recipe, feed, network.backend, network.devices, state, memory, network.frozen, _sample(feed)
+    )
+    aggregation.check_privacy(config, workload)
+    aggregation.check_room(config, workload)
+    return workload
 
 
-def rebuild(flags: Mapping[str, Any]) -> Workload:
+def rebuild(flags: Mapping[str, Any], device: str) -> Workload:
     """The workload of `Config.portable()` flags, for another process."""
-    config = Config.from_flags(flags)
+    config = Config.from_flags({**flags, "devices": device})
     data = load_data(config)
-    return assemble(config.fitted_to(len(data.train)), data)[0]
+    config = fitted(config, data)
+    return assemble(config, *prepared(config, data))

@@ -10,11 +10,11 @@ _TIMES_THE_UNTRAINED_LOSS = 1000
 
 
 class DivergenceWatch:
-    def __init__(self, monitoring: Monitoring, total_rounds: int, rows: Iterable[Row]) -> None:
-        self._ceiling = monitoring.divergence_loss
-        # A run shorter than the patience can diverge too.
-        self._patience = min(monitoring.divergence_patience, max(total_rounds, 1))
-        self._rounds_above = self._rounds_dropped = 0
+    """`verdict` never depends on the run's length, so that an extended run equals a fresh one."""
+
+    def __init__(self, monitoring: Monitoring, rows: Iterable[Row]) -> None:
+        self._ceiling, self._patience = monitoring.divergence_loss, monitoring.divergence_patience
+        self._rounds = self._rounds_above = self.rounds_dropped = 0
         for row in rows:
             self.verdict(row)
 
@@ -22,21 +22,36 @@ class DivergenceWatch:
         """Takes in the next row. Says why the run has diverged, if it has."""
         if not is_finite:
             return "the model is no longer finite"
-        for column in ("train/loss", "eval/loss"):
-            if not math.isfinite(row.get(column, 0)):
-                return f"{column} is {row[column]}"
+        if reason := infinite_loss(row):
+            return reason
+        self._rounds = int(row["round_num"])
         if self._ceiling is None:
             self._ceiling = _TIMES_THE_UNTRAINED_LOSS * max(row["eval/loss"], 1)
         if "train/loss" in row:
-            self._rounds_dropped = 0
+            self.rounds_dropped = 0
             self._rounds_above = self._rounds_above + 1 if row["train/loss"] > self._ceiling else 0
         elif row.get("train/dropped_clients"):
-            self._rounds_dropped += 1
-        if self._rounds_dropped >= self._patience:
-            return f"no client's update was finite for {self._rounds_dropped} rounds"
-        if self._rounds_above >= self._patience:
+            self.rounds_dropped += 1
+        return self._reason(self._patience, self._patience)
+
+    def verdict_at_end(self) -> str | None:
+        """For a run that ends before its patience does. One dropped round may be chance."""
+        whole_run = max(self._rounds, 1)
+        return self._reason(min(whole_run, 2), whole_run)
+
+    def _reason(self, most_dropped: int, most_above: int) -> str | None:
+        if self.rounds_dropped >= most_dropped:
+            return f"no client's update was finite for {self.rounds_dropped} rounds"
+        if self._rounds_above >= most_above:
             return (
                 f"train/loss stayed above {self._ceiling:g} (--divergence_loss) "
                 f"for {self._rounds_above} rounds"
             )
         return None
+
+
+def infinite_loss(row: Row) -> str | None:
+    for column in ("train/loss", "eval/loss"):
+        if not math.isfinite(row.get(column, 0)):
+            return f"{column} is {row[column]}"
+    return None

@@ -1,94 +1,118 @@
-"""Evaluates a model on a split: pooled over its clients, or client by client."""
+"""Scores a model on a split, pooled over its clients."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from fedopt import rng
 from fedopt.backend import Params
-from fedopt.data.clients import ClientData
+from fedopt.data.clients import FederatedData
 from fedopt.engines.base import Engine
+from fedopt.experiment import class_metrics
+from fedopt.experiment.personal import PersonalModels
+from fedopt.experiment.splits import Split
+from fedopt.flags.config import Config
+from fedopt.records.metrics import Row
+from fedopt.rounds.memory import ClientMemory
+from fedopt.rounds.messages import Broadcast, Controls, State
+from fedopt.rounds.rows import row_of, sliced
 from fedopt.tasks.base import Examples
 
 _BATCHES_PER_CHUNK = 8
-_MOST_CACHED_BYTES = 256 * 2**20
+_NONE = np.zeros(0)
 
 
-def in_chunks(parts: Iterable[Examples], size: int, most_rows: int | None) -> Iterator[Examples]:
-    """The parts joined end to end, and cut every `size` rows."""
-    waiting: list[Examples] = []
-    held = taken = 0
-    for x, y in parts:
-        kept = len(x) if most_rows is None else min(len(x), most_rows - taken)
-        waiting.append((x[:kept], y[:kept]))
-        held, taken = held + kept, taken + kept
-        if held >= size:
-            x, y = (np.concatenate(column) for column in zip(*waiting, strict=True))
-            whole = held - held % size
-            yield from ((x[i : i + size], y[i : i + size]) for i in range(0, whole, size))
-            waiting, held = [(x[whole:], y[whole:])], held % size
-        if taken == most_rows:
-            break
-    if held:
-        x, y = (np.concatenate(column) for column in zip(*waiting, strict=True))
-        yield x, y
+class Scored(NamedTuple):
+    """What a model made of some rows."""
+
+    sums: np.ndarray
+    outputs: np.ndarray
+    """These and `labels` are kept only for --metrics, and else empty."""
+    labels: np.ndarray
+
+
+def prefixed(group: str, metrics: dict[str, float]) -> Row:
+    return {f"{group}/{name}": value for name, value in metrics.items()}
 
 
 class Evaluator:
-    """One split, or a fixed sample of it."""
-
     def __init__(
-        self,
-        engine: Engine,
-        clients: ClientData,
-        batch_size: int,
-        seed: int,
-        most_clients: int | None,
-        most_rows: int | None = None,
+        self, config: Config, data: FederatedData, engine: Engine, memory: ClientMemory
     ) -> None:
-        self._engine, self._clients = engine, clients
-        self._batch_size, self._most_rows = batch_size, most_rows
-        self._order: Iterable[int] = range(len(clients))
-        if most_rows is not None or (most_clients or len(clients)) < len(clients):
-            self._order = rng.generator(seed, "evaluation").permutation(len(clients))
-        self._most_clients = most_clients
-        self._cached: list[Examples] | None = None
+        self.scoring, self._workload = engine.scoring, engine.workload
+        self.batch_size = config.task.eval_batch_size
+        self.chunk_size = self.batch_size * _BATCHES_PER_CHUNK
+        monitoring = config.monitoring
+        self._extra_metrics = monitoring.metrics
+        common = (
+            self._workload.feed.preprocess,
+            config.data.partition_seed,
+            monitoring.max_eval_clients,
+        )
+        self.test = self.validation = Split(data.test, *common)
+        rows = monitoring.num_validation_examples
+        if data.validation is not None or rows > 0:
+            self.validation = Split(
+                data.validation or data.test, *common, rows if rows > 0 else None
+            )
+        splits = {"test": self.test} | ({"validation": self.validation} if data.validation else {})
+        self.personal = (
+            PersonalModels(config, data.train, engine, memory) if config.is_personal else None
+        )
+        for name, split in splits.items():
+            if self.personal:
+                self.personal.check(name, split.clients, split.chosen)
+            if self._extra_metrics:
+                records = sum(map(split.clients.size, split.chosen))
+                class_metrics.check_size(records, self._workload.feed.classes)
 
-    def _chosen(self) -> Iterator[int]:
-        """The clients that are evaluated. One without examples takes no place in the sample."""
-        with_examples = (index for index in map(int, self._order) if self._clients.size(index))
-        for number, index in enumerate(with_examples, 1):
-            yield index
-            if number == self._most_clients:
-                return
+    def validate(self, state: State, controls: Controls) -> Row:
+        """The columns `eval/*`."""
+        start, split = time.perf_counter(), self.validation
+        if self.personal is None:
+            chunks = split.pooled(self.chunk_size)
+            parts = self.scoring.map(self.scored, state.weights, chunks)
+        else:
 
-    def _examples(self, indices: Iterable[int]) -> Iterator[Examples]:
-        preprocess = self._engine.workload.feed.preprocess
-        return (preprocess(self._clients[index], None) for index in indices)
+            def of_client(sent: Broadcast, job: tuple[int, Examples]) -> Scored:
+                return self.scored(self.own_weights(sent, controls, split, job[0]), job[1])
 
-    def _chunks(self) -> Iterator[Examples]:
-        if self._cached is not None:
-            yield from self._cached
-            return
-        kept, size = [], 0
-        rows = self._batch_size * _BATCHES_PER_CHUNK
-        for x, y in in_chunks(self._examples(self._chosen()), rows, self._most_rows):
-            size += x.nbytes + y.nbytes
-            if size <= _MOST_CACHED_BYTES:
-                kept.append((x, y))
-            yield x, y
-        if size <= _MOST_CACHED_BYTES:
-            self._cached = kept
+            parts = self.scoring.map(of_client, self.sent(state, controls), split.by_client())
+        row = prefixed("eval", self.metrics_of(parts))
+        return row | {"time/eval_seconds": time.perf_counter() - start}
 
-    def pooled(self, weights: Params) -> dict[str, float]:
-        sums = self._engine.evaluate(weights, self._chunks(), self._batch_size)
-        return self._engine.scorer.read(np.sum(list(sums), 0))
+    def sample_rows(self, rows: int) -> Examples:
+        sample = self._workload.sample
+        return row_of((sample.x, sample.y), np.arange(rows) % len(sample.y))
 
-    def by_client(self, weights: Params) -> list[dict[str, Any]]:
-        indices = sorted(self._chosen())
-        sums = self._engine.evaluate(weights, self._examples(indices), self._batch_size)
-        return [
-            {"client_id": self._clients.ids[index], **self._engine.scorer.read(client_sums)}
-            for index, client_sums in zip(indices, sums, strict=True)
-        ]
+    def sent(self, state: State, controls: Controls) -> Broadcast:
+        return self.scoring.broadcast(len(self._workload.recipe.exchanges) - 1, state, controls)
+
+    def own_weights(self, sent: Broadcast, controls: Controls, split: Split, index: int) -> Params:
+        assert self.personal is not None
+        return self.personal.weights(sent, int(controls.round_num), split.clients.ids[index])
+
+    def scored(self, weights: Params, examples: Examples) -> Scored:
+        """For a function that `Scoring.map` calls."""
+        x, y = examples
+        if not self._extra_metrics:
+            return Scored(self.scoring.evaluate(weights, x, y, self.batch_size), _NONE, _NONE)
+        parts = []
+        for start in range(0, len(y), self.batch_size):
+            inputs, labels = sliced(examples, start, start + self.batch_size)
+            parts.append(Scored(*self.scoring.scored_outputs(weights, inputs, labels), labels))
+        return _together(parts)
+
+    def metrics_of(self, parts: Iterable[Scored]) -> dict[str, float]:
+        sums, outputs, labels = _together(list(parts))
+        metrics = self.scoring.scorer.read(sums)
+        if not self._extra_metrics:
+            return metrics
+        chances = class_metrics.probabilities(outputs, self._workload.recipe.model.gives_logits)
+        return metrics | class_metrics.class_metrics(self._extra_metrics, labels, chances)
+
+
+def _together(parts: list[Scored]) -> Scored:
+    sums, outputs, labels = zip(*parts, strict=True)
+    return Scored(np.sum(sums, 0), np.concatenate(outputs), np.concatenate(labels))

@@ -11,7 +11,9 @@ from fedopt.metrics import direction
 def spread_over(clients: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     """Statistics of each metric but the counts, with every client weighing the same."""
     spread: dict[str, float] = {}
-    for name, first in clients[0].items():
+    # A ratio of nothing is absent from its client's row.
+    firsts = {name: value for client in reversed(clients) for name, value in client.items()}
+    for name, first in firsts.items():
         if not isinstance(first, float) or name.startswith("num_"):
             continue
         values = np.array([client[name] for client in clients if name in client])

@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import fedopt
+from fedopt.backend import Backend
 from fedopt.data.clients import FederatedData
-from fedopt.errors import InputError
+from fedopt.engines import runtime
+from fedopt.errors import FlagError, InputError
+from fedopt.flags import modelling
 from fedopt.flags.config import Config
 from fedopt.records import checkpoints
+from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.records.weights import read_weights
 from fedopt.settings import REQUIRED
@@ -22,14 +26,20 @@ _log = logging.getLogger(__name__)
 
 _LIBRARIES = ("numpy", "keras", "tensorflow-federated", "dp-accounting")
 _MEND = "Choose another --experiment_name or --root_output_dir"
+_FINGERPRINTS = {
+    "fingerprint": "the data",
+    "initial_weights": "--initial_weights",
+    "model": "--model",
+}
+_NAMES_SHOWN = 5
 
 
 @functools.cache
-def versions() -> dict[str, str]:
+def versions(framework: Backend) -> dict[str, str]:
     found = {
         "fedopt": fedopt.__version__,
         "python": platform.python_version(),
-        "tensorflow": fedopt.tf.__version__,
+        framework: runtime.of(framework).version(),
     }
     for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -49,12 +59,54 @@ def describe(config: Config, data: FederatedData) -> Manifest:
         for _, values in sorted(read_weights(Path(config.training.initial_weights)).items()):
             digest.update(values.tobytes())
         facts["initial_weights"] = digest.hexdigest()
+        _check_inputs(Path(config.training.initial_weights), data)
+    if config.modelling.model is not None:
+        facts["model"] = modelling.fingerprint_of(config.modelling.model)
+    if config.is_personal:
+        facts["personal"] = True
+    if data.input_names:
+        facts["inputs"] = list(data.input_names)
+    if data.class_names:
+        facts["classes"] = list(data.class_names)
     plugins, roles = dict(config.resolved.plugins), config.plugin_roles()
     return Manifest("running", config.flatten(), facts, plugins=plugins, roles=roles)
 
 
-def earlier_run(config: Config, now: Manifest) -> Manifest | None:
-    """The run that the folder holds, if any. Refuses one that this config cannot continue."""
+def _run_holding(path: Path) -> Manifest | None:
+    """The run that a results folder, checkpoint folder or checkpoint belongs to."""
+    folder = path.absolute() if path.is_dir() else path.absolute().parent
+    for up in folder.parents:
+        if up.name in ("results", "checkpoints"):
+            with contextlib.suppress(InputError):
+                return Manifest.read(
+                    RunFiles(up.parent, folder.relative_to(up).as_posix()).manifest
+                )
+    return None
+
+
+def _check_inputs(initial_weights: Path, data: FederatedData) -> None:
+    """Weights of the right shape may still have been trained on other columns."""
+    source = _run_holding(initial_weights)
+    if source is None or not data.input_names or source.data.get("fingerprint") == data.fingerprint:
+        return
+    if "inputs" not in source.data:
+        _log.warning("--initial_weights does not say which columns it was trained on. Check them.")
+        return
+    pairs = zip(source.data["inputs"], data.input_names, strict=False)
+    if odd := [f"{theirs!r} there, {ours!r} here" for theirs, ours in pairs if theirs != ours]:
+        raise FlagError(
+            "initial_weights",
+            f"was trained on other columns: {'; '.join(odd[:_NAMES_SHOWN])}. Rename them in the "
+            "table, or give the weights as an .npz file to use them as they are.",
+        )
+    if (classes := source.data.get("classes", [])) != list(data.class_names):
+        _log.warning(
+            "--initial_weights was trained on other classes: %s.", ", ".join(classes[:_NAMES_SHOWN])
+        )
+
+
+def earlier_run(config: Config, now: Manifest, data: FederatedData) -> Manifest | None:
+    """The run that the folder holds, if any. Refuses another experiment, whatever its length."""
     files = config.files
     if not files.manifest.exists():
         if files.metrics.exists() or files.hparams.exists() or checkpoints.exist(files.checkpoints):
@@ -64,32 +116,49 @@ def earlier_run(config: Config, now: Manifest) -> Manifest | None:
             )
         return None
     earlier = Manifest.read(files.manifest)
+    differences = config.differences(earlier.settings)
+    if config.can_be_extended:
+        differences.pop("total_rounds", None)
     changes = [
         f"  --{name}: {_shown(before)} there, {_shown(after)} now"
-        for name, (before, after) in config.differences(earlier.settings).items()
+        for name, (before, after) in differences.items()
         if name in earlier.settings or not _selects_anew(config, earlier, name)
-        if not (name == "total_rounds" and after > before and config.can_be_extended)
     ]
-    if not config.can_be_extended and any("--total_rounds:" in line for line in changes):
+    if "total_rounds" in differences:
         changes.append(
             "  (--dp_target_epsilon spends its whole budget on the rounds first asked for)"
         )
-    for fact, what in (("fingerprint", "the data"), ("initial_weights", "--initial_weights")):
+    for fact, what in _FINGERPRINTS.items():
         before, after = (str(run.data.get(fact))[:12] for run in (earlier, now))
         if before != after:
             changes.append(f"  {what}: fingerprint {before} there, {after} now")
-    if len(changes) == 1 and changes[0].startswith("  --total_rounds:"):
-        raise InputError(
-            f"{files.results} holds a longer run of this experiment:\n{changes[0]}\n"
-            f"A run can be extended, but not shortened. {_mend(earlier)}."
-        )
+    if misreading := data.misreadings.get(earlier.data.get("fingerprint", "")):
+        changes.append(f"  (the release that made that run misread this data: {misreading})")
     if changes:
-        lines = [f"{files.results} holds another experiment:", *changes, f"{_mend(earlier)}."]
-        raise InputError("\n".join(lines))
+        raise _another(config, earlier, changes)
     return earlier
 
 
-def _mend(earlier: Manifest) -> str:
+def _another(config: Config, earlier: Manifest, changes: list[str]) -> InputError:
+    lines = [f"{config.files.results} holds another experiment:", *changes, f"{mend(earlier)}."]
+    return InputError("\n".join(lines))
+
+
+def check_model(config: Config, earlier: Manifest, model: dict[str, str]) -> None:
+    """Notices an edit of code that no flag names, by the starting weights that it gives."""
+    stored = earlier.model
+    if stored and stored["shapes"] != model["shapes"]:
+        change = "  the model: its weights have other names or shapes now"
+        raise _another(config, earlier, [change])
+    if stored and any(stored[part] != model[part] for part in ("start", "frozen")):
+        _log.warning(
+            "The model's starting weights have changed since this run began, and the rounds so far "
+            "are kept. %s to start afresh.",
+            mend(earlier),
+        )
+
+
+def mend(earlier: Manifest) -> str:
     return "Choose another grid name or --root_output_dir" if "sweep" in earlier.labels else _MEND
 
 
@@ -99,7 +168,7 @@ def warn_of_new_code(earlier: Manifest, now: Manifest) -> None:
             "%s has changed since this run last trained, and the rounds so far are kept. %s "
             "to start afresh.",
             plugin,
-            _mend(earlier),
+            mend(earlier),
         )
     for library, version in now.versions.items():
         if (before := earlier.versions.get(library, version)) != version:

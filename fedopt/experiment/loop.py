@@ -1,26 +1,29 @@
 """Runs one experiment to its end, from wherever it stands."""
 
 import contextlib
+import dataclasses
 import functools
+import logging
 from collections.abc import Mapping
+from pathlib import Path
 
 from fedopt.data.clients import FederatedData
-from fedopt.engines.base import Engine
-from fedopt.engines.choice import engine_class
-from fedopt.engines.memory import ClientMemory
+from fedopt.engines import choice
 from fedopt.errors import Interrupted, StorageError
-from fedopt.experiment import assembly, identity
-from fedopt.experiment.divergence import DivergenceWatch
+from fedopt.experiment import assembly, identity, kept, resume
+from fedopt.experiment.divergence import DivergenceWatch, infinite_loss
+from fedopt.experiment.driver import Driver
+from fedopt.experiment.modelling import Network
 from fedopt.experiment.recorder import Recorder
-from fedopt.experiment.rounds import Rounds
 from fedopt.flags.config import Config
-from fedopt.records import atomic, checkpoints, tables
-from fedopt.records.layout import RunFiles
+from fedopt.records import atomic
 from fedopt.records.manifest import Manifest
-from fedopt.records.metrics import Row, Style
-from fedopt.records.reference_style import ReferenceStyle
+from fedopt.records.metrics import Row
 from fedopt.records.result import Result
+from fedopt.rounds.memory import ClientMemory
 from fedopt.signals import Signals
+
+_log = logging.getLogger(__name__)
 
 
 class Observer:
@@ -29,7 +32,15 @@ class Observer:
     def started(self, config: Config, data: FederatedData, rows: list[Row]) -> None:
         """`rows` are those that a resumed run has already."""
 
-    def finished_round(self, row: Row) -> None: ...
+    def finished_round(self, row: Row) -> None:
+        """The last round's row comes after the test, with its columns."""
+
+    def tested(self, clients: int, total: int) -> None:
+        """The final test has finished another client."""
+
+
+class _Overtaken(Exception):
+    """Another process came and went while this one was getting ready."""
 
 
 def execute(
@@ -45,118 +56,141 @@ def execute(
     For sweeps: `data` is `assembly.load_data(config)` kept from an earlier run, `stop_after` is a
     round after which the run is saved as `stopped`, and `labels` go into run.json.
     """
-    files, make_engine = config.files, engine_class(config.execution)
-    files.check_writable()
-    with Signals() as signals, contextlib.ExitStack() as stack:
+    choice.check(config.execution)
+    config.files.check_writable()
+    with Signals() as signals:
         data = data or assembly.load_data(config)
-        config = config.fitted_to(len(data.train))
-        manifest = identity.describe(config, data)
-        if _is_settled(config, identity.earlier_run(config, manifest), manifest, stop_after):
-            return Result(files.results)
-        workload, state, initial_memory = assembly.assemble(config, data)
-        rebuild = functools.partial(assembly.rebuild, config.portable())
-        engine = make_engine(workload, config.execution, rebuild)
-        stack.callback(engine.close)
-        room = config.output.max_client_state_mb * 2**20
-        memory = ClientMemory(initial_memory, room, files.checkpoints)
-        stack.callback(memory.close)
-        rounds = Rounds(config, data, engine, memory)
-        manifest.engine, manifest.devices = config.execution.engine, engine.devices
-        manifest.versions, manifest.labels = identity.versions(), dict(labels or {})
-        with atomic.storing(files.results):
-            stack.enter_context(files.locked())
-            # Another process may have come and gone while this one was getting ready.
-            if earlier := identity.earlier_run(config, manifest):
-                identity.warn_of_new_code(earlier, manifest)
-                manifest.started = earlier.started
-                manifest.labels = earlier.labels | manifest.labels
-            recorder = Recorder(config, manifest, state, memory)
-            rows = recorder.restore()
-        if earlier and recorder.round_num > 0:
-            edited = {*earlier.edited_plugins, *earlier.plugins_unlike(manifest.plugins)}
-            manifest.edited_plugins = sorted(edited)
-        if rows and recorder.round_num < config.training.total_rounds:
-            rows[-1] = rounds.as_if_not_last(rows[-1])
-        observer = observer or Observer()
+        run = _Run(assembly.fitted(config, data), data, observer or Observer(), signals, stop_after)
+        while True:
+            with contextlib.suppress(_Overtaken):
+                run.execute(dict(labels or {}))
+                return Result(config.files.results)
+
+
+def _contents(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
+
+
+@dataclasses.dataclass
+class _Run:
+    config: Config
+    data: FederatedData
+    observer: Observer
+    signals: Signals
+    stop_after: int | None
+
+    def execute(self, labels: dict[str, str]) -> None:
+        config, files = self.config, self.config.files
+        seen = _contents(files.manifest)
+        manifest = identity.describe(config, self.data)
+        earlier = identity.earlier_run(config, manifest, self.data)
+        standing = resume.decide(config, earlier, self.stop_after)
+        if earlier is not None:
+            resume.warn_of_corrections(config, earlier)
+        if earlier is not None and standing.is_settled:
+            self._check_settled(earlier, manifest)
+            return
+        network, feed = assembly.prepared(config, self.data)
+        self._complete(manifest, earlier, network, labels)
+        if earlier and network.frozen and earlier.model.get("frozen") != manifest.model["frozen"]:
+            network = resume.with_stored_frozen_weights(network, files, earlier, standing)
+            manifest.model = network.description()
+        with contextlib.ExitStack() as stack:
+            workload = assembly.assemble(config, network, feed)
+            rebuild = functools.partial(assembly.rebuild, config.portable())
+            engine = choice.make_engine(workload, config.execution, rebuild)
+            stack.callback(engine.close)
+            room = config.output.max_client_state_mb * 2**20
+            memory = ClientMemory(workload.memory, room, files.checkpoints)
+            stack.callback(memory.close)
+            driver = Driver(config, self.data, engine, memory)
+            recorder = Recorder(config, manifest, engine, memory)
+            with atomic.storing(files.results):
+                stack.enter_context(files.locked())
+                if _contents(files.manifest) != seen:
+                    raise _Overtaken
+                recorder.restore(earlier, standing.last_round)
+                kept.keep(config, self.data, workload)
+            if earlier is not None and recorder.round_num > 0:
+                edited = {*earlier.edited_plugins, *earlier.plugins_unlike(manifest.plugins)}
+                manifest.edited_plugins = sorted(edited)
+                manifest.model |= earlier.model
+            self._record(driver, recorder)
+
+    def _check_settled(self, earlier: Manifest, now: Manifest) -> None:
+        identity.warn_of_new_code(earlier, now)
+        # Building the model takes seconds, and only a user's code can have changed it.
+        if earlier.model and (now.plugins or self.config.modelling.model):
+            network, _ = assembly.prepared(self.config, self.data)
+            identity.check_model(self.config, earlier, network.description())
+
+    def _complete(
+        self, manifest: Manifest, earlier: Manifest | None, network: Network, labels: dict[str, str]
+    ) -> None:
+        """Adds what is known once the model is built."""
+        manifest.engine, manifest.devices = self.config.execution.engine, network.devices
+        manifest.versions, manifest.labels = identity.versions(network.backend), labels
+        manifest.model = network.description()
+        if earlier is not None:
+            identity.check_model(self.config, earlier, manifest.model)
+            identity.warn_of_new_code(earlier, manifest)
+            manifest.started, manifest.finished_round = earlier.started, earlier.finished_round
+            manifest.labels = earlier.labels | labels
+
+    def _record(self, driver: Driver, recorder: Recorder) -> None:
         try:
-            with recorder.recording(rows, _style(config, engine)):
-                observer.started(config, data, rows)
-                ending = _train(config, rounds, recorder, rows, signals, observer, stop_after)
-            with signals.deferred():
+            with recorder.recording():
+                self.observer.started(self.config, self.data, recorder.rows)
+                watch = DivergenceWatch(self.config.monitoring, recorder.rows)
+                ending = self._train(driver, recorder, watch) or self._finish(
+                    driver, recorder, watch
+                )
+            with self.signals.deferred():
                 recorder.set_status(*ending)
         except BaseException as error:
             _record_failure(recorder, error)
             raise
-    return Result(files.results)
 
-
-def _is_settled(
-    config: Config, earlier: Manifest | None, now: Manifest, stop_after: int | None
-) -> bool:
-    """Whether running again could add nothing."""
-    if earlier is None or earlier.status not in ("done", "diverged", "stopped"):
-        return False
-    if earlier.status == "diverged":
-        # The same settings diverge again, but a mended plug-in need not.
-        settled = earlier.plugins == now.plugins
-    else:
-        total, files = config.training.total_rounds, config.files
-        settled = earlier.round_num >= min(total, stop_after or total) and _is_whole(files, earlier)
-    if settled:
-        identity.warn_of_new_code(earlier, now)
-    return settled
-
-
-def _is_whole(files: RunFiles, run: Manifest) -> bool:
-    """Checkpoints may be deleted to make room, but those that are there must be sound."""
-    if not checkpoints.exist(files.checkpoints):
-        return files.metrics.exists()
-    wanted = [files.metrics, files.hparams, *[files.client_metrics] * (run.status == "done")]
-    with checkpoints.newest(files.checkpoints, quietly=True) as checkpoint:
-        is_sound = checkpoint is not None and checkpoint.round_num == run.round_num
-    return is_sound and all(table.exists() for table in wanted)
-
-
-def _style(config: Config, engine: Engine) -> Style:
-    if config.monitoring.metrics_format == "fedopt":
-        return Style()
-    renamed = config.task.reference_names
-    return ReferenceStyle({name: renamed.get(name, name) for name in engine.scorer.names})
-
-
-def _train(
-    config: Config,
-    rounds: Rounds,
-    recorder: Recorder,
-    rows: list[Row],
-    signals: Signals,
-    observer: Observer,
-    stop_after: int | None,
-) -> tuple[str, str]:
-    """Returns the run's status and the reason for it, with the last sound round saved."""
-    total = config.training.total_rounds
-    last = max(min(total, stop_after or total), recorder.round_num)
-    watch = DivergenceWatch(config.monitoring, total, rows)
-    ending = ("done", "") if last == total else ("stopped", f"stopped after round {last}")
-    if recorder.round_num == total and not (path := config.files.client_metrics).exists():
-        tables.write_client_metrics(path, rounds.by_client(recorder.state))
-    try:
-        for round_num in range(recorder.round_num + 1, last + 1):
-            finished = rounds.run(round_num, recorder.state)
-            verdict = watch.verdict(finished.row, finished.is_finite)
-            with signals.deferred():
+    def _train(
+        self, driver: Driver, recorder: Recorder, watch: DivergenceWatch
+    ) -> tuple[str, str] | None:
+        """The status and reason, if the run ends before its last round. It is saved either way."""
+        total = self.config.training.total_rounds
+        last = max(min(total, self.stop_after or total), recorder.round_num)
+        try:
+            for round_num in range(recorder.round_num + 1, last + 1):
+                finished = driver.run(round_num, recorder.state)
+                verdict = watch.verdict(finished.row, finished.is_finite)
+                with self.signals.deferred():
+                    if verdict:
+                        recorder.write_diverged(finished.row)
+                    else:
+                        recorder.commit(finished)
+                if verdict or round_num < total:
+                    self.observer.finished_round(finished.row)
                 if verdict:
-                    recorder.write_row(finished.row)
-                else:
-                    recorder.commit(finished)
-            observer.finished_round(finished.row)
-            if verdict:
-                ending = ("diverged", f"in round {round_num}, {verdict}")
-                break
-    finally:
-        with signals.deferred():
-            recorder.save()
-    return ending
+                    return "diverged", f"in round {round_num}, {verdict}"
+        finally:
+            with self.signals.deferred():
+                recorder.save()
+        return None if last == total else ("stopped", f"stopped after round {last}")
+
+    def _finish(
+        self, driver: Driver, recorder: Recorder, watch: DivergenceWatch
+    ) -> tuple[str, str]:
+        verdict, final = watch.verdict_at_end(), None
+        if verdict is None:
+            journal = recorder.test_journal()
+            final = driver.test(recorder.state, recorder.last_row, journal, self.observer.tested)
+            verdict = infinite_loss(final.row)
+        with self.signals.deferred():
+            row = recorder.write_last(final)
+        self.observer.finished_round(row)
+        if verdict:
+            return "diverged", f"in round {recorder.round_num}, {verdict}"
+        if watch.rounds_dropped:
+            _log.warning("No client's update was finite in the last round. Is the run diverging?")
+        return "done", ""
 
 
 def _record_failure(recorder: Recorder, error: BaseException) -> None:

@@ -2,23 +2,27 @@
 
 import contextlib
 import itertools
+import json
 import logging
 import time
 from collections.abc import Iterator
-
-import numpy as np
+from pathlib import Path
 
 from fedopt import trees
-from fedopt.backend import tf
-from fedopt.engines.memory import ClientMemory
-from fedopt.engines.program import State
+from fedopt.engines.base import Engine
 from fedopt.errors import StorageError
-from fedopt.experiment.events import EventLog
-from fedopt.experiment.rounds import Round
+from fedopt.experiment.driver import Round
+from fedopt.experiment.final_test import Final
 from fedopt.flags.config import Config
-from fedopt.records import atomic, checkpoints, tables
+from fedopt.records import atomic, checkpoints, frozen, integrity, tables
+from fedopt.records.checkpoints import Checkpoint
+from fedopt.records.events import EventLog
+from fedopt.records.history import History
+from fedopt.records.journal import Journal
 from fedopt.records.manifest import Manifest
-from fedopt.records.metrics import MetricsLog, Row, Style, rows_from
+from fedopt.records.metrics import MetricsLog, Row, Style
+from fedopt.records.reference_style import ReferenceStyle
+from fedopt.rounds.memory import ClientMemory
 
 _log = logging.getLogger(__name__)
 
@@ -27,44 +31,91 @@ class Recorder:
     """Use it only while holding the run's lock."""
 
     def __init__(
-        self, config: Config, manifest: Manifest, state: State, memory: ClientMemory
+        self, config: Config, manifest: Manifest, engine: Engine, memory: ClientMemory
     ) -> None:
         self._config, self._files = config, config.files
-        self._manifest, self._memory = manifest, memory
-        self.state = state
+        self._manifest, self._engine, self._memory = manifest, engine, memory
+        self._history = History(self._files.checkpoints)
+        self.state = engine.workload.state
         self.round_num = self._saved_round = -1
+        self.rows: list[Row] = []
+        """Those that were restored."""
+        self.last_row: Row = {}
+        self._released_test: Row = {}
+        self._saved_digest = ""
 
-    def restore(self) -> list[Row]:
-        """Takes up the newest sound checkpoint, if there is one, and returns its rows."""
+    def restore(self, earlier: Manifest | None, last_round: float) -> None:
+        """Takes up the newest sound checkpoint, if there is one."""
         for folder in (self._files.results, self._files.checkpoints):
             atomic.remove_drafts(folder)
-        with checkpoints.newest(self._files.checkpoints, set_aside=True) as checkpoint:
-            if checkpoint is None:
+        if earlier is not None:
+            self._keep_what_would_be_replaced(earlier)
+        folder = self._files.checkpoints
+        with checkpoints.newest(
+            folder, at_most=last_round, needs_rows=True, set_aside=True
+        ) as found:
+            if found is None:
                 self._keep_orphaned_metrics()
-                return []
-            self.state = trees.fill(self.state, "state", lambda n: tf.constant(checkpoint.read(n)))
-            self._memory.restore(checkpoint.read)
-            self.round_num = self._saved_round = checkpoint.round_num
-            return rows_from(checkpoint.read("metrics"))
+            else:
+                self._take_up(found)
+
+    def _take_up(self, checkpoint: Checkpoint) -> None:
+        self.state = self._engine.to_device(trees.fill(self.state, "state", checkpoint.read))
+        self._memory.restore(checkpoint.read)
+        self.round_num = self._saved_round = checkpoint.round_num
+        self._saved_digest = checkpoint.digest
+        *earlier, last = map(json.loads, checkpoint.rows() or ())
+        # Format 1 kept the final test in the last row.
+        unwanted: tuple[str, ...] = ("test/",)
+        if self.round_num % self._config.monitoring.rounds_per_eval:
+            unwanted += ("eval/", "time/eval_seconds")
+        self.last_row = {c: value for c, value in last.items() if not c.startswith(unwanted)}
+        if self.round_num == self._config.training.total_rounds:
+            self._released_test = {c: v for c, v in last.items() if c.startswith(unwanted)}
+        self.rows = [*earlier, self.last_row]
+
+    def _keep_what_would_be_replaced(self, earlier: Manifest) -> None:
+        files = self._files
+        for path in filter(Path.exists, integrity.tables_of(files, earlier.status)):
+            if integrity.is_altered(path, files, earlier):
+                _log.warning(
+                    "%s was not as the run wrote it, and is written anew. The other version is %s.",
+                    *(path, _set_aside(path).name),
+                )
+            elif (
+                earlier.status == "done" and earlier.round_num < self._config.training.total_rounds
+            ):
+                with atomic.replacing(_finished_copy(path, earlier.round_num)) as copy:
+                    copy.write(path.read_bytes())
 
     def _keep_orphaned_metrics(self) -> None:
         metrics = self._files.metrics
         # A header and row 0 are no loss: they are written just before the first checkpoint.
         if metrics.exists() and metrics.read_bytes().count(b"\n") > 2:
-            backup = metrics.replace(metrics.with_name(f"{metrics.name}.{int(time.time())}.old"))
             _log.warning(
-                "No checkpoint is left, so the run starts anew. Its rows are in %s.", backup
+                "No checkpoint is left, so the run starts anew. Its rows are in %s.",
+                _set_aside(metrics),
             )
 
+    def _style(self) -> Style:
+        if self._config.monitoring.metrics_format == "fedopt":
+            return Style()
+        renamed, names = self._config.task.reference_names, self._engine.scoring.scorer.names
+        return ReferenceStyle({name: renamed.get(name, name) for name in names})
+
     @contextlib.contextmanager
-    def recording(self, rows: list[Row], style: Style) -> Iterator[None]:
-        """Marks the run as running, with these rows so far."""
+    def recording(self) -> Iterator[None]:
+        """Marks the run as running."""
+        workload = self._engine.workload
+        restorable = workload.recipe.model.restorable_weights
+        if own := {name: w for name, w in workload.frozen.items() if name not in restorable}:
+            self._manifest.model["stored_frozen"] = frozen.keep(self._files.root, own)
         self.set_status("running")
         tables.write_hparams(self._files.hparams, self._manifest.settings)
-        if self.round_num < self._config.training.total_rounds:
-            self._files.client_metrics.unlink(missing_ok=True)
-        self._metrics = MetricsLog(self._files.metrics, style, rows)
-        self._events = EventLog(self._files.logdir, rows)
+        self._files.client_metrics.unlink(missing_ok=True)
+        self._metrics = MetricsLog(self._files.metrics, self._style(), self.rows)
+        logged = [row for row in self.rows if not self._is_last(row)]
+        self._events = EventLog(self._files.logdir, logged)
         try:
             yield
         except BaseException:
@@ -73,17 +124,21 @@ class Recorder:
             raise
         self._events.close()
 
-    def write_row(self, row: Row) -> None:
+    def _is_last(self, row: Row) -> bool:
+        return row["round_num"] == self._config.training.total_rounds
+
+    def write_diverged(self, row: Row) -> None:
+        """The row of a round that does not become part of the run."""
         self._metrics.append(row)
         self._events.append(row)
 
     def commit(self, finished: Round) -> None:
         """Makes a round part of the run."""
-        self.write_row(finished.row)
-        if finished.clients is not None:
-            tables.write_client_metrics(self._files.client_metrics, finished.clients)
+        self._metrics.append(finished.row)
+        if not self._is_last(finished.row):
+            self._events.append(finished.row)
         self._memory.commit()
-        self.state, self.round_num = finished.state, self.round_num + 1
+        self.state, self.last_row, self.round_num = finished.state, finished.row, self.round_num + 1
         if self.round_num % self._config.monitoring.rounds_per_checkpoint == 0:
             self.save()
 
@@ -91,15 +146,56 @@ class Recorder:
         """Checkpoints the last committed round, unless that is done."""
         if self.round_num == self._saved_round:
             return
-        arrays = itertools.chain(
-            ((name, np.asarray(leaf)) for name, leaf in trees.named_leaves(self.state, "state")),
-            self._memory.arrays(),
-            [("metrics", self._metrics.journal(self.round_num))],
-        )
-        checkpoints.save(self._files.checkpoints, self.round_num, arrays)
+        facts = {
+            "rows": self._history.save(self._metrics.lines[: self.round_num + 1]),
+            "frozen": self._manifest.model.get("stored_frozen"),
+            "tied": dict(self._engine.workload.recipe.model.tied_weights),
+        }
+        state = trees.named_leaves(self._engine.to_host(self.state), "state")
+        arrays = itertools.chain(state, self._memory.arrays())
+        folder = self._files.checkpoints
+        self._saved_digest = checkpoints.save(folder, self.round_num, arrays, facts)
         self._saved_round = self.round_num
+        checkpoints.prune(folder, spared=self._manifest.finished_round)
+
+    def test_journal(self) -> Journal:
+        """For the test of the saved round."""
+        return Journal(
+            self._files.checkpoints / f"test_{self.round_num:06}.jsonl", self._saved_digest
+        )
+
+    def write_last(self, final: Final | None) -> Row:
+        """Completes the last round's row, and returns it."""
+        row = self.last_row | (final.row if final else {}) | self._released_test
+        self._metrics.amend_last(row)
+        self._events.append(row)
+        if final is not None:
+            tables.write_client_metrics(self._files.client_metrics, final.clients)
+        return row
 
     def set_status(self, status: str, reason: str = "") -> None:
-        self._manifest.status, self._manifest.reason = status, reason
-        self._manifest.round_num = max(self.round_num, 0)
-        self._manifest.write(self._files.manifest)
+        manifest = self._manifest
+        manifest.status, manifest.reason = status, reason
+        manifest.round_num = max(self.round_num, 0)
+        manifest.tables = integrity.digests(self._files, status)
+        if status == "done":
+            manifest.finished_round = manifest.round_num
+        manifest.write(self._files.manifest)
+        if status == "done":
+            self._remove_earlier_result()
+
+    def _remove_earlier_result(self) -> None:
+        files, kept = self._files, f"test_{self.round_num:06}.jsonl"
+        tests = [path for path in files.checkpoints.glob("test_*.jsonl") if path.name != kept]
+        with atomic.storing(files.results):
+            for path in [*files.results.glob("*.csv.round_*"), *tests]:
+                path.unlink()
+        checkpoints.prune(files.checkpoints, spared=self.round_num)
+
+
+def _finished_copy(table: Path, round_num: int) -> Path:
+    return table.with_name(f"{table.name}.round_{round_num}")
+
+
+def _set_aside(path: Path) -> Path:
+    return path.replace(path.with_name(f"{path.name}.{time.time_ns()}.old"))

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from fedopt import rng
-from fedopt.engines.base import Cohort
-from fedopt.engines.feed import Feed, Visit
 from fedopt.errors import FlagError
 from fedopt.flags.config import Config
 from fedopt.records.metrics import Row
+from fedopt.rounds.feed import Cohort, Feed, Visit
 
 _MODULUS = 2**31 - 1
 _MULTIPLIER = 16807
@@ -62,25 +61,25 @@ class Cohorts:
         row: Row = {}
         if behaviour.dropout_probability:
             sampled, chance = len(visits), behaviour.dropout_probability
-            visits = [v for v in visits if self._luck("dropout", round_num, v) >= chance]
+            visits = [v for v in visits if self._uniform("dropout", round_num, v) >= chance]
             row["train/dropouts"] = sampled - len(visits)
         if behaviour.straggler_probability:
             visits = [self._slowed(round_num, visit) for visit in visits]
             row["train/stragglers"] = sum(visit.progress is not None for visit in visits)
         if (corrupted := self._corrupted) is not None:
-            visits = [self._spoilt(v) if corrupted[v.client] else v for v in visits]
+            visits = [self._corrupt(v) if corrupted[v.client] else v for v in visits]
             row["train/corrupted_clients"] = sum(bool(corrupted[v.client]) for v in visits)
         return Cohort(round_num, visits), row | {"train/num_clients": len(visits)}
 
-    def _luck(self, purpose: str, round_num: int, visit: Visit) -> float:
+    def _uniform(self, purpose: str, round_num: int, visit: Visit) -> float:
         return rng.generator(self._training.seed, purpose, round_num, visit.client).random()
 
     def _slowed(self, round_num: int, visit: Visit) -> Visit:
-        if self._luck("straggler", round_num, visit) >= self._behaviour.straggler_probability:
+        if self._uniform("straggler", round_num, visit) >= self._behaviour.straggler_probability:
             return visit
-        return visit._replace(progress=self._luck("progress", round_num, visit))
+        return visit._replace(progress=self._uniform("progress", round_num, visit))
 
-    def _spoilt(self, visit: Visit) -> Visit:
+    def _corrupt(self, visit: Visit) -> Visit:
         behaviour = self._behaviour
         return visit._replace(
             update_scale=behaviour.update_scale, flips_labels=behaviour.flips_labels

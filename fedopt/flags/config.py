@@ -9,58 +9,45 @@ from pathlib import Path
 from typing import Any
 
 from fedopt import plugins
-from fedopt.aggregators.base import Aggregator
-from fedopt.aggregators.clipping import Clipping
-from fedopt.aggregators.compression import Compression
-from fedopt.algorithms.base import Algorithm
-from fedopt.data.partitions import Partition
-from fedopt.data.settings import DataSettings
-from fedopt.engines.settings import ExecutionSettings
-from fedopt.errors import FlagError, SettingError
-from fedopt.flags import combinations
-from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Training
+from fedopt.errors import FlagError, InputError, SettingError
+from fedopt.flags import combinations, modelling
+from fedopt.flags.parts import Parts
 from fedopt.flags.resolve import Resolved, resolve
 from fedopt.flags.sections import CHOICES, SECTIONS, Choice, Group, ScheduleChoice
-from fedopt.optimizers.base import Optimizer
-from fedopt.optimizers.transforms import Transforms
-from fedopt.privacy.settings import Privacy
 from fedopt.records.layout import RunFiles
-from fedopt.schedules.base import Schedule
+from fedopt.records.manifest import Manifest
 from fedopt.settings import REQUIRED, Setting, Settings, settings_of
-from fedopt.tasks.base import Task
 
-PATH_FLAGS = ("data_path", "initial_weights")
+PATH_FLAGS = ("data_path", "initial_weights", "model")
 """Flags that name files. A run is known by the files' contents, so they may move."""
 
 
 @dataclass(frozen=True)
-class Config:
-    task: Task
-    data: DataSettings
-    partition: Partition
-    training: Training
-    client_optimizer: Optimizer
-    client_lr_schedule: Schedule
-    client_transforms: Transforms
-    server_optimizer: Optimizer
-    server_lr_schedule: Schedule
-    server_transforms: Transforms
-    algorithm: Algorithm
-    aggregator: Aggregator
-    compression: Compression
-    clipping: Clipping
-    privacy: Privacy
-    behaviour: Behaviour
-    monitoring: Monitoring
-    output: Output
-    extensions: Extensions
-    execution: ExecutionSettings
-    resolved: Resolved = dataclasses.field(compare=False, repr=False)
-
+class Config(Parts):
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any]) -> "Config":
-        """Checks the flags that the user gave, by name, without TensorFlow or any data."""
-        resolved = resolve(flags)
+        """Checks the flags that the user gave, by name, without a framework or any data."""
+        config = cls._from_resolved(resolve(flags))
+        if not config.resolved.revised:
+            return config
+        released = cls.with_released_defaults(flags)
+        try:
+            stored = Manifest.read(released.files.manifest).settings
+        except InputError:
+            return config
+        return (
+            config
+            if released.differences(stored).keys() & config.resolved.revised.keys()
+            else released
+        )
+
+    @classmethod
+    def with_released_defaults(cls, flags: Mapping[str, Any]) -> "Config":
+        """As release 0.1.0 read these flags."""
+        return cls._from_resolved(resolve(flags, revises=False))
+
+    @classmethod
+    def _from_resolved(cls, resolved: Resolved) -> "Config":
         if unused := resolved.unused():
             raise unused[0]
         values = dict(resolved.values)
@@ -93,7 +80,13 @@ class Config:
             part = getattr(self, section.attribute)
             for name, spec in _fields(section, self.resolved).items():
                 value, default = (_plain(v) for v in (getattr(part, spec.name), spec.default))
+                if identifying and name == "backend":
+                    value = self.identifying_backend(value)
                 yield name, value, default
+
+    def identifying_backend(self, backend: str | None) -> str | None:
+        """To name the framework that a run has anyway makes no other experiment."""
+        return None if backend == "tensorflow" or self.modelling.model else backend
 
     def flatten(self) -> dict[str, Any]:
         """Every flag that applies, with its value, as JSON can hold it."""
@@ -112,6 +105,8 @@ class Config:
         """Flags that make this config again, from any working directory."""
         flags = {name: _plain(value) for name, value in self.resolved.given.items()}
         flags |= {name: _absolute(flags[name]) for name in PATH_FLAGS if flags.get(name)}
+        if self.resolved.build is not None:
+            flags["model"] = self.resolved.build
         flags["root_output_dir"] = str(self.files.root)
         flags["plugin"] = [plugins.locate(plugin) for plugin in self.extensions.plugin]
         return flags
@@ -121,6 +116,7 @@ class Config:
 
         A flag that the earlier settings lack is newer than they are, and counts as its default.
         """
+        earlier = {**earlier, "backend": self.identifying_backend(earlier.get("backend"))}
         return {
             name: (earlier.get(name, default), value)
             for name, value, default in self._entries(identifying=True)
@@ -177,15 +173,24 @@ def _plain(value: Any) -> Any:
 
 
 def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().resolve())
+    return path if modelling.is_label(path) else str(Path(path).expanduser().resolve())
 
 
 def _fields(section: Group | Choice, resolved: Resolved) -> dict[str, Setting]:
     """The settings of a section as it is selected, by flag name."""
     if isinstance(section, Group):
-        return {section.flag_name(spec): spec for spec in settings_of(section.settings).values()}
+        specs = {section.flag_name(spec): spec for spec in settings_of(section.settings).values()}
+        # A plug-in's flag may hide one of ours, which then keeps its default.
+        return {
+            name: spec for name, spec in specs.items() if resolved.table[name].section is section
+        }
     component, cls = resolved.selected[section.attribute], resolved.classes[section.attribute]
-    return {section.flag_name(component, spec): spec for spec in settings_of(cls).values()}
+    specs = {section.flag_name(component, spec): spec for spec in settings_of(cls).values()}
+    return {
+        name: spec
+        for name, spec in specs.items()
+        if (section, component) in resolved.table[name].owners
+    }
 
 
 def _build(section: Group | Choice, resolved: Resolved, values: Mapping[str, Any]) -> Settings:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Literal
 
-from fedopt.errors import SettingError
+from fedopt.errors import SettingError, did_you_mean
 from fedopt.settings import Settings, setting
 
+CLASS_METRICS = ("auc", "balanced_accuracy", "macro_f1")
 _LONGEST_FILE_NAME = 255
 
 
@@ -51,11 +52,14 @@ class Training(Settings):
     client_epochs_per_round: int = setting(
         1, "Passes over a client's data.", at_least=1, at_most=100_000
     )
+    client_steps_per_round: int | None = setting(
+        None, "A fixed number of full batches, in place of epochs.", at_least=1, at_most=10**7
+    )
     max_elements_per_client: int | None = setting(
         None, "Most records that a client processes, over all epochs.", at_least=1
     )
-    client_weighting: Literal["examples", "uniform"] = setting(
-        "examples", "Weigh an update by the rows processed, or all alike."
+    client_weighting: Literal["examples", "size", "uniform"] = setting(
+        "examples", "Weigh an update by the rows processed, by the client's rows, or all alike."
     )
     seed: int = setting(
         1,
@@ -123,6 +127,9 @@ class Monitoring(Settings):
         at_least=1,
         role="scenario",
     )
+    metrics: tuple[str, ...] = setting(
+        (), "More columns for a classifier: any of auc, macro_f1 and balanced_accuracy."
+    )
     rounds_per_checkpoint: int = setting(50, "Rounds between checkpoints.", at_least=1)
     metrics_format: Literal["fedopt", "reference"] = setting(
         "fedopt", "Our columns, or those of google-research/federated."
@@ -137,3 +144,10 @@ class Monitoring(Settings):
     def validate(self) -> None:
         if self.num_validation_examples == 0:
             raise SettingError("num_validation_examples", "must be at least 1, or -1 for all.")
+        names = {name.strip() for text in self.metrics for name in text.split(",")}
+        for name in names - set(CLASS_METRICS):
+            hint = did_you_mean(name, CLASS_METRICS)
+            raise SettingError("metrics", f"takes {', '.join(CLASS_METRICS)}, not {name!r}.{hint}")
+        object.__setattr__(self, "metrics", tuple(sorted(names)))
+        if names and self.metrics_format == "reference":
+            raise SettingError("metrics", "adds columns that --metrics_format=reference lacks.")

@@ -7,7 +7,7 @@ from fedopt.algorithms.base import Algorithm
 from fedopt.flags.table import Flag
 
 
-class Moot(NamedTuple):
+class Ignored(NamedTuple):
     """Why a flag has no say."""
 
     reason: str
@@ -16,33 +16,67 @@ class Moot(NamedTuple):
     """The value that holds all the same, if any. It may be given, and it is logged."""
 
 
-def moot_flags(
+def ignored_flags(
     table: Mapping[str, Flag],
     values: Mapping[str, Any],
     selected: Mapping[str, str],
     classes: Mapping[str, Any],
-) -> dict[str, Moot]:
+) -> dict[str, Ignored]:
     """By name. `values` need not be checked yet."""
-    moot = {name: Moot(reason) for name, reason in _dependents(values, selected)}
+    reasons = {**dict(_dependents(values)), **classes["task"].ignored_flags(values)}
+    ignored = {name: Ignored(reason) for name, reason in reasons.items()}
     algorithm, prefix = classes["algorithm"], f"--algorithm={selected['algorithm']}"
-    sections: dict[str, str] = {}
-    if not algorithm.uses_client_optimizer:
-        reason = f"{prefix} has no client optimizer. Drop it."
-        sections |= {"client_optimizer": reason, "client_transforms": reason}
-    if not algorithm.takes_local_steps:
-        sections["client_lr_schedule"] = reason = f"{prefix} takes no steps on clients. Drop it."
-        moot["client_epochs_per_round"] = Moot(reason, 1)
-    for name, flag in table.items():
-        if flag.section.attribute in sections:
-            moot[name] = Moot(sections[flag.section.attribute])
-    if algorithm.init_memory is Algorithm.init_memory:
-        moot["max_client_state_mb"] = Moot(f"{prefix} keeps nothing on clients. Drop it.")
+    if values.get("client_steps_per_round") is not None:
+        ignored["client_epochs_per_round"] = Ignored("so is --client_steps_per_round. Drop one.")
+    if values.get("model") is not None:
+        reason = "--model takes the place of the task's model. Drop one."
+        ignored |= {name: Ignored(reason) for name, flag in table.items() if _picks_model(flag)}
+    if not _remembers(algorithm, values):
+        ignored["max_client_state_mb"] = Ignored(f"{prefix} keeps nothing on clients. Drop it.")
     if _is_private(values):
-        moot["client_weighting"] = Moot("privacy needs uniform weights. Drop it.", "uniform")
+        ignored["client_weighting"] = Ignored("privacy needs uniform weights. Drop it.", "uniform")
     elif not classes["aggregator"].is_weighted:
         reason = f"--aggregator={selected['aggregator']} weighs all clients alike. Drop it."
-        moot["client_weighting"] = Moot(reason, "uniform")
-    return moot
+        ignored["client_weighting"] = Ignored(reason, "uniform")
+    for parts, lack in _lacks(algorithm):
+        for name, flag in table.items():
+            if name in parts or flag.section.attribute in parts:
+                ignored[name] = Ignored(f"{prefix} {lack}. Drop it.")
+    if not algorithm.takes_local_steps or algorithm.pools_clients:
+        ignored["client_epochs_per_round"] = ignored["client_epochs_per_round"]._replace(fixed=1)
+    if weighting := algorithm.fixed_weighting:
+        reason = f"{prefix} has {weighting} weights. Drop it."
+        ignored["client_weighting"] = Ignored(reason, weighting)
+    return ignored
+
+
+def _lacks(algorithm: type[Algorithm]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Sections and flags that the algorithm does not read, with the reason."""
+    local_work = ("client_epochs_per_round", "client_steps_per_round")
+    if not algorithm.uses_client_optimizer:
+        yield ("client_optimizer", "client_transforms"), "has no client optimizer"
+    if not algorithm.takes_local_steps:
+        yield ("client_lr_schedule", "personalization", *local_work), "takes no steps on clients"
+    if not algorithm.uses_server_optimizer:
+        server = ("server_optimizer", "server_transforms", "server_lr_schedule")
+        yield server, "has no server optimizer"
+    if not algorithm.uses_aggregator:
+        yield ("aggregator", "compression", "clipping"), "sends no update to aggregate"
+    if algorithm.pools_clients:
+        cohorts = ("clients_per_round", "client_datasets_random_seed", "max_elements_per_client")
+        yield (
+            (*cohorts, *local_work, "behaviour", "personal_weights"),
+            "makes one pass over all rows",
+        )
+
+
+def _picks_model(flag: Flag) -> bool:
+    return flag.section.attribute == "task" and flag.spec.name == "model_id"
+
+
+def _remembers(algorithm: type[Algorithm], values: Mapping[str, Any]) -> bool:
+    has_memory = algorithm.init_memory is not Algorithm.init_memory
+    return has_memory or algorithm.is_personal or bool(values.get("personal_weights"))
 
 
 def _is_private(values: Mapping[str, Any]) -> bool:
@@ -51,9 +85,7 @@ def _is_private(values: Mapping[str, Any]) -> bool:
     )
 
 
-def _dependents(
-    values: Mapping[str, Any], selected: Mapping[str, str]
-) -> Iterator[tuple[str, str]]:
+def _dependents(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not _is_private(values):
         yield "dp_delta", "privacy is off. Set --dp_noise_multiplier or --dp_target_epsilon too."
     if values.get("clip_quantile") is None:
@@ -66,6 +98,3 @@ def _dependents(
     if not values.get("corrupted_fraction"):
         for name in ("corruption", "corruption_scale"):
             yield name, "no client is corrupted. Set --corrupted_fraction too."
-    if selected["task"] == "synthetic" and values.get("synthetic_iid"):
-        for name in ("synthetic_alpha", "synthetic_beta"):
-            yield name, "--synthetic_iid makes all clients alike. Drop one."

@@ -1,14 +1,15 @@
 """Lays the user's flags over a preset and the task's defaults, and finds those that are unused."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fedopt import plugins, presets
 from fedopt.errors import FlagError, SettingError, did_you_mean
+from fedopt.flags import modelling
 from fedopt.flags.general import Extensions
-from fedopt.flags.relevance import Moot, moot_flags
+from fedopt.flags.relevance import Ignored, ignored_flags
 from fedopt.flags.sections import CHOICES, SIDES, Choice
 from fedopt.flags.source import digest_of
 from fedopt.flags.table import Flag, flag_table
@@ -16,6 +17,7 @@ from fedopt.settings import settings_of
 
 DEFAULT_RATES = {"client": 0.1, "server": 1.0}
 """For sgd. No rate suits every other optimizer, so they have no default."""
+_ALGORITHM = next(choice for choice in CHOICES if choice.attribute == "algorithm")
 _FEDAVG_WITH = {
     "fedavgm": "--server_sgd_momentum=0.9",
     **{f"fed{name}": f"--server_optimizer={name}" for name in ("adagrad", "adam", "yogi")},
@@ -33,23 +35,27 @@ class Resolved:
     """Each selected component's name, by selecting flag."""
     classes: Mapping[str, type]
     plugins: Mapping[str, str]
-    moot: Mapping[str, Moot]
+    ignored: Mapping[str, Ignored]
     """The flags that have no say in this run, though their component may be selected."""
+    revised: Mapping[str, Any]
+    """The defaults in force that release 0.1.0 did not have."""
+    build: Callable[..., Any] | None
+    """The function that `model` was given as, from Python."""
 
     def unused(self) -> list[FlagError]:
         """An error for each given flag that this run would ignore."""
         errors = []
         for name, value in self.given.items():
-            if name in self.moot:
-                if value != self.moot[name].fixed:
-                    errors.append(FlagError(name, f"is set, but {self.moot[name].reason}"))
+            if name in self.ignored:
+                if value != self.ignored[name].fixed:
+                    errors.append(FlagError(name, f"is set, but {self.ignored[name].reason}"))
             elif not self.table[name].applies(self.selected):
                 errors.append(self._not_selected(self.table[name]))
         return errors
 
     def is_logged(self, name: str) -> bool:
         """Whether a flag of a selected component has a value in this run."""
-        return name not in self.moot or self.moot[name].fixed is not None
+        return name not in self.ignored or self.ignored[name].fixed is not None
 
     def _not_selected(self, flag: Flag) -> FlagError:
         choice = next(c for c, _ in flag.owners if not flag.spec.flag or c.attribute != "task")
@@ -107,7 +113,7 @@ def _unfold(choice: Choice, component: Any, given: dict[str, Any]) -> tuple[str,
     return name, type(component)
 
 
-def resolve(flags: Mapping[str, Any]) -> Resolved:
+def resolve(flags: Mapping[str, Any], revises: bool = True) -> Resolved:
     """Loads the plug-ins, and works out which components are selected."""
     given = dict(flags)
     try:
@@ -116,6 +122,9 @@ def resolve(flags: Mapping[str, Any]) -> Resolved:
         raise FlagError(error.name, error.problem) from None
     if "plugin" in given:
         given["plugin"] = extensions.plugin
+    build = given["model"] if callable(given.get("model")) else None
+    if build is not None:
+        given["model"] = modelling.label_of(build)
     digests = plugins.load(extensions.plugin)
     extras = {
         choice.attribute: _unfold(choice, given[choice.attribute], given)
@@ -133,17 +142,22 @@ def resolve(flags: Mapping[str, Any]) -> Resolved:
 
     preset = dict(_preset_flags(extensions.preset))
     task = select(CHOICES[0], preset | given)[1]
-    defaults = {**task.defaults, **preset}
+    algorithm = select(_ALGORITHM, {**task.defaults, **preset, **given})[1]
+    revised = task.revised_defaults(preset | given) if revises else {}
+    revised = {name: value for name, value in revised.items() if name not in preset | given}
+    # With equal steps the rows processed are equal too, and say nothing of a client.
+    by_size = {"client_weighting": "size"} if (preset | given).get("client_steps_per_round") else {}
+    defaults = {**by_size, **task.defaults, **revised, **algorithm.flag_defaults, **preset}
 
     def select_all() -> tuple[dict[str, str], dict[str, type]]:
         chosen = {choice.attribute: select(choice, defaults | given) for choice in CHOICES}
         return {a: name for a, (name, _) in chosen.items()}, {a: c for a, (_, c) in chosen.items()}
 
-    moot = moot_flags(table, defaults | given, *select_all())
-    defaults = {name: value for name, value in defaults.items() if name not in moot}
-    defaults |= {name: why.fixed for name, why in moot.items() if why.fixed is not None}
+    ignored = ignored_flags(table, defaults | given, *select_all())
+    defaults = {name: value for name, value in defaults.items() if name not in ignored}
+    defaults |= {name: why.fixed for name, why in ignored.items() if why.fixed is not None}
     # An object brings all its fields along, whether or not they were meant.
-    given = {name: value for name, value in given.items() if name in flags or name not in moot}
+    given = {name: value for name, value in given.items() if name in flags or name not in ignored}
     selected, classes = select_all()
     for attribute, cls in classes.items():
         if attribute in extras or cls.__module__ == "__main__":
@@ -154,8 +168,12 @@ def resolve(flags: Mapping[str, Any]) -> Resolved:
             defaults.pop(rate, None)
         if selected[optimizer] == "sgd":
             defaults.setdefault(rate, DEFAULT_RATES[side])
-        if rate in moot:
+        if rate in ignored:
             defaults[rate] = 0.0
     # None, for a flag that has no say, is as good as leaving it out.
-    given = {name: value for name, value in given.items() if value is not None or name not in moot}
-    return Resolved(table, given, defaults | given, selected, classes, digests, moot)
+    given = {
+        name: value for name, value in given.items() if value is not None or name not in ignored
+    }
+    return Resolved(
+        table, given, defaults | given, selected, classes, digests, ignored, revised, build
+    )

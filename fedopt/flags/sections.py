@@ -9,6 +9,7 @@ from fedopt.data import partitions
 from fedopt.data.settings import DataSettings
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Training
+from fedopt.flags.modelling import Modelling, Personalization
 from fedopt.optimizers.transforms import Transforms
 from fedopt.privacy.settings import Privacy
 from fedopt.registry import Registry
@@ -99,6 +100,7 @@ SECTIONS: tuple[Group | Choice, ...] = (
         "partition_{component}_{field}",
         role="scenario",
     ),
+    Group("modelling", "Model", Modelling, role="scenario"),
     Group("training", "Training", Training),
     *_side("client"),
     *_side("server"),
@@ -112,6 +114,7 @@ SECTIONS: tuple[Group | Choice, ...] = (
         "How clients encode their updates.",
         "compression_{field}",
     ),
+    Group("personalization", _METHOD, Personalization),
     Group("clipping", _PRIVACY, Clipping),
     Group("privacy", _PRIVACY, Privacy, role="method"),
     Group("behaviour", "Unreliable and corrupted clients", Behaviour, role="scenario"),

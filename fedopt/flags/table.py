@@ -1,12 +1,17 @@
 """Every flag of a run, each with a record of who owns it."""
 
+import functools
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fedopt import released
 from fedopt.errors import InputError
 from fedopt.flags.sections import SECTIONS, SIDES, Choice, Group
 from fedopt.settings import Role, Setting, settings_of
+
+_log = logging.getLogger(__name__)
 
 _COSMETIC = Setting("name", str, None, optional=True)
 
@@ -68,17 +73,49 @@ def flag_table(extras: Extras | None = None) -> dict[str, Flag]:
             flags = list(_flags_of(section, extras or {}))
         for flag in flags:
             first = table.setdefault(flag.name, flag)
-            if first is not flag:
+            if first is flag:
+                continue
+            if _yields(first, flag, extras or {}) or _yields(flag, first, extras or {}):
+                _warn_of_hidden(flag.name)
+                table[flag.name] = flag if _is_plugins(flag, extras or {}) else first
+            else:
                 _check_shared(first, flag)
                 first.owners += flag.owners
     return table
 
 
-def _check_shared(first: Flag, second: Flag) -> None:
+def _is_plugins(flag: Flag, extras: Extras) -> bool:
+    return any(
+        component == extras.get(choice.attribute, ("",))[0]
+        or not released.is_built_in(choice.registry[component])
+        for choice, component in flag.owners[:1]
+    )
+
+
+def _yields(ours: Flag, theirs: Flag, extras: Extras) -> bool:
+    """Whether a plug-in's flag may hide ours, which is newer than the plug-in may be."""
+    if _is_plugins(ours, extras) or not _is_plugins(theirs, extras) or _are_one(ours, theirs):
+        return False
+    if not ours.owners:
+        return not released.had_general_flag(ours.name)
+    choice, component = ours.owners[0]
+    return not released.had_component(choice.registry.kind, component)
+
+
+@functools.cache
+def _warn_of_hidden(name: str) -> None:
+    _log.warning("A plug-in's --%s hides the built-in flag of that name.", name)
+
+
+def _are_one(first: Flag, second: Flag) -> bool:
     """Two components may share a flag on purpose, but never because their names run together."""
     same_field = (first.spec.name, first.spec.kind) == (second.spec.name, second.spec.kind)
     on_purpose = first.section is second.section or first.spec.flag or second.spec.flag
-    if not (first.owners and second.owners and same_field and on_purpose):
+    return bool(first.owners and second.owners and same_field and on_purpose)
+
+
+def _check_shared(first: Flag, second: Flag) -> None:
+    if not _are_one(first, second):
         choice, component = (second.owners or first.owners)[0]
         raise InputError(
             f"The {choice.registry.kind} {component!r} would define --{first.name}, which is "

@@ -2,5 +2,6 @@
 
 from fedopt.interop.keras_model import KerasModel
 from fedopt.interop.keras_weights import get_keras_weights, set_keras_weights
+from fedopt.interop.torch_model import TorchModel
 
-__all__ = ["KerasModel", "get_keras_weights", "set_keras_weights"]
+__all__ = ["KerasModel", "TorchModel", "get_keras_weights", "set_keras_weights"]

@@ -1,9 +1,8 @@
 """A Keras 3 model as a pure function of its weights."""
 
 import contextlib
-import random
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,9 @@ from fedopt.errors import InputError
 from fedopt.interop.keras_import import import_keras
 from fedopt.interop.keras_scores import KerasScores
 from fedopt.interop.keras_weights import check_built, get_keras_weights, named_weights
-from fedopt.models.base import Arrays, Model, Score
+from fedopt.interop.seeding import seeded
+from fedopt.models.base import Arrays, Model, Regularized, Score
+from fedopt.models.features import note_features, wants_features
 
 _USE_A_SEED_GENERATOR = (
     "draws random numbers that --seed cannot reach. Give its layer a keras.random.SeedGenerator, "
@@ -21,30 +22,15 @@ _USE_A_SEED_GENERATOR = (
 _UNSEEDED_OPS = ("Random", "TruncatedNormal", "Multinomial")
 
 
-class _Trained(NamedTuple):
-    """The outputs in training, with what layers added to the loss on the way."""
-
-    outputs: Tensor
-    added_loss: Tensor
-
-
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Keras takes its seeds from the global generators, whose states belong to the user."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        import_keras().utils.set_random_seed(seed)
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-
-
 class KerasModel(Model):
     """The Keras model that `build()` returns, with a loss and metrics as `compile` takes them.
 
     `build` is called with Keras seeded from the run's seed. Its model is never changed.
+
+        KerasModel(network, "sparse_categorical_crossentropy", ["accuracy"])
     """
+
+    own_backend = "tensorflow"
 
     def __init__(self, build: Callable[[], Any], loss: Any, metrics: Sequence[Any] = ()) -> None:
         self._keras = import_keras()
@@ -58,6 +44,8 @@ class KerasModel(Model):
         self._model = self._built(0)
         weights = named_weights(self._model)
         self._variables = {name: weight.variable for name, weight in weights.items()}
+        self._head = list(weights.values())[-1].layer
+        self.gives_logits = self._scores.takes_logits
         self._seeds = _without(self._model.variables, self._model.weights)
         untrained = {id(v) for v in _without(self._model.weights, self._model.trainable_weights)}
         fixed = {name: weight for name, weight in weights.items() if id(weight[0]) in untrained}
@@ -75,7 +63,8 @@ class KerasModel(Model):
                 raise InputError(f"The Keras weight {name} is {dtype}. Only float32 is trained.")
 
     def _built(self, seed: int) -> Any:
-        with _seeded(seed):
+        with seeded(seed):
+            self._keras.utils.set_random_seed(seed)
             model = self._build()
         check_built(model)
         return model
@@ -95,7 +84,7 @@ class KerasModel(Model):
         statistics = {n: scope.get_current_value(self._variables[n]) for n in self.statistics}
         if scope.losses:
             added = tf.add_n([tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in scope.losses])
-            return _Trained(outputs, added), statistics
+            return Regularized(outputs, added), statistics
         return outputs, statistics
 
     def _call(self, params: Params, x: Tensor, key: Tensor, training: bool) -> tuple[Tensor, Any]:
@@ -109,7 +98,7 @@ class KerasModel(Model):
                 values.append((variable, tf.cast(seed, variable.dtype)))
         scope = self._keras.StatelessScope(values, collect_losses=True, initialize_variables=False)
         before = dict(scope.state_mapping)
-        with _refusing_state(), scope:
+        with _refusing_state(), _noting_inputs_of(self._head), scope:
             outputs = self._model(x, training=training)
         if scope.state_mapping.keys() != before.keys():
             raise InputError(f"The Keras model {_USE_A_SEED_GENERATOR}")
@@ -127,16 +116,38 @@ class KerasModel(Model):
         return tf.cast(outputs, tf.float32), scope
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
-        if not isinstance(outputs, _Trained):
-            return self._scores.score(outputs, y, mask)
-        loss, sums = self._scores.score(outputs.outputs, y, mask)
-        # Like a penalty, it shapes the gradient and leaves the reported loss as it is.
-        return Score(loss + (outputs.added_loss - tf.stop_gradient(outputs.added_loss)), sums)
+        return self._scores.score(outputs, y, mask)
+
+    def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
+        layers = {name: layer for name, (_, layer) in named_weights(self._model).items()}
+        norm = self._keras.layers.BatchNormalization
+        return {
+            "head": [name for name in names if layers[name] is self._head],
+            "batch_norm": [name for name in names if isinstance(layers[name], norm)],
+        }
 
     def penalty(self, params: Params) -> Tensor | None:
         regularizers = {name: self._variables[name].regularizer for name in self._trained}
         terms = [of(params[name]) for name, of in regularizers.items() if of is not None]
         return tf.add_n(terms) if terms else None
+
+
+@contextlib.contextmanager
+def _noting_inputs_of(layer: Any) -> Iterator[None]:
+    if not wants_features():
+        yield
+        return
+    call = layer.call
+
+    def noting(inputs: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        note_features(inputs)
+        return call(inputs, *arguments, **options)
+
+    layer.call = noting
+    try:
+        yield
+    finally:
+        layer.call = call
 
 
 def _without(variables: list[Any], others: list[Any]) -> list[Any]:

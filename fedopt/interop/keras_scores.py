@@ -1,14 +1,15 @@
 """A Keras loss and metrics as a `Score`, whose sums add up over batches and clients."""
 
-from collections.abc import Callable, Sequence
+import collections
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fedopt.backend import Tensor, tf
 from fedopt.errors import InputError
 from fedopt.interop.keras_import import import_keras
+from fedopt.interop.metric_names import check_metric_names
 from fedopt.models.base import Score
-
-_OUR_METRICS = ("loss", "num_examples", "num_batches", "update_norm", "dropped_clients")
 
 
 def _looked_up(kind: str, get: Callable[[Any], Any], identifier: Any) -> Any:
@@ -63,16 +64,28 @@ def _as_metric(keras: Any, identifier: Any, from_logits: bool) -> Any:
     return metric
 
 
+def _steady_names(metrics: Sequence[Any]) -> Iterator[str]:
+    """Keras numbers unnamed metrics across the process; this numbers them within one model."""
+    counts: collections.Counter[str] = collections.Counter()
+    for metric in metrics:
+        stem = re.sub(r"_\d+$", "", metric.name)
+        if stem.replace("_", "") != type(metric).__name__.lower():
+            yield metric.name
+            continue
+        yield f"{stem}_{counts[stem]}" if counts[stem] else stem
+        counts[stem] += 1
+
+
 class KerasScores:
     def __init__(self, loss: Any, metrics: Sequence[Any]) -> None:
         keras = import_keras()
         self._loss = _as_loss(keras, loss)
-        from_logits = getattr(self._loss, "from_logits", False)
+        self.takes_logits = getattr(self._loss, "from_logits", False)
         listed = metrics if isinstance(metrics, list | tuple) else [metrics]
-        self._metrics = [_as_metric(keras, metric, from_logits) for metric in listed]
-        names = [*_OUR_METRICS, *(metric.name for metric in self._metrics)]
-        if taken := next((name for name in names if names.count(name) > 1), None):
-            raise InputError(f"Two metrics are named {taken}. Give yours another name.")
+        made = [_as_metric(keras, metric, self.takes_logits) for metric in listed]
+        names = list(_steady_names(made))
+        check_metric_names(names)
+        self._metrics = dict(zip(names, made, strict=True))
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
         # Keras reduces the last axis, so a lone number needs one on both sides.
@@ -84,13 +97,29 @@ class KerasScores:
         loss = tf.cast(self._loss(y, outputs, weights), tf.float32)
         if self._loss.reduction in ("sum_over_batch_size", "mean"):
             loss /= tf.reduce_mean(mask)
-        return Score(loss, {m.name: _ratio(m, outputs, y, weights) for m in self._metrics})
+        sums = {}
+        for name, metric in self._metrics.items():
+            try:
+                sums[name] = _ratio(metric, outputs, y, weights)
+            except (ValueError, tf.errors.InvalidArgumentError) as error:
+                raise _misfit(name, outputs, y) from error
+        return Score(loss, sums)
+
+
+def _misfit(metric: str, outputs: Tensor, y: Tensor) -> InputError:
+    return InputError(
+        f"The metric {metric} does not fit outputs of shape {tuple(outputs.shape[1:])} with labels "
+        f"of shape {tuple(y.shape[1:])}. Precision and Recall need one output with labels of 0 "
+        "and 1, or one-hot labels. For whole-number labels of several classes, use "
+        "--metrics=macro_f1,balanced_accuracy."
+    )
 
 
 def _ratio(metric: Any, outputs: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     zeros = [tf.zeros(variable.shape, variable.dtype) for variable in metric.variables]
     weights = tf.broadcast_to(weights, tf.shape(outputs)[:-1])
     if hasattr(metric, "true_positives"):
+        outputs.shape.assert_is_compatible_with(y.shape)
         hits, misses = metric.stateless_update_state(zeros, y, outputs, weights[..., None])
         return hits[0], hits[0] + misses[0]
     total, count = metric.stateless_update_state(zeros, y, outputs, weights)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from fedopt import rng
 from fedopt.backend import Tensor, Tree, tf
 from fedopt.data.clients import FederatedData
-from fedopt.engines.scoring import full_mask
 from fedopt.engines.tff import library
 from fedopt.errors import InputError
 from fedopt.models.base import Arrays, Model, Score
+from fedopt.rounds.scoring import full_mask
 from fedopt.tasks.base import Task
 
 

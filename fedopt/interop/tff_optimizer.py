@@ -9,7 +9,6 @@ import numpy as np
 
 from fedopt import trees
 from fedopt.backend import Params, Tensor, Tree, tf
-from fedopt.engines.compiled import specs_of
 from fedopt.engines.tff import library
 from fedopt.errors import InputError, SettingError
 from fedopt.optimizers.base import Optimizer, registry
@@ -18,6 +17,10 @@ _log = logging.getLogger(__name__)
 
 _RATE, _SLOTS = "learning_rate", "slots"
 _MOST_ROUNDS = 10_000_000
+
+
+def _specs_of(tree: Tree) -> Tree:
+    return tf.nest.map_structure(lambda leaf: tf.TensorSpec(leaf.shape, leaf.dtype), tree)
 
 
 class _Adapter:
@@ -45,7 +48,7 @@ class _Adapter:
         """How the inner state is nested, found without allocating it."""
         if (key := repr(specs)) not in self._layouts:
             traced = tf.function(lambda: self._first_slots(specs), autograph=False)
-            self._layouts[key] = specs_of(traced.get_concrete_function().structured_outputs)
+            self._layouts[key] = _specs_of(traced.get_concrete_function().structured_outputs)
             for warning in self._inner.warnings(list(specs)):
                 _log.warning("%s Give the weights' `names` if they have none.", warning)
         return self._layouts[key]
@@ -64,7 +67,7 @@ class _Adapter:
             for name, grad in given.items()
         }
         slots = [tf.convert_to_tensor(slot) for slot in state[_SLOTS]]
-        inner_state = tf.nest.pack_sequence_as(self._layout(specs_of(params)), slots)
+        inner_state = tf.nest.pack_sequence_as(self._layout(_specs_of(params)), slots)
         stepped, inner_state = self._inner.update(grads, inner_state, params, state[_RATE])
         # As with TFF's own optimizers, a weight without a gradient stays.
         leaves = [(params if given[name] is None else stepped)[name] for name in params]

@@ -1,4 +1,5 @@
 import itertools
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,10 @@ class Autoencoder(Model):
             x = dense(params, name, x)
             x = x if name == code else xp.nn.sigmoid(x)
         return x
+
+    def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
+        last = list(self._layers())[-1]
+        return {"head": [f"{last}/kernel", f"{last}/bias"], "batch_norm": ()}
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
         errors, rows = outputs - y, xp.sum(mask)

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fedopt import xp
-from fedopt.backend import Params, Tensor
+from fedopt.backend import Backend, Params, Tensor, Tree
 from fedopt.models.layers import cross_entropy, is_top_class
 
 Arrays: TypeAlias = dict[str, np.ndarray]
@@ -22,15 +23,35 @@ class Score(NamedTuple):
     """Each metric's numerator and denominator. A count has None for its denominator."""
 
 
+class Regularized(NamedTuple):
+    """What `forward` gives as its outputs if layers have added to the loss on the way."""
+
+    outputs: Tensor
+    added_loss: Tensor
+    """Like a penalty, it is trained on and never reported."""
+
+
 class Model(ABC):
-    """Weights by name, and functions of them. Equal models share their traced programs."""
+    """Weights by name, and functions of them. Equal models share their traced programs.
+
+    Write `init`, `apply` and `score` with `fedopt.xp`, and the model runs on both frameworks.
+    `x` is one tensor or a dict of tensors, with a row for each example.
+    """
 
     frozen: Collection[str] = ()
     """Weights that never change."""
     statistics: Collection[str] = ()
     """Weights that `forward` moves, and that the server averages outside its optimizer."""
     stackable: bool = False
-    """Whether `tf.vectorized_map` batches it well, and padded rows leave the others alone."""
+    """Whether it batches well over several clients, and padded rows leave the others alone."""
+    own_backend: Backend | None = None
+    """The only framework that it runs on, if it has one."""
+    tied_weights: Mapping[str, str] = MappingProxyType({})
+    """Further names of weights, each with the name that `init` uses."""
+    restorable_weights: Collection[str] = ()
+    """Frozen weights that can be had again from their source, so that a run keeps no copy."""
+    gives_logits: bool = True
+    """For a classifier: if not, its outputs are probabilities."""
 
     @abstractmethod
     def init(self, rng: np.random.Generator) -> Arrays:
@@ -51,6 +72,15 @@ class Model(ABC):
     def penalty(self, params: Params) -> Tensor | None:
         """A term that is added to the loss in training, and never reported."""
         return None
+
+    def adapted_to(self, x: Tree, y: np.ndarray) -> "Model":
+        """The model that a run trains, once it has seen some rows, as NumPy arrays."""
+        return self
+
+    def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
+        """Of these weights, those of the last layer, `head`, and those of `batch_norm` layers."""
+        head = [name for name in names if name.startswith("output/")]
+        return {"head": head, "batch_norm": ()}
 
 
 class Classifier(Model):

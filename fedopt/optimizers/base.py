@@ -130,11 +130,6 @@ def scalar(value: Tensor, dtype: Any) -> Tensor:
     return xp.asarray(value, dtype)
 
 
-def choose(condition: Tensor, if_true: Tree, if_false: Tree) -> Tree:
-    """One tree or the other, without control flow, so that it can be vectorized."""
-    return trees.map_leaves(lambda a, b: xp.where(condition, a, b), if_true, if_false)
-
-
 def zeros(param: Tensor, *names: str) -> dict[str, Tensor]:
     return {name: xp.zeros_like(param) for name in names}
 
@@ -159,4 +154,5 @@ def shrink(x: Tensor, amount: Tensor) -> Tensor:
     return xp.sign(x) * xp.maximum(xp.abs(x) - amount, 0)
 
 
+choose = trees.choose
 registry: Registry[Optimizer] = Registry("optimizer", Optimizer, "fedopt.optimizers")

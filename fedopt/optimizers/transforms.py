@@ -95,7 +95,8 @@ class Transformed(Optimizer):
 
 def _global_norm(grads: Params) -> Tensor:
     # In float32 the squares of an exploding gradient overflow, just when clipping is wanted.
-    return trees.norm({name: xp.astype(grad, xp.float64) for name, grad in grads.items()})
+    wide = {name: xp.astype(grad, xp.float64) for name, grad in grads.items()}
+    return xp.astype(trees.norm(wide), xp.float64)
 
 
 def _judge(norm: Tensor, window: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -3,6 +3,8 @@ from dataclasses import dataclass
 from fedopt.errors import SettingError
 from fedopt.settings import Settings, setting
 
+_LEAST_NOISE = 1e-100
+
 
 @dataclass(frozen=True)
 class Privacy(Settings):
@@ -15,6 +17,12 @@ class Privacy(Settings):
     dp_delta: float = setting(1e-5, "The δ at which ε is stated.", above=0, below=1)
 
     def validate(self) -> None:
+        if self.dp_noise_multiplier and self.dp_noise_multiplier < _LEAST_NOISE:
+            raise SettingError(
+                "dp_noise_multiplier",
+                f"is {self.dp_noise_multiplier:g}, too little to account for. Give 0, or at least "
+                f"{_LEAST_NOISE:g}.",
+            )
         if self.dp_noise_multiplier is not None and self.dp_target_epsilon is not None:
             raise SettingError(
                 "dp_target_epsilon", "finds the noise, but --dp_noise_multiplier sets it. Drop one."

@@ -5,16 +5,18 @@ import hashlib
 import io
 import json
 import logging
+import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fedopt.errors import InputError
-from fedopt.records import atomic
+from fedopt.records import atomic, frozen, history
 from fedopt.records.manifest import FORMAT_VERSION, check_version
 
 _log = logging.getLogger(__name__)
@@ -50,6 +52,7 @@ class Checkpoint:
             index = json.loads(self._archive.read(_INDEX))
             check_version(index["format_version"], path)
             self.round_num: int = index["round_num"]
+            self._index = index
             self.names: list[str] = list(index["sha256"])
             for name, expected in index["sha256"].items():
                 if hashlib.sha256(self._archive.read(f"{name}.npy")).hexdigest() != expected:
@@ -60,27 +63,60 @@ class Checkpoint:
                 raise
             raise DamagedCheckpoint(f"{path} is damaged ({error}).") from error
 
+    @property
+    def version(self) -> int:
+        return self._index["format_version"]
+
+    @property
+    def digest(self) -> str:
+        """Of the state that it holds."""
+        return _digest_of(self._index["sha256"])
+
+    def rows(self) -> list[str] | None:
+        """The run's rows so far, as lines of JSON, or None if they are lost."""
+        if self.version == 1:
+            return self.read("metrics").tobytes().decode().splitlines()
+        return history.read(self.path.parent, self.round_num + 1, self._index["rows"])
+
     def read(self, name: str) -> np.ndarray:
+        if self.version == 1:
+            # A client's memory was the algorithm's alone.
+            name = re.sub(r"^(memory/\d+)/algorithm", r"\1", name)
         if f"{name}.npy" not in self._archive.NameToInfo:
             raise InputError(f"{self.path} has no {name}. Has a plug-in's state changed?")
         return np.load(io.BytesIO(self._archive.read(f"{name}.npy")), allow_pickle=False)
 
+    def frozen_weights(self) -> dict[str, np.ndarray] | None:
+        """Those that the run stored beside its checkpoints, or None if they are lost."""
+        digest = self._index.get("frozen")
+        return {} if digest is None else frozen.find(self.path, digest)
+
     def weights(self) -> dict[str, np.ndarray]:
+        """By every name that they have, frozen ones included."""
+        if (weights := self.frozen_weights()) is None:
+            raise InputError(
+                f"The frozen weights of {self.path} are missing from the folder `frozen` beside "
+                "`checkpoints`. Copy that folder too, or run the same command again."
+            )
         names = (name for name in self.names if name.startswith(_WEIGHTS))
-        return {name.removeprefix(_WEIGHTS): self.read(name) for name in names}
+        weights |= {name.removeprefix(_WEIGHTS): self.read(name) for name in names}
+        tied = self._index.get("tied", {})
+        return weights | {alias: weights[name] for alias, name in tied.items() if name in weights}
 
     def close(self) -> None:
         self._file.close()
 
 
-def _newest_first(folder: Path) -> list[Path]:
+def _newest_first(folder: Path) -> dict[int, Path]:
     matches = (re.fullmatch(r"round_(\d+)\.npz", path.name) for path in folder.glob("*.npz"))
-    ordered = sorted(filter(None, matches), key=lambda match: -int(match[1]))
-    return [folder / match[0] for match in ordered]
+    paths = {int(match[1]): folder / match[0] for match in matches if match}
+    return dict(sorted(paths.items(), reverse=True))
 
 
-def save(folder: Path, round_num: int, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
-    """Writes a checkpoint, and only then removes all but it and the one before."""
+def save(
+    folder: Path, round_num: int, arrays: Iterable[tuple[str, np.ndarray]], facts: Mapping[str, Any]
+) -> str:
+    """Writes a checkpoint, with `facts` in its index. Returns its `digest`."""
     checksums = {}
     path = folder / f"round_{round_num:06}.npz"
     with atomic.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -90,23 +126,56 @@ def save(folder: Path, round_num: int, arrays: Iterable[tuple[str, np.ndarray]])
             checksums[name] = hashlib.sha256(content.getbuffer()).hexdigest()
             archive.writestr(f"{name}.npy", content.getbuffer())
         index = {"format_version": FORMAT_VERSION, "round_num": round_num, "sha256": checksums}
-        archive.writestr(_INDEX, json.dumps(index, indent=1))
-    for outdated in _newest_first(folder)[_KEPT:]:
-        outdated.unlink()
+        archive.writestr(_INDEX, json.dumps({**index, **facts}, indent=1))
+    return _digest_of(checksums)
+
+
+def _digest_of(checksums: Mapping[str, str]) -> str:
+    return hashlib.sha256(json.dumps(checksums).encode()).hexdigest()
+
+
+def prune(folder: Path, spared: int | None) -> None:
+    """Removes all but the newest two, and that of the round that is spared."""
+    for round_num, path in list(_newest_first(folder).items())[_KEPT:]:
+        if round_num != spared:
+            with atomic.storing(path):
+                path.unlink()
+
+
+def last_round(folder: Path) -> int:
+    """That of the newest checkpoint, sound or not; −1 if there is none."""
+    return max(_newest_first(folder), default=-1)
 
 
 def exist(folder: Path) -> bool:
     return bool(_newest_first(folder))
 
 
+def _opened(path: Path, needs_rows: bool) -> Checkpoint:
+    checkpoint = Checkpoint(path)
+    if needs_rows and checkpoint.rows() is None:
+        checkpoint.close()
+        raise DamagedCheckpoint(f"{path} has lost its rows: both rows files beside it are damaged.")
+    return checkpoint
+
+
 @contextlib.contextmanager
 def newest(
-    folder: Path, *, set_aside: bool = False, quietly: bool = False
+    folder: Path,
+    *,
+    at_most: float = math.inf,
+    needs_rows: bool = False,
+    set_aside: bool = False,
+    quietly: bool = False,
 ) -> Iterator[Checkpoint | None]:
     """The newest sound checkpoint. With `set_aside`, damaged ones are renamed to `*.damaged`."""
-    for path in _newest_first(folder):
+    for round_num, path in _newest_first(folder).items():
+        if round_num > at_most:
+            continue
         try:
-            checkpoint = Checkpoint(path)
+            checkpoint = _opened(path, needs_rows)
+        except FileNotFoundError:
+            continue  # The process that runs it has pruned this one.
         except DamagedCheckpoint as error:
             if not quietly:
                 _log.warning("%s Falling back to the checkpoint before it.", error)

@@ -11,7 +11,7 @@ from typing import Any
 from fedopt.errors import InputError
 from fedopt.records import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_version(version: int, path: Path) -> None:
@@ -33,11 +33,17 @@ class Manifest:
     settings: dict[str, Any]
     """Every flag that applies to the run, with its value."""
     data: dict[str, Any]
-    """`fingerprint`, `train_clients`, `test_clients`, and `eval_split`: validation or test."""
+    """`fingerprint`, `train_clients`, `test_clients`, `eval_split`, and `personal` if it is."""
     reason: str = ""
     """Why the run is not done."""
     round_num: int = 0
     """The last round that was finished when the status changed."""
+    finished_round: int | None = None
+    """The round of the last finished result, which an extension keeps until it is done itself."""
+    tables: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each CSV file, while the run is at rest."""
+    model: dict[str, str] = field(default_factory=dict)
+    """`backend`, and fingerprints of the weights' `shapes`, their `start` and the `frozen` ones."""
     engine: str = ""
     devices: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
@@ -67,6 +73,8 @@ class Manifest:
             content = json.loads(path.read_bytes())
             check_version(content["format_version"], path)
             known = {entry.name for entry in dataclasses.fields(cls)}
+            if content["status"] == "done":
+                content.setdefault("finished_round", content["round_num"])
             return cls(**{name: value for name, value in content.items() if name in known})
         except InputError:
             raise

@@ -1,15 +1,13 @@
 """`experiment.metrics.csv`.
 
-The rows also go into every checkpoint. A resumed run writes the file again from there, so a torn
-last line, or a copy that a spreadsheet has saved, cannot harm it.
+The rows also go into the checkpoint folder. A resumed run writes the file again from there, so a
+torn last line, or a copy that a spreadsheet has saved, cannot harm it.
 """
 
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
-
-import numpy as np
 
 from fedopt.records import atomic
 
@@ -43,39 +41,36 @@ class Style:
         return sorted(columns, key=place)
 
 
-def rows_from(journal: np.ndarray) -> list[Row]:
-    return [json.loads(line) for line in journal.tobytes().splitlines()]
-
-
 class MetricsLog:
     """Appends a line for each round, and writes the file anew when a column first appears."""
 
     def __init__(self, path: Path, style: Style, rows: Iterable[Row] = ()) -> None:
         self._path, self._style = path, style
-        self._journal = [json.dumps(row) for row in rows]
+        self.lines = [json.dumps(row) for row in rows]
+        """The rows, as JSON."""
         self._columns: list[str] = []
-        if self._journal:
-            self._rewrite()
+        if self.lines:
+            self._rewrite(self.lines)
 
     def append(self, row: Row) -> None:
-        self._journal.append(json.dumps(row))
+        self.lines.append(json.dumps(row))
         lines = self._style.lines(row)
         if any(line.keys() - set(self._columns) for line in lines) or not self._path.exists():
-            self._rewrite()
+            self._rewrite(self.lines)
             return
         with atomic.storing(self._path), self._path.open("a", encoding="utf-8", newline="") as file:
             file.write(self._text(lines))
 
-    def journal(self, rounds: int) -> np.ndarray:
-        """Rows 0 to `rounds`, as bytes for a checkpoint."""
-        return np.frombuffer("\n".join(self._journal[: rounds + 1]).encode(), np.uint8)
+    def amend_last(self, row: Row) -> None:
+        """Writes the file with this last row. `lines` keeps the row as it was."""
+        self._rewrite([*self.lines[:-1], json.dumps(row)])
 
     def _text(self, lines: Iterable[Row]) -> str:
         cells = ([line.get(column) for column in self._columns] for line in lines)
         return atomic.csv_text(cells, self._style.newline)
 
-    def _rewrite(self) -> None:
-        lines = [line for entry in self._journal for line in self._style.lines(json.loads(entry))]
+    def _rewrite(self, rows: Sequence[str]) -> None:
+        lines = [line for row in rows for line in self._style.lines(json.loads(row))]
         self._columns = self._style.order(list({column: 0 for line in lines for column in line}))
         header = atomic.csv_text([self._columns], self._style.newline)
         atomic.write_text(self._path, header + self._text(lines))

@@ -1,6 +1,8 @@
 """A run, read back from its files."""
 
 import functools
+import logging
+import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,13 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedopt.errors import InputError
-from fedopt.records import checkpoints
+from fedopt.records import checkpoints, integrity
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.records.tables import from_text
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_log = logging.getLogger(__name__)
+
+_MEND = "Run the same command again, which writes it anew from the checkpoint."
 
 
 def _number(cell: str) -> float:
@@ -26,14 +32,12 @@ def _read_table(path: Path) -> "pd.DataFrame":
     import pandas as pd
 
     try:
-        columns = pd.read_csv(path, nrows=0).columns
-        readers = {name: from_text if name == "client_id" else _number for name in columns}
-        return pd.read_csv(path, converters=readers)
+        # Without na_filter, a client named NA or null keeps its name.
+        table = pd.read_csv(path, dtype=str, na_filter=False)
+        readers = {name: from_text if name == "client_id" else _number for name in table}
+        return pd.DataFrame({name: list(map(readers[name], table[name])) for name in table})
     except ValueError as error:
-        raise InputError(
-            f"{path} is not as the run wrote it ({error}). Delete it, and run the same command "
-            "again to get it back."
-        ) from error
+        raise InputError(f"{path} is not as the run wrote it ({error}). {_MEND}") from error
 
 
 class Result:
@@ -42,7 +46,7 @@ class Result:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).absolute()
         self._files = RunFiles.holding(self.folder)
-        manifest = Manifest.read(self._files.manifest)
+        self._manifest = manifest = Manifest.read(self._files.manifest)
         self.name: str = manifest.settings["experiment_name"]
         self.status = manifest.status
         self.reason = manifest.reason
@@ -55,22 +59,30 @@ class Result:
     @functools.cached_property
     def metrics(self) -> "pd.DataFrame":
         """One row for each round."""
-        return _read_table(self._files.metrics)
+        path, run = self._files.metrics, self._manifest
+        if not path.exists():
+            raise InputError(f"{path} is missing. {_MEND}")
+        if integrity.is_altered(path, self._files, run) and integrity.is_cut(path, run):
+            raise InputError(f"{path} is cut short. {_MEND}")
+        return _read_table(path)
 
     @functools.cached_property
     def client_metrics(self) -> "pd.DataFrame":
         """The final model on each test client."""
         if not self._files.client_metrics.exists():
             raise InputError(f"{self.name} has no client metrics: it is {self.status}.")
+        if integrity.is_altered(self._files.client_metrics, self._files, self._manifest):
+            _log.warning("%s is not as the run wrote it. %s", self._files.client_metrics, _MEND)
         return _read_table(self._files.client_metrics)
 
     @functools.cached_property
     def params(self) -> dict[str, np.ndarray]:
         """The model's weights by name; for a diverged run, the last sound ones."""
-        with checkpoints.newest(self._files.checkpoints) as checkpoint:
+        last = self.round_num if self.status == "done" else math.inf
+        with checkpoints.newest(self._files.checkpoints, at_most=last) as checkpoint:
             if checkpoint is None or (
                 self.status == "done" and checkpoint.round_num != self.round_num
             ):
-                folder, last = self._files.checkpoints, self.round_num
-                raise InputError(f"{folder} has no sound checkpoint of round {last}.")
+                folder = self._files.checkpoints
+                raise InputError(f"{folder} has no sound checkpoint of round {self.round_num}.")
             return checkpoint.weights()

@@ -31,6 +31,8 @@ def write_hparams(path: Path, settings: Mapping[str, Any]) -> None:
 
 
 def write_client_metrics(path: Path, clients: Sequence[Mapping[str, Any]]) -> None:
-    columns = list(dict.fromkeys(["client_id", "num_examples", *clients[0]]))
-    rows = ([as_text(client[column]) for column in columns] for client in clients)
+    columns = list(
+        dict.fromkeys(["client_id", "num_examples", *(name for row in clients for name in row)])
+    )
+    rows = ([as_text(client.get(column)) for column in columns] for client in clients)
     atomic.write_text(path, atomic.csv_text([columns, *rows]))

@@ -1,6 +1,7 @@
 """Reads the weights that a run starts from."""
 
 import contextlib
+import math
 import zipfile
 from pathlib import Path
 
@@ -9,13 +10,17 @@ import numpy as np
 from fedopt.errors import FlagError
 from fedopt.records import checkpoints
 from fedopt.records.layout import MANIFEST_FILE, RunFiles
+from fedopt.records.manifest import Manifest
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
     """From an `.npz` of named arrays, a checkpoint, or a run's results or checkpoints folder."""
     if path.is_dir():
-        folder = RunFiles.holding(path).checkpoints if (path / MANIFEST_FILE).exists() else path
-        with checkpoints.newest(folder) as checkpoint:
+        folder, last = path, math.inf
+        if (path / MANIFEST_FILE).exists():
+            folder, run = RunFiles.holding(path).checkpoints, Manifest.read(path / MANIFEST_FILE)
+            last = run.round_num if run.status == "done" else last
+        with checkpoints.newest(folder, at_most=last) as checkpoint:
             if checkpoint is None:
                 raise FlagError("initial_weights", f"names {path}, which has no sound checkpoint.")
             return checkpoint.weights()

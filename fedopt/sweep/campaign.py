@@ -7,10 +7,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from fedopt.analysis.sweeps import HALVING_LABEL
-from fedopt.engines import ray_cluster
-from fedopt.engines.choice import engine_class
+from fedopt.backend import Backend
+from fedopt.engines import choice
+from fedopt.engines.ray import cluster as ray_cluster
 from fedopt.errors import FlagError, InputError
-from fedopt.experiment import assembly, identity
+from fedopt.experiment import assembly, identity, modelling, resume
+from fedopt.records import integrity
 from fedopt.records.manifest import Manifest
 from fedopt.signals import Signals
 from fedopt.sweep import local, ray, slurm
@@ -87,11 +89,14 @@ class Campaign:
         if settings.executor == "slurm":
             slurm.Queue.check(self.root)
         if settings.executor == "local":
-            local.chosen_devices(settings)
+            local.chosen_devices(settings, self._backends)
         else:
             # They are another machine's.
             settings = dataclasses.replace(settings, devices=None)
-        engine_class(dataclasses.replace(settings, executor="local", workers=None))
+        choice.check(dataclasses.replace(settings, executor="local", workers=None))
+
+    def _backends(self) -> set[Backend]:
+        return {modelling.likely_backend(point.config) for point in self.points}
 
     def _check_against_data(self) -> None:
         """Loads each data set once, which also downloads it before any worker needs it."""
@@ -105,10 +110,11 @@ class Campaign:
                 self._warn_once(warning)
             for point in points:
                 with self._placing_errors(point):
-                    config = point.config.fitted_to(len(data.train))
+                    config = assembly.fitted(point.config, data)
                 # A damaged run fails by itself, and stops no other.
-                if _manifest(point) is not None:
-                    identity.earlier_run(config, identity.describe(config, data))
+                if manifest := _manifest(point):
+                    identity.earlier_run(config, identity.describe(config, data), data)
+                    resume.check_length(config, manifest)
 
     @contextlib.contextmanager
     def _placing_errors(self, point: Point) -> Iterator[None]:
@@ -153,7 +159,7 @@ class Campaign:
     def _pool(self, runs: int) -> contextlib.AbstractContextManager[Executor]:
         if self.settings.executor == "ray":
             return ray.executor(self.settings, runs, self.ledger.folder)
-        return local.executor(self.settings, runs)
+        return local.executor(self.settings, runs, self._backends)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -194,18 +200,12 @@ def _manifest(point: Point) -> Manifest | None:
 
 def settled(point: Point, rung: int | None = None) -> Outcome | None:
     """How the run stands, if it has got as far as it will: to the rung, or else to its end."""
-    manifest, files = _manifest(point), point.config.files
-    if manifest is None or not (files.metrics.exists() and files.hparams.exists()):
+    manifest = _manifest(point)
+    if manifest is None or not resume.has_arrived(point.config, manifest, rung):
         return None
-    if manifest.status == "done" and not files.client_metrics.exists():
+    if not integrity.are_whole(point.config.files, manifest):
         return None
-    if manifest.status == "diverged":
-        # The same settings diverge again, but a mended plug-in need not.
-        is_settled = manifest.plugins == point.config.resolved.plugins
-    else:
-        is_at_rest = manifest.status in ("done", "stopped")
-        is_settled = is_at_rest and manifest.round_num >= _until(point, rung)
-    return Outcome(point.name, manifest.status, manifest.reason) if is_settled else None
+    return Outcome(point.name, manifest.status, manifest.reason)
 
 
 def _job(point: Point, rung: int | None) -> Job:

@@ -6,9 +6,11 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from fedopt import backend
+from fedopt.backend import Backend
 from fedopt.engines import devices
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FlagError
@@ -17,6 +19,9 @@ from fedopt.sweep import jobs
 from fedopt.sweep.jobs import Job, Outcome
 from fedopt.sweep.launching import ending_of, wait_or_kill
 from fedopt.sweep.pool import Pool, WorkerLost
+
+Backends = Callable[[], set[Backend]]
+"""Gives the frameworks of the runs. That may load a user's model, so only GPUs call for it."""
 
 # A terminal sends Ctrl-C to the workers too. While they import, it is left to the sweep.
 _PROGRAM = (
@@ -77,13 +82,21 @@ class LocalWorker:
             wait_or_kill(self._process)
 
 
-def chosen_devices(settings: ExecutionSettings) -> list[str]:
+def _usable_gpus(backends: Backends | None) -> list[str]:
+    if not devices.has_gpus():
+        return []
+    if backends is None:
+        return max((devices.gpu_names(name) for name in backend.NAMES), key=len)
+    return min((devices.gpu_names(name) for name in backends()), key=len)
+
+
+def chosen_devices(settings: ExecutionSettings, backends: Backends | None = None) -> list[str]:
     """Those to deal out to the workers; none if there is no choice to make."""
     if settings.devices is None:
-        return devices.gpu_names() if settings.engine == "native" else []
+        return _usable_gpus(backends) if settings.engine == "native" else []
     chosen = devices.parse(settings.devices)
     for name in filter(devices.is_accelerator, chosen):
-        if name not in (found := devices.gpu_names()):
+        if name not in (found := _usable_gpus(backends)):
             raise FlagError(
                 "devices", f"names {name}, but there is only {', '.join(['cpu:0', *found])}."
             )
@@ -101,8 +114,10 @@ def _only(device: str) -> tuple[dict[str, str], dict[str, str]]:
 
 
 @contextlib.contextmanager
-def executor(settings: ExecutionSettings, runs: int) -> Iterator[Pool]:
-    chosen = chosen_devices(settings)
+def executor(
+    settings: ExecutionSettings, runs: int, backends: Backends | None = None
+) -> Iterator[Pool]:
+    chosen = chosen_devices(settings, backends)
     cores = available_cores()
     on_gpus = any(map(devices.is_accelerator, chosen))
     fitting = len(chosen) if on_gpus else max(cores // (settings.threads or 1), 1)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedopt.engines import ray_cluster
+from fedopt.engines.ray import cluster as ray_cluster
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FedoptError, InputError
 from fedopt.sweep import jobs

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from fedopt.backend import Tree
 from fedopt.data import fingerprint
 from fedopt.data.clients import FederatedData, Records
 from fedopt.data.holdout import hold_out
@@ -18,14 +19,27 @@ from fedopt.models.base import Model
 from fedopt.registry import Registry
 from fedopt.settings import Settings
 
-Examples: TypeAlias = tuple[np.ndarray, np.ndarray]
-"""Inputs and targets, one row each on axis 0."""
+Examples: TypeAlias = tuple[Tree, np.ndarray]
+"""Inputs and targets, one row each on axis 0. The inputs are an array, or a dict of arrays."""
 Preprocessor: TypeAlias = Callable[[Records, np.random.Generator | None], Examples]
 
 
 @dataclass(frozen=True)
+class Compactable:
+    """A preprocessor whose rows are large. A run keeps them compact, and expands each batch."""
+
+    whole: Preprocessor
+    compact: Preprocessor
+    expanding: Callable[[Model], Model]
+    """Makes a model for whole rows take compact ones."""
+
+    def __call__(self, records: Records, rng: np.random.Generator | None) -> Examples:
+        return self.whole(records, rng)
+
+
+@dataclass(frozen=True)
 class Task(Settings, ABC):
-    """What is learnt, and from what."""
+    """What is learnt, and from what. Write `load` and `model`; its fields become flags."""
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Flags whose defaults differ for this task."""
@@ -51,11 +65,37 @@ class Task(Settings, ABC):
 
     def examples(self, records: Records, rng: np.random.Generator | None) -> Examples:
         """The model's rows for some records. `rng` is for augmentation, and None in evaluation."""
-        return records["x"], records["y"]
+        if "x" in records:
+            return records["x"], records["y"]
+        inputs = {name[2:]: values for name, values in records.items() if name.startswith("x/")}
+        if not inputs:
+            raise InputError(
+                f"A client has no inputs `x`, only {', '.join(records)}. Rename them, or give "
+                "the task a method `examples`."
+            )
+        return inputs, records["y"]
 
     def preprocessor(self, data: FederatedData) -> Preprocessor:
         """`examples`, unless the preprocessing must first be fitted to `data.train`."""
         return self.examples
+
+    def for_own_model(self, data: FederatedData) -> "Task":
+        """The task whose rows a network from --model is given."""
+        return self
+
+    @classmethod
+    def revised_defaults(cls, flags: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Defaults that are newer than release 0.1.0. A run that is stored without them resumes."""
+        return {}
+
+    @classmethod
+    def ignored_flags(cls, flags: Mapping[str, Any]) -> Mapping[str, str]:
+        """Those of its flags that the others leave without a say. Each reason follows "but"."""
+        return {}
+
+    def kept(self, data: FederatedData) -> dict[str, Any]:
+        """What predictions need once the training data is gone, as JSON can hold it."""
+        return {"class_names": list(data.class_names)}
 
     @property
     def label(self) -> str | None:

@@ -1,5 +1,6 @@
 """A user's own arrays."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Callable, Iterator
@@ -71,6 +72,11 @@ def _as_image(shape: tuple[int, ...]) -> tuple[int, int, int] | None:
         case (first, second, third):
             return (second, third, first) if _has_channels_first(shape) else (first, second, third)
     return None
+
+
+def _is_image(shape: tuple[int, ...]) -> bool:
+    image = _as_image(shape)
+    return len(shape) > 1 or (image is not None and image[0] >= _SMALLEST_FLAT_IMAGE)
 
 
 @registry.register("classification")
@@ -155,15 +161,20 @@ class Classification(Task):
     def _scaler(self, data: FederatedData) -> Callable[[np.ndarray], np.ndarray]:
         shape, mode = _shape(data), self.scaling
         if mode == "auto":
-            image = _as_image(shape)
-            is_image = len(shape) > 1 or (image and image[0] >= _SMALLEST_FLAT_IMAGE)
-            mode = "overall" if is_image or self.model_id == "cnn" else "feature"
+            mode = "overall" if _is_image(shape) or self.model_id == "cnn" else "feature"
         _log.info("  scaling: %s", mode)
         if mode == "none":
             return lambda x: np.nan_to_num(x.astype(np.float32), copy=False)
         columns = 1 if mode == "overall" else math.prod(shape)
         pieces = (x for records in data.train for x in _inputs(data, records))
         return Scaling.fitted(x.reshape(-1, columns) for x in pieces)
+
+    def for_own_model(self, data: FederatedData) -> Task:
+        """Images keep their shape, as they do for the cnn."""
+        shape = _shape(data)
+        image = _as_image(shape)
+        fits_cnn = _is_image(shape) and image is not None and min(image[:2]) >= _SMALLEST_CNN_SIDE
+        return dataclasses.replace(self, model_id="cnn" if fits_cnn else "linear")
 
     def preprocessor(self, data: FederatedData) -> Preprocessor:
         scale, shape = self._scaler(data), _shape(data)

@@ -41,6 +41,11 @@ class Synthetic(Task):
         50_000, "Most examples of one client.", at_least=10, at_most=10_000_000
     )
 
+    @classmethod
+    def ignored_flags(cls, flags: Mapping[str, Any]) -> Mapping[str, str]:
+        names = ("synthetic_alpha", "synthetic_beta") if flags.get("synthetic_iid") else ()
+        return dict.fromkeys(names, "--synthetic_iid makes all clients alike. Drop one.")
+
     def load(self, source: DataSettings) -> FederatedData:
         if source.data_path is not None:
             raise FlagError("data_path", "is set, but --task=synthetic reads no file. Drop one.")

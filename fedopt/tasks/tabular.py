@@ -20,11 +20,13 @@ from fedopt.errors import FlagError
 from fedopt.models.base import Model
 from fedopt.models.mlp import MLP
 from fedopt.models.regression import Regressor
+from fedopt.models.wrappers import WithOneHotInputs
 from fedopt.settings import REQUIRED, setting
-from fedopt.tasks.base import Examples, Preprocessor, Task, registry
+from fedopt.tasks.base import Compactable, Examples, Preprocessor, Task, registry
 
 _HIDDEN = {"linear": (), "mlp": (64, 64)}
 _LARGEST_UNIT = 1e15
+_MOST_ONE_HOT_INPUTS_KEPT_WHOLE = 256
 _REGRESSION_RATE = 0.01
 """Squared error diverges at a rate above about 1 / the number of strongly correlated columns."""
 _fits: weakref.WeakKeyDictionary[ClientData, tuple[Encoding, Scaling | None]] = (
@@ -128,13 +130,25 @@ class Tabular(Task):
         """All that it takes to apply this run's model to another table."""
         return FittedTable(data.schema, *self._fitted(data), data.class_names)
 
+    def kept(self, data: FederatedData) -> dict[str, Any]:
+        assert isinstance(data, TableData)
+        return self.fitted(data).to_json()
+
     def preprocessor(self, data: FederatedData) -> Preprocessor:
         encode, scale = self._fitted(data)
 
-        def examples(records: Records, rng: np.random.Generator | None) -> Examples:
-            return encode(records), records["y"] if scale is None else scale(records["y"])
+        def targets(records: Records) -> np.ndarray:
+            return records["y"] if scale is None else scale(records["y"])
 
-        return examples
+        def whole(records: Records, rng: np.random.Generator | None) -> Examples:
+            return encode(records), targets(records)
+
+        def compact(records: Records, rng: np.random.Generator | None) -> Examples:
+            return encode.compact(records), targets(records)
+
+        if encode.width - encode.num_numbers <= _MOST_ONE_HOT_INPUTS_KEPT_WHOLE:
+            return whole
+        return Compactable(whole, compact, lambda model: WithOneHotInputs(model, encode.width))
 
     def model(self, data: FederatedData) -> Model:
         encoding, target = self._fitted(data)

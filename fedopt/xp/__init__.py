@@ -4,7 +4,7 @@ Operators, slicing, `.shape` and `.dtype` are the tensors' own. Never change a t
 write `v = v + g`, since on PyTorch `v += g` would change what other clients are reading.
 """
 
-from fedopt.xp import nn, random
+from fedopt.xp import control, nn, random
 from fedopt.xp.arrays import (
     abs,
     add,
@@ -77,7 +77,7 @@ from fedopt.xp.arrays import (
     zeros,
     zeros_like,
 )
-from fedopt.xp.control import cond, fold_batches, gradient, loop, when
+from fedopt.xp.control import bfloat16, cond, fold_batches, gradient, loop, when
 from fedopt.xp.dispatch import using
 
 __all__ = [
@@ -90,9 +90,11 @@ __all__ = [
     "argsort",
     "asarray",
     "astype",
+    "bfloat16",
     "clip",
     "concat",
     "cond",
+    "control",
     "cumulative_sum",
     "descend",
     "diagonal",

@@ -57,6 +57,11 @@ def sparse_dense(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
 
 
 @dispatched
+def multi_hot(places: Tensor, width: int) -> Tensor:
+    """Rows of zeros, each with 1 at its distinct `places`. The place `width` marks nothing."""
+
+
+@dispatched
 def rows_of(table: Tensor, indices: Tensor) -> Tensor:
     """The table's rows at these indices, as in an embedding, with a dense gradient."""
 

@@ -3,9 +3,16 @@
 The two frameworks give different draws for one key.
 """
 
+import numpy as np
+
 from fedopt.backend import Tensor
 from fedopt.xp.arrays import Shape
 from fedopt.xp.dispatch import dispatched
+
+
+@dispatched
+def as_key(words: np.ndarray) -> Tensor:
+    """The key for a pair of int64, such as `fedopt.rng.key` gives."""
 
 
 @dispatched

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fedopt
-from fedopt import rng, tf
+from fedopt import rng, trees, xp
 from fedopt.aggregators import compression, get
 from fedopt.aggregators.clipping import Clipping
 from fedopt.experiment import aggregation
@@ -28,8 +28,8 @@ EVERY = {name: get(name) for name in fedopt.aggregators.names()} | {
 
 
 def as_params(row):
-    row = tf.constant(row, tf.float32)
-    return {"kernel": tf.reshape(row[1:], [2, 2]), "bias": row[0]}
+    row = xp.asarray(row, xp.float32)
+    return {"kernel": xp.reshape(row[1:], [2, 2]), "bias": row[0]}
 
 
 def as_row(params):
@@ -38,7 +38,7 @@ def as_row(params):
 
 def lifted(aggregator, rows, weights=None):
     state = aggregator.init(as_params(rows[0]))
-    weights = tf.constant(np.ones(len(rows)) if weights is None else weights, tf.float32)
+    weights = xp.asarray(np.ones(len(rows)) if weights is None else weights, xp.float32)
     keys = (rng.key(1, "client", i) for i in range(len(rows)))
     return state, [
         aggregator.lift(as_params(row), weights[i], state, next(keys)) for i, row in enumerate(rows)
@@ -60,9 +60,9 @@ def cohort(size, seed=0):
 
 
 @pytest.mark.parametrize("name", EVERY)
-@settings(max_examples=6)
+@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(seed=st.integers(0, 1000), size=st.integers(5, 9))
-def test_any_grouping_gives_the_same_aggregate(name, seed, size):
+def test_any_grouping_gives_the_same_aggregate(each_xp, name, seed, size):
     aggregator, (rows, weights) = EVERY[name], cohort(size, seed)
     state, groups = lifted(aggregator, rows, weights)
     in_order = aggregator.finish(functools.reduce(aggregator.merge, groups), state, KEY)
@@ -72,12 +72,12 @@ def test_any_grouping_gives_the_same_aggregate(name, seed, size):
         first, second = (groups.pop(draws.integers(len(groups))) for _ in range(2))
         groups.append(aggregator.merge(first, second))
     shuffled = aggregator.finish(groups[0], state, KEY)
-    for ours, theirs in zip(*map(tf.nest.flatten, (shuffled, in_order)), strict=True):
+    for ours, theirs in zip(*map(trees.leaves, (shuffled, in_order)), strict=True):
         assert_allclose(ours, theirs, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", fedopt.aggregators.names())
-def test_no_clients_give_no_update_and_one_gives_its_own(name):
+def test_no_clients_give_no_update_and_one_gives_its_own(name, each_xp):
     aggregator, (rows, _) = get(name), cohort(1)
     nothing = aggregator.finish(aggregator.zero(as_params(rows[0])), (), KEY)
     assert np.isnan(as_row(nothing.update)).all()
@@ -85,7 +85,7 @@ def test_no_clients_give_no_update_and_one_gives_its_own(name):
 
 
 @pytest.mark.parametrize("size", [2, 7, 10])
-def test_means_and_medians_match_numpy_and_scipy(size):
+def test_means_and_medians_match_numpy_and_scipy(size, each_xp):
     rows, weights = cohort(size)
     for aggregator, expected in [
         (get("mean"), np.average(rows, 0, weights)),
@@ -96,7 +96,7 @@ def test_means_and_medians_match_numpy_and_scipy(size):
         assert_allclose(combined(aggregator, rows, weights), expected, atol=1e-6)
 
 
-def test_the_geometric_median_minimizes_the_weighted_distance():
+def test_the_geometric_median_minimizes_the_weighted_distance(each_xp):
     rows, weights = cohort(9)
     best = scipy.optimize.minimize(
         lambda z: weights @ np.linalg.norm(rows - z, axis=1), np.zeros(5)
@@ -107,7 +107,7 @@ def test_the_geometric_median_minimizes_the_weighted_distance():
 
 @pytest.mark.parametrize("selected", [1, 4])
 @pytest.mark.parametrize("seed", range(3))
-def test_krum_picks_by_the_papers_score(selected, seed):
+def test_krum_picks_by_the_papers_score(selected, seed, each_xp):
     rows = cohort(9, seed)[0] + 1000
     scores = [
         sum(sorted(np.sum((row - other) ** 2) for other in np.delete(rows, i, 0))[: 9 - 2 - 2])
@@ -118,13 +118,13 @@ def test_krum_picks_by_the_papers_score(selected, seed):
 
 
 @pytest.mark.parametrize("name", ["median", "trimmed_mean", "geometric_median", "krum", "private"])
-def test_an_outlier_whose_square_overflows_does_no_harm(name):
+def test_an_outlier_whose_square_overflows_does_no_harm(name, each_xp):
     rows, _ = cohort(7)
     rows[3] = [3e38, -3e38, 1e30, 0, 1]
     assert np.abs(combined(compression.Quantize().around(EVERY[name]), rows)).max() < 3
 
 
-def test_clipping_scales_only_the_long_updates_and_moves_the_bound():
+def test_clipping_scales_only_the_long_updates_and_moves_the_bound(each_xp):
     rows = np.array([[3, 4, 0, 0, 0], [0, 0, 0, 0, 1], [0, 0, 0, 0, 0], [0, 0, 1, 0, 0]])
     update, state, metrics = aggregate(ADAPTIVE.around(get("mean")), rows)
     assert_allclose(as_row(update), np.array([1.2, 1.6, 1, 0, 1]) / 4, rtol=1e-6)
@@ -148,9 +148,9 @@ def test_the_adaptive_bound_settles_at_its_quantile():
     assert 7 <= metrics["train/clip_norm"].iloc[-1] < 8
 
 
-def test_quantization_is_unbiased_on_its_levels():
-    values = tf.constant(np.tile([-1, 0.1, 0.75, 2], 20_000), tf.float32)
-    update = {"w": values, "same": values, "flat": tf.fill([3], 0.3)}
+def test_quantization_is_unbiased_on_its_levels(each_xp):
+    values = xp.asarray(np.tile([-1, 0.1, 0.75, 2], 20_000), xp.float32)
+    update = {"w": values, "same": values, "flat": xp.full([3], 0.3)}
     sent = compression.Quantize(bits=2).transmit(update, KEY)
     assert set(sent["w"].numpy()) == {-1, 0, 1, 2}
     assert_allclose(sent["w"].numpy().reshape(-1, 4).mean(0), [-1, 0.1, 0.75, 2], atol=0.01)
@@ -159,7 +159,7 @@ def test_quantization_is_unbiased_on_its_levels():
     assert compression.Quantize(bits=2).bytes_sent(update) == 2 * 20_000 + 1 + 3 * 8
 
 
-def test_top_k_keeps_the_largest_of_the_whole_update():
+def test_top_k_keeps_the_largest_of_the_whole_update(each_xp):
     sent = compression.TopK(0.4).transmit(as_params([1, -5, 2, 4, -3]), KEY)
     assert as_row(sent).tolist() == [0, -5, 0, 4, 0]
 

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose
 import fedopt
 from fedopt import tf
 from fedopt.data import InMemoryClients
-from fedopt.engines.feed import Feed, Visit
 from fedopt.experiment import assembly
 from fedopt.experiment.sampling import Cohorts, corrupted_clients
 from fedopt.flags.config import Config
 from fedopt.models import Score
+from fedopt.rounds.feed import Feed, Visit
 from tests.algorithms.papers import CLIENTS, FLAGS
 from tests.support import Linear, toy_task
 
@@ -70,7 +70,7 @@ def test_corruption_multiplies_the_update(corruption, factor):
 
 def test_flipped_labels_count_down_from_the_last_class():
     config = Config.from_flags({"corrupted_fraction": 1, "corruption": "flip_labels"})
-    feed = assembly.assemble(config, assembly.load_data(config))[0].feed
+    feed = assembly.prepared(config, assembly.load_data(config)).feed
     visit = Cohorts(config, feed).draw(1)[0].visits[0]
     bad, good = feed.load(1, visit), feed.load(1, Visit(visit.client))
     assert np.array_equal(bad.x, good.x) and bad.update_scale == 1

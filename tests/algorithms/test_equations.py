@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import fedopt
 from fedopt import tf
 from fedopt.algorithms import Batch, Client
-from tests.algorithms import papers
+from tests.algorithms import papers, rules
 from tests.algorithms.papers import CLIENTS, FLAGS, RATE, FedAdam, sgd
 from tests.support import toy_task
 
@@ -43,14 +43,16 @@ def run(clients=CLIENTS, **flags):
 
 
 @pytest.mark.parametrize(("algorithm", "flags", "paper"), CASES)
-def test_an_algorithm_follows_its_paper(algorithm, flags, paper):
-    assert_allclose(run(algorithm=algorithm, **flags).params["w"], paper(), atol=2e-6)
+def test_an_algorithm_follows_its_paper(algorithm, flags, paper, backend):
+    assert_allclose(
+        run(algorithm=algorithm, backend=backend, **flags).params["w"], paper(), atol=2e-6
+    )
 
 
 def test_every_built_in_algorithm_has_a_paper():
     registry = fedopt.algorithms.base.registry
     ours = {name for name in registry if registry[name].__module__.startswith("fedopt.")}
-    assert ours == {algorithm for algorithm, _, _ in CASES}
+    assert ours == {algorithm for algorithm, _, _ in CASES} | rules.BY_NAME.keys()
 
 
 def test_fedprox_adds_mu_times_the_drift():
@@ -87,6 +89,19 @@ def test_fednova_with_equal_step_counts_is_fedavg():
     clients = papers.population([5, 6, 6, 5, 6])
     nova, average = (run(clients, algorithm=name).params["w"] for name in ("fednova", "fedavg"))
     assert_allclose(nova, average, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "flags", [{"algorithm": "fednova"}, {"client_weighting": "size"}, {}], ids=str
+)
+def test_a_straggler_is_weighed_by_its_size_or_by_its_work(flags):
+    # Every gradient is -2. The larger client has two steps to take, and so stops after one.
+    clients = {"large": ([[1, 0]] * 4, [1] * 4), "small": ([[0, 1]], [1])}
+    given = {"clients_per_round": 2, "total_rounds": 1, "straggler_probability": 1}
+    shares = [4 / 5, 1 / 5] if flags else [2 / 3, 1 / 3]
+    assert_allclose(
+        run(clients, **given, **flags).params["w"], 2 * RATE * np.array(shares), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("weighting", ["examples", "uniform"])

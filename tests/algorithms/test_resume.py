@@ -7,18 +7,19 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import fedopt
-from fedopt.engines import memory as memory_module
-from fedopt.engines.memory import ClientMemory
 from fedopt.experiment.loop import Observer, execute
 from fedopt.flags.config import Config
 from fedopt.records.manifest import Manifest
+from fedopt.rounds import memory as memory_module
+from fedopt.rounds.memory import ClientMemory
 from tests.algorithms.papers import CLIENTS, FLAGS
 from tests.support import timeless, toy_task
 
 _UNRELIABLE = {"dropout_probability": 0.2, "straggler_probability": 0.5, "corrupted_fraction": 0.2}
 _WRAPPERS = {"clip_norm": 0.3, "clip_quantile": 0.5, "compression": "quantize"}
+_RELEASED = ("fedavg", "fedprox", "fedsgd", "fednova", "scaffold", "mime", "mimelite")
 METHODS = [
-    *({"algorithm": name, "server_sgd_momentum": 0.9} for name in fedopt.algorithms.names()),
+    *({"algorithm": name, "server_sgd_momentum": 0.9} for name in _RELEASED),
     *({"aggregator": name} for name in fedopt.aggregators.names()),
     {"algorithm": "scaffold", "max_client_state_mb": 0, **_UNRELIABLE, **_WRAPPERS},
     {"dp_noise_multiplier": 1, "clients_per_round": 2, **_WRAPPERS},
@@ -39,8 +40,13 @@ class Count(Observer):
 
 
 @pytest.mark.parametrize("method", METHODS, ids=lambda flags: "-".join(map(str, flags.values())))
-def test_a_killed_run_resumes_exactly(method):
-    flags = FLAGS | {"task": toy_task(CLIENTS), "clients_per_round": 5, "rounds_per_checkpoint": 2}
+def test_a_killed_run_resumes_exactly(method, backend):
+    flags = FLAGS | {
+        "backend": backend,
+        "task": toy_task(CLIENTS),
+        "clients_per_round": 5,
+        "rounds_per_checkpoint": 2,
+    }
     flags |= {"server_learning_rate": 0.1} | method
     if "algorithm" in method:
         flags["clients_per_round"] = 3

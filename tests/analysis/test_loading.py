@@ -229,7 +229,7 @@ def test_settings_read_back_as_they_were_written():
         ("run.json", lambda text: "[]", "cannot be read"),
         ("run.json", lambda text: text.replace('"labels": {}', '"labels": 3'), "not an object"),
         ("run.json", lambda text: text.replace('"done"', '"fine"'), "no status"),
-        ("run.json", lambda text: text.replace('version": 1', 'version": 99'), "Upgrade"),
+        ("run.json", lambda text: text.replace('version": ', 'version": 99'), "Upgrade"),
     ],
 )
 def test_one_damaged_run_is_named_and_skipped(cli, file, damage, message):

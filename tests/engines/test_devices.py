@@ -4,43 +4,37 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import fedopt
 from fedopt import tf
-from fedopt.engines import blocks, devices, runtime
-from fedopt.engines.feed import Visit
-from tests.support import Linear, finish, start, timeless, toy_task
+from fedopt.engines import devices, runtime
+from fedopt.rounds import blocks
+from fedopt.rounds.feed import Visit
+from tests.support import Linear, assert_agree, finish, start, toy_task
 
 DIGITS = {"total_rounds": 3, "clients_per_round": 11}
 
 # Reports on which device each block's sums lie.
 TWO_CPUS = """
 from fedopt import tf
-from fedopt.engines.native import NativeEngine
+from fedopt.engines.local import LocalEngine
 
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-train_block = NativeEngine.train_block
+train_block = LocalEngine.train_block
 
 def watched(*arguments):
-    partial, memories = train_block(*arguments)
+    trained = partial, _ = train_block(*arguments)
     places = {leaf.backing_device[-5:] for leaf in partial.update["sum"].values()}
     with open("places.txt", "a") as file:
         print(*places, file=file)
-    return partial, memories
+    return trained
 
-NativeEngine.train_block = watched
+LocalEngine.train_block = watched
 """
-
-
-def assert_agree(first, second):
-    pd.testing.assert_frame_equal(timeless(first.metrics), timeless(second.metrics), rtol=1e-5)
-    for name, values in first.params.items():
-        np.testing.assert_allclose(second.params[name], values, atol=1e-5)
 
 
 def test_two_devices_share_the_work_and_agree_with_one():
@@ -59,10 +53,14 @@ def test_two_devices_share_the_work_and_agree_with_one():
 @pytest.mark.parametrize(
     "flags",
     [{"client_optimizer": "adam", "client_learning_rate": 0.01, "client_adam_epsilon": 1e-3}]
-    + [{"algorithm": name} for name in fedopt.algorithms.names()],
+    + [
+        {"algorithm": name}
+        for name in ("fedsgd", "fednova", "scaffold", "mime", "moon", "fedlc", "fedrep")
+    ],
     ids=lambda flags: next(iter(flags.values())),
 )
-def test_stacked_clients_agree_with_clients_one_by_one(flags):
+def test_stacked_clients_agree_with_clients_one_by_one(flags, backend):
+    flags = {**flags, "backend": backend}
     stacked = fedopt.run(**DIGITS, **flags, stack_clients=True, experiment_name="stacked")
     assert_agree(fedopt.run(**DIGITS, **flags, stack_clients=False), stacked)
 
@@ -107,6 +105,32 @@ def test_a_device_that_is_absent_or_misnamed_is_refused(cli, flag, problem):
     assert status == 2
     assert problem in err
     assert not Path("runs").exists()
+
+
+def test_a_gpu_that_the_framework_cannot_use_is_named(backend, monkeypatch, caplog):
+    if runtime.of(backend).count_gpus():
+        pytest.skip("needs a machine whose GPUs cannot be used")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    fedopt.run(backend=backend, total_rounds=0, devices="cpu", experiment_name="told")
+    assert not caplog.text
+    fedopt.run(backend=backend, total_rounds=0)
+    assert "has a GPU, but" in caplog.text and "done on the CPU" in caplog.text
+
+
+def test_a_run_on_the_cpu_hides_the_gpus(monkeypatch):
+    hidden = []
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda *given: hidden.append(given))
+    fedopt.run(total_rounds=0)
+    assert not hidden
+    fedopt.run(total_rounds=0, devices="cpu", experiment_name="cpu")
+    assert ([], "GPU") in hidden
+
+
+def test_a_robust_aggregator_must_fit_on_the_servers_gpu(monkeypatch):
+    monkeypatch.setattr(devices, "is_accelerator", lambda name: True)
+    monkeypatch.setattr(devices, "least_gpu_memory", lambda: 1000)
+    with pytest.raises(fedopt.InputError, match=r"The server's device, cpu:0, has 0\.0 GiB"):
+        fedopt.run(aggregator="median")
 
 
 @given(st.lists(st.integers(1, 3000), max_size=300), st.integers(0, 5000))

@@ -7,7 +7,7 @@ import pytest
 
 import fedopt
 from fedopt import plugins, tasks
-from fedopt.engines import ray_cluster
+from fedopt.engines.ray import cluster as ray_cluster
 from tests.support import timeless, toy_task
 
 pytest.importorskip("ray")
@@ -69,7 +69,7 @@ def mortal_digits(monkeypatch):
 def test_two_nodes_give_the_local_csv_though_a_worker_is_killed(
     two_nodes, mortal_digits, monkeypatch, caplog
 ):
-    from fedopt.engines.ray_workers import Team
+    from fedopt.engines.ray.workers import Team
 
     def train_once_all_are_ready(team, *arguments, train=Team.train):
         while team._calls:

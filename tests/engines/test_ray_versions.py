@@ -5,7 +5,7 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-from fedopt.engines import ray_cluster
+from fedopt.engines.ray import cluster as ray_cluster
 from tests.support import ROOT
 
 ray = pytest.importorskip("ray")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import fedopt
 from fedopt.data import InMemoryClients
-from fedopt.engines.feed import Feed, Visit
-from fedopt.engines.rows import Picked, joined
+from fedopt.rounds.feed import Feed, Visit
+from fedopt.rounds.rows import Picked, joined
 
 
 @given(

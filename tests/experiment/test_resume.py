@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import fedopt
@@ -18,7 +17,7 @@ from fedopt.errors import Interrupted
 from fedopt.experiment.loop import Observer, execute
 from fedopt.flags.config import Config
 from fedopt.records.layout import RunFiles, is_locked
-from tests.support import finish, start, timeless, toy_task
+from tests.support import assert_same_run, finish, start, toy_task
 
 ADAM = {
     "experiment_name": "x",
@@ -54,14 +53,6 @@ def words(flags):
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
-def assert_same(result, expected):
-    pd.testing.assert_frame_equal(
-        timeless(result.metrics), timeless(expected.metrics), check_exact=True
-    )
-    pd.testing.assert_frame_equal(result.client_metrics, expected.client_metrics, check_exact=True)
-    np.testing.assert_equal(result.params, expected.params)
-
-
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
@@ -81,7 +72,7 @@ def test_fresh_processes_agree_for_any_threads_and_after_a_kill_in_a_save():
     assert (status, err) == (0, "")
     assert "resuming after round 2" in out
     assert not list(Path("runs").rglob("*.partial"))
-    assert_same(fedopt.Result("runs/results/x"), expected)
+    assert_same_run(fedopt.Result("runs/results/x"), expected)
 
 
 def test_the_files_as_they_stand_at_every_write_can_be_resumed(straight, monkeypatch):
@@ -97,7 +88,7 @@ def test_the_files_as_they_stand_at_every_write_can_be_resumed(straight, monkeyp
         fedopt.run(**ADAM)
     assert len(moments) > 20
     for moment in moments:
-        assert_same(fedopt.run(**ADAM, root_output_dir=moment), straight)
+        assert_same_run(fedopt.run(**ADAM, root_output_dir=moment), straight)
         assert not list(Path(moment).rglob("*.old"))
 
 
@@ -124,7 +115,7 @@ def test_sigint_between_checkpoints_saves_that_round(straight):
         execute(Config.from_flags(ADAM), Impatient())
     assert raised.value.exit_status == 130
     assert Path("runs/checkpoints/x/round_000003.npz").exists()
-    assert_same(fedopt.run(**ADAM), straight)
+    assert_same_run(fedopt.run(**ADAM), straight)
 
 
 def test_a_finished_run_is_left_alone_and_can_be_extended(straight, cli):
@@ -132,7 +123,7 @@ def test_a_finished_run_is_left_alone_and_can_be_extended(straight, cli):
     before = contents("runs")
     assert "was done already" in cli("run", *words(ADAM | {"total_rounds": 3})).out
     assert contents("runs") == before
-    assert_same(fedopt.run(**ADAM), straight)
+    assert_same_run(fedopt.run(**ADAM), straight)
     (events,) = Path("runs/logdir/x").iterdir()
     records = list(tf.compat.v1.train.summary_iterator(str(events)))[1:]
     losses = {
@@ -194,13 +185,13 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(straight, cli, damage
     assert "warning: " in err
     assert "round_000005.npz is damaged" in err
     assert "resuming after round 4" in out
-    assert_same(fedopt.Result("runs/results/x"), straight)
+    assert_same_run(fedopt.Result("runs/results/x"), straight)
 
 
 def test_without_checkpoints_an_extended_run_starts_anew_and_keeps_its_rows(straight):
     rows = (fedopt.run(**ADAM | {"total_rounds": 3}).folder / "experiment.metrics.csv").read_bytes()
     shutil.rmtree("runs/checkpoints")
-    assert_same(fedopt.run(**ADAM), straight)
+    assert_same_run(fedopt.run(**ADAM), straight)
     assert [path.read_bytes() for path in Path("runs").rglob("*.old")] == [rows]
 
 
@@ -208,7 +199,7 @@ def test_without_checkpoints_an_extended_run_starts_anew_and_keeps_its_rows(stra
 def test_a_deleted_table_comes_back(straight, table):
     path = fedopt.run(**ADAM).folder / table
     path.unlink()
-    assert_same(fedopt.run(**ADAM), straight)
+    assert_same_run(fedopt.run(**ADAM), straight)
     assert path.exists()
 
 
@@ -231,15 +222,17 @@ def test_a_full_disk_is_explained_and_the_run_resumes(straight, cli, monkeypatch
         status, _, err = cli("run", *words(ADAM))
     assert status == 1
     assert "No space left on device" in err
-    assert_same(fedopt.run(**ADAM), straight)
+    assert_same_run(fedopt.run(**ADAM), straight)
 
 
 def test_a_run_can_start_from_anothers_weights(straight):
     np.savez("weights.npz", **straight.params)
     sources = [straight.folder, "straight/checkpoints/x/round_000005.npz", "weights.npz"]
+    # The final test sums client by client, and so may round otherwise than an evaluation.
+    evaluated = fedopt.run(**ADAM | {"rounds_per_eval": 5}).metrics["eval/loss"][5]
     for source in sources:
         metrics = fedopt.run(total_rounds=0, initial_weights=source).metrics
-        assert metrics["eval/loss"][0] == straight.metrics["eval/loss"][5]
+        assert metrics["eval/loss"][0] == evaluated
     np.savez("other.npz", **straight.params | {"output/bias": np.zeros(3)})
     with pytest.raises(fedopt.InputError, match=r"output/bias is \(3,\) there, \(10,\) in the"):
         fedopt.run(initial_weights="other.npz")

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import fedopt
 from fedopt import rng, tf
-from fedopt.engines.feed import shuffled
-from fedopt.experiment.evaluation import in_chunks
 from fedopt.experiment.sampling import uniform_cohort
+from fedopt.experiment.splits import in_chunks
 from fedopt.models import Score
+from fedopt.rounds.feed import shuffled
 from tests.support import Linear, toy_task
 
 A, B = ([[1]] * 3, [1, 1, 1]), ([[1]], [3])

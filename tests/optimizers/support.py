@@ -2,7 +2,7 @@ import functools
 
 import numpy as np
 
-from fedopt import optimizers, tf
+from fedopt import optimizers, tf, xp
 from fedopt.optimizers.transforms import Transforms
 
 
@@ -13,18 +13,21 @@ def built_in(package):
 
 
 @functools.cache
-def _skipping_sgd():
+def _skipping_sgd(backend):
     optimizer = Transforms(skip_noisy=True).around(optimizers.get("sgd"))
-    return optimizer, tf.function(optimizer.update, autograph=False)
+    is_traced = backend == "tensorflow"
+    return optimizer, tf.function(
+        optimizer.update, autograph=False
+    ) if is_traced else optimizer.update
 
 
-def skipped_steps(norms):
+def skipped_steps(norms, backend="tensorflow"):
     """The steps in which `skip_noisy` holds a parameter still, given each gradient's norm."""
-    optimizer, update = _skipping_sgd()
-    params, skipped = {"w": tf.zeros(2)}, []
+    optimizer, update = _skipping_sgd(backend)
+    params, skipped = {"w": xp.zeros([2])}, []
     state = optimizer.init(params)
     for step, norm in enumerate(norms):
-        grads = {"w": tf.constant([0.6 * norm, -0.8 * norm], tf.float32)}
+        grads = {"w": xp.asarray([0.6 * norm, -0.8 * norm], xp.float32)}
         moved, state = update(grads, state, params, 1.0)
         if optimizer.counters(state)["skipped_steps"] > len(skipped):
             skipped.append(step)

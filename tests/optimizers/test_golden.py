@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedopt import optimizers, tf
+from fedopt import optimizers, xp
 from fedopt.optimizers.transforms import Transforms
 from tests.optimizers.support import built_in, skipped_steps
 from tests.support import golden
@@ -17,11 +17,11 @@ def cases(*kinds):
 
 
 def tensors(values):
-    return {name: tf.constant(value, tf.float32) for name, value in values.items()}
+    return {name: xp.asarray(value, xp.float32) for name, value in values.items()}
 
 
 @cases("cases", "transform_cases")
-def test_steps(case):
+def test_steps(case, each_xp):
     optimizer = optimizers.get(case["optimizer"], **case["args"])
     optimizer = Transforms(**case.get("transforms", {})).around(optimizer)
     params = tensors(case["params"])
@@ -38,5 +38,5 @@ def test_every_optimizer_has_cases():
 
 
 @cases("skip_noisy_cases")
-def test_skip_noisy(case):
-    assert skipped_steps(case["gradient_norms"]) == case["skipped"]
+def test_skip_noisy(case, each_xp):
+    assert skipped_steps(case["gradient_norms"], each_xp) == case["skipped"]

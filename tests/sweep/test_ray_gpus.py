@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from fedopt.engines import ray_cluster
+from fedopt.engines.ray import cluster as ray_cluster
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.sweep import jobs, ray
 

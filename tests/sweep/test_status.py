@@ -63,10 +63,10 @@ def test_a_full_disk_is_named_as_the_cause(cli, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    def fill_the_disk(folder, round_num, arrays, save=checkpoints.save):
+    def fill_the_disk(folder, round_num, arrays, facts, save=checkpoints.save):
         if round_num > 0:
             patch.setattr(os, "fsync", full)
-        save(folder, round_num, arrays)
+        return save(folder, round_num, arrays, facts)
 
     command = ("run", "--experiment_name=a", "--total_rounds=3", "--rounds_per_checkpoint=2")
     with monkeypatch.context() as patch:

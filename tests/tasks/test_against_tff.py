@@ -13,8 +13,7 @@ import pytest
 import fedopt
 from fedopt import rng, tf
 from fedopt.engines import runtime
-from fedopt.engines.compiled import specs_of
-from fedopt.engines.scoring import Scorer
+from fedopt.rounds.scoring import Scorer
 from fedopt.tasks.conversion import labelled_images
 from fedopt.tasks.stackoverflow import Posts
 
@@ -135,8 +134,8 @@ def test_preprocessing_loss_and_metrics_equal_the_baselines(simulation, name, ar
         sums = reference.report_local_unfinalized_metrics()
         expected = {m: float(end(sums[m])) for m, end in reference.metric_finalizers().items()}
 
-    rows = (tf.TensorSpec([None, *part.shape[1:]], part.dtype) for part in (x, y))
-    scorer = Scorer(model, specs_of(weights), *rows)
+    scorer = Scorer(model)
+    scorer.scored_outputs(weights, tf.constant(x[:1]), tf.constant(y[:1]))
     found = scorer.read(scorer.evaluate(weights, tf.constant(x), tf.constant(y), BATCH))
     found = {task.reference_names.get(metric, metric): value for metric, value in found.items()}
     assert found == pytest.approx(expected, rel=1e-5)

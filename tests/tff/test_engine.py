@@ -40,7 +40,10 @@ def on_both(**flags):
 
 @pytest.mark.parametrize("name", algorithms.names())
 def test_every_algorithm(name):
-    on_both(**SMALL, **ADAM, algorithm=name)
+    algorithm = algorithms.get(name)
+    flags = {"total_rounds": 3, "algorithm": name}
+    flags |= ADAM if algorithm.uses_server_optimizer else {}
+    on_both(**flags | ({} if algorithm.pools_clients else {"clients_per_round": 4}))
 
 
 @pytest.mark.parametrize("name", aggregators.names())

@@ -63,7 +63,7 @@ def _summaries(choice: Choice) -> list[str]:
 def _details(choice: Choice, name: str) -> str:
     cls = choice.registry[name]
     lines = [name, *(f"  {line}".rstrip() for line in (inspect.getdoc(cls) or "").splitlines())]
-    defaults = getattr(cls, "defaults", {})
+    defaults = getattr(cls, "flag_defaults", None) or getattr(cls, "defaults", {})
     for spec in settings_of(cls).values():
         flag = choice.flag_name(name, spec)
         if choice.attribute.startswith("server_"):

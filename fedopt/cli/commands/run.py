@@ -17,7 +17,7 @@ from fedopt.cli.help import command_help, wants_help
 from fedopt.flags.config import Config
 from fedopt.flags.parsing import load_plugins, parse_run
 from fedopt.flags.resolve import DEFAULT_RATES
-from fedopt.flags.table import flag_table
+from fedopt.flags.table import Flag, flag_table
 from fedopt.records.result import Result
 
 _DIVERGED = 3
@@ -51,9 +51,13 @@ def main(arguments: Sequence[str]) -> int:
     return _DIVERGED if result.status == "diverged" else 0
 
 
+def _is_general(flag: Flag) -> bool:
+    """Flags that several components share, such as the schedules', are as good as general."""
+    return len(flag.owners) != 1 or not flag.name.count(flag.owners[0].component)
+
+
 def _help() -> str:
-    # Flags that several components share, such as the schedules', are as good as general.
-    flags = [flag for flag in flag_table().values() if len(flag.owners) != 1 or flag.spec.flag]
+    flags = [flag for flag in flag_table().values() if _is_general(flag)]
     rates = {f"{side}_learning_rate": rate for side, rate in DEFAULT_RATES.items()}
     return command_help(__doc__, flags, **rates)
 

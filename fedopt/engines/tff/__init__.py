@@ -1,12 +1,11 @@
 """Rounds as TensorFlow Federated computations. Importing this package does not import TFF."""
 
-from fedopt.engines.base import Engine
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.engines.tff import library
 from fedopt.errors import FlagError
 
 
-def engine_class(settings: ExecutionSettings) -> type[Engine]:
+def check(settings: ExecutionSettings) -> None:
     """Refuses what TFF cannot do, without importing TensorFlow."""
     if settings.devices not in (None, "cpu", "cpu:0"):
         raise FlagError(
@@ -14,6 +13,3 @@ def engine_class(settings: ExecutionSettings) -> type[Engine]:
         )
     if problem := library.problem():
         raise FlagError("engine", f"is tff, but {problem}")
-    from fedopt.engines.tff.engine import TffEngine
-
-    return TffEngine

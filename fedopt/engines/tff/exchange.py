@@ -5,11 +5,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fedopt import trees
-from fedopt.backend import Tensor, Tree, tf
-from fedopt.engines.base import Signature
-from fedopt.engines.compiled import specs_of
-from fedopt.engines.program import Broadcast, Controls, Partial, Program, State, Work
+from fedopt.algorithms.base import Exchange
+from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt.engines.tensorflow.compiled import specs_of
+from fedopt.engines.tensorflow.graphs import Signature
 from fedopt.engines.tff import library
+from fedopt.rounds.client import ClientSide
+from fedopt.rounds.messages import Broadcast, Controls, Memory, Partial, State, Summary, Work
+from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.scoring import Scorer
+from fedopt.rounds.server import ServerSide
+
+AtServer = tuple[State, Controls, Params]
+"""The last are the frozen weights: TFF's clients have nothing but what they are sent."""
 
 
 def _flat_type(specs: Tree) -> Tree:
@@ -51,18 +59,26 @@ class _Local:
 class FederatedExchange:
     """Broadcasts, maps the clients' training, aggregates, and takes the server's step."""
 
-    def __init__(self, program: Program, signature: Signature) -> None:
-        self._program = program
-        scalar, key = tf.TensorSpec([]), tf.TensorSpec([2], tf.int64)
-        self._server_specs = (signature.state, Controls(scalar, scalar, key))
-        self._client_specs = (Work(signature.x, signature.y, key, scalar), signature.memory)
+    def __init__(
+        self, recipe: Recipe, exchange: Exchange, scorer: Scorer, signature: Signature
+    ) -> None:
+        self._client = ClientSide(recipe, exchange, scorer)
+        self._server = ServerSide(recipe, exchange, scorer)
+        self._server_specs = (signature.state, signature.controls, signature.frozen)
+        self._client_specs = (signature.work, signature.memory)
         self._with_memories, self._without_memories = self._compose()
 
-    def _train(self, sent: Broadcast, client: tuple[Work, Tree]) -> tuple[tuple, Tree]:
+    def _send(self, at_server: AtServer) -> Broadcast:
+        state, controls, frozen = at_server
+        sent = self._server.broadcast(state, controls)
+        return sent._replace(weights={**sent.weights, **frozen})
+
+    def _train(self, sent: Broadcast, client: tuple[Work, Memory]) -> tuple[tuple, Memory]:
         work, before = client
-        outcome = self._program.train(sent, work, before)
-        partial, counts = self._program.contribute(sent, outcome, work.key, work.update_scale)
-        after = trees.map_leaves(lambda a, b: tf.where(counts, a, b), outcome.reply.memory, before)
+        outcome = self._client.train(sent, work, before)
+        self._update_specs = specs_of(outcome.reply.update)
+        partial, counts = self._client.contribute(sent, outcome, work.key, work.update_scale)
+        after = trees.map_leaves(lambda a, b: tf.where(counts, a, b), outcome.memory, before)
         return (partial, counts), after
 
     def _accumulate(self, total: Partial, contribution: tuple[Partial, Tensor]) -> Partial:
@@ -71,17 +87,16 @@ class FederatedExchange:
         return trees.when(counts, lambda so_far: self._merge(so_far, partial), total, shapes)
 
     def _merge(self, first: Partial, second: Partial) -> Partial:
-        merged = self._program.merge(first, second)
+        merged = self._server.merge(first, second)
         return trees.map_leaves(lambda a, like: tf.ensure_shape(a, like.shape), merged, first)
 
     def _compose(self) -> tuple[Callable, Callable]:
-        tff, program, server = library.load(), self._program, self._server_specs
-        send = _Local(lambda pair: program.broadcast(*pair), server, single=True)
+        tff, server = library.load(), self._server_specs
+        send = _Local(self._send, server, single=True)
         train = _Local(self._train, send.specs, self._client_specs)
         contribution = train.specs[0]
-        # An aggregation's zero has no placement, so it gets the broadcast's shapes, not its values.
         zero = _Local(
-            lambda: program.zero(trees.zeros_like(send.specs), contribution[0]), single=True
+            lambda: self._server.zero(self._update_specs, contribution[0].totals), single=True
         )
         # A partial that grows with each client has an axis of unknown length.
         total = trees.map_leaves(
@@ -93,7 +108,7 @@ class FederatedExchange:
         merge = _Local(self._merge, total, total, single=True)
         report = _Local(lambda partial: partial, total, single=True)
         step = _Local(
-            lambda pair, p: program.apply(pair[0], p, pair[1]), server, total, single=True
+            lambda held, p: self._server.apply(held[0], p, held[1]), server, total, single=True
         )
         self._result_specs = step.specs
 
@@ -119,10 +134,10 @@ class FederatedExchange:
         )
 
     def __call__(
-        self, state: State, controls: Controls, clients: Sequence[tuple[Work, Tree]]
-    ) -> tuple[State, Tree, list[Tree]]:
-        """For each client's work and memory: the new state, the report and the new memories."""
-        at_server = _flat_value(self._server_specs, (state, controls))
+        self, held: AtServer, clients: Sequence[tuple[Work, Memory]]
+    ) -> tuple[State, Summary, list[Memory]]:
+        """For each client's work and memory: the new state, the summary and the new memories."""
+        at_server = _flat_value(self._server_specs, held)
         at_clients = [_flat_value(self._client_specs, client) for client in clients]
         like = self._client_specs[1]
         # TFF cannot return a value that is placed at no clients.
@@ -132,5 +147,7 @@ class FederatedExchange:
         else:
             result = self._without_memories(at_server, at_clients)
             memories = [memory for _, memory in clients]
-        state, report = tf.nest.pack_sequence_as(self._result_specs, list(map(tf.constant, result)))
-        return state, report, memories
+        state, summary = tf.nest.pack_sequence_as(
+            self._result_specs, list(map(tf.constant, result))
+        )
+        return state, summary, memories

@@ -42,6 +42,13 @@ def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     return weighted_sum(logits)
 
 
+def multi_hot(places: Tensor, width: int) -> Tensor:
+    rows = tf.shape(places)[0]
+    cells = tf.where(places < width, places + width * tf.range(rows)[:, None], -1)
+    ones = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float32), cells, rows * width)
+    return tf.reshape(ones, [-1, width])
+
+
 def half_sum_of_squares(tensors: Sequence[Tensor]) -> Tensor:
     return tf.add_n([tf.nn.l2_loss(tensor) for tensor in tensors])
 

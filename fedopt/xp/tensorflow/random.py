@@ -2,6 +2,8 @@ from fedopt.backend import Tensor
 from fedopt.xp.arrays import Shape
 from fedopt.xp.tensorflow import tf
 
+as_key = tf.constant
+
 
 def fold_in(key: Tensor, index: Tensor | int) -> Tensor:
     """The random op scrambles its key, so little mixing does."""

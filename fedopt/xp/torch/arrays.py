@@ -233,7 +233,8 @@ def tile(x: Tensor, repetitions: Sequence[int]) -> Tensor:
 
 
 def take(x: Tensor, indices: Tensor) -> Tensor:
-    return x[indices.long()]
+    # Plain indexing would read a lone index on the host.
+    return x.index_select(0, indices.reshape(-1)).reshape((*indices.shape, *x.shape[1:]))
 
 
 def take_along_axis(x: Tensor, indices: Tensor) -> Tensor:

@@ -37,6 +37,11 @@ def dense(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
 sparse_dense = dense
 
 
+def multi_hot(places: Tensor, width: int) -> Tensor:
+    zeros = torch.zeros(len(places), width + 1, device=places.device)
+    return zeros.scatter(1, places.long(), 1.0)[:, :width]
+
+
 def rows_of(table: Tensor, indices: Tensor) -> Tensor:
     return functional.embedding(indices, table)
 

@@ -1,0 +1,50 @@
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import ClassVar
+
+from fedopt.algorithms.base import (
+    Algorithm,
+    Batch,
+    Client,
+    Exchange,
+    Received,
+    Reply,
+    Server,
+    registry,
+)
+from fedopt.backend import Tree
+
+
+class PersonalTraining(Exchange):
+    """Trains the personal weights alone, and sends nothing."""
+
+    def begin(self, client: Client) -> Tree:
+        return ()
+
+    def step(self, client: Client, local: Tree, batch: Batch) -> Tree:
+        # Personal weights take their step with any gradient, even one of nothing else.
+        batch.gradient({})
+        return ()
+
+    def end(self, client: Client, local: Tree) -> Reply:
+        return Reply()
+
+    def apply(self, server: Server, received: Received) -> Server:
+        return server
+
+
+@registry.register("local")
+@dataclass(frozen=True)
+class LocalOnly(PersonalTraining, Algorithm):
+    """Each client alone: in the rounds in which it is sampled, it goes on with its own model.
+
+    All start from the same weights, and nothing is sent.
+    """
+
+    uses_aggregator: ClassVar[bool] = False
+    uses_server_optimizer: ClassVar[bool] = False
+    has_shared_model: ClassVar[bool] = False
+    fixed_weighting: ClassVar[str | None] = "uniform"
+
+    def personal_names(self, names: Collection[str], head: Collection[str]) -> Collection[str]:
+        return names

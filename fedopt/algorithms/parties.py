@@ -1,0 +1,169 @@
+"""What an algorithm is shown: the server, a client, a batch, and what travels between them."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fedopt import trees, xp
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.optimizers.base import Optimizer
+
+_ABSENT: Any = None
+"""For a test of one method, which need not make up what that method does not read."""
+
+
+def step_some(
+    optimizer: Optimizer, grads: Params, state: Tree, params: Params, lr: Tensor
+) -> tuple[Params, Tree]:
+    """An optimizer's step, in which the parameters that have no gradient stay as they are."""
+    idle = {name: param for name, param in params.items() if name not in grads}
+    if not idle:
+        return optimizer.update(dict(grads), state, params, lr)
+    stepped, state = optimizer.update(trees.zeros_like(idle) | dict(grads), state, params, lr)
+    return stepped | idle, state
+
+
+@dataclass(frozen=True)
+class Server:
+    """What the server holds and knows in a round."""
+
+    params: Params
+    """The shared model: the one that is sent, scored and exported."""
+    optimizer: Optimizer
+    optimizer_state: Tree
+    state: Tree
+    """The algorithm's own, from `init`."""
+    lr: Tensor
+    client_lr: Tensor
+    population: int
+    weight_by_examples: bool = True
+    """False if all clients weigh the same."""
+    round_num: Tensor = None
+    """From 1, as a float."""
+    key: Tensor = None
+    """For `xp.random`; new in each round."""
+    client_optimizer: Optimizer = _ABSENT
+
+    def stepped(self, gradient: Params) -> "Server":
+        """The server after one step of its optimizer, on the parameters that `gradient` names."""
+        params, state = step_some(
+            self.optimizer, gradient, self.optimizer_state, self.params, self.lr
+        )
+        return self.replace(params=params, optimizer_state=state)
+
+    def replace(self, **changes: Tree) -> "Server":
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Client:
+    """What a client holds and knows in a round. Its counts are floats."""
+
+    params: Params
+    """The server's, as the round began."""
+    message: Tree
+    """From the algorithm's `broadcast`."""
+    memory: Tree
+    """From the client's last `Reply`, or else from `init_memory`."""
+    optimizer: Optimizer
+    server_optimizer: Optimizer
+    lr: Tensor
+    rows: Tensor
+    """How many rows it will process, over all epochs."""
+    steps: Tensor
+    """In how many batches."""
+    size: Tensor = None
+    """How many training rows it has."""
+    weight: Tensor = None
+    """Its weight in the server's means, as --client_weighting has it."""
+    index: Tensor = None
+    """Its place in the population, as an integer."""
+    round_num: Tensor = None
+    key: Tensor = None
+    """For `xp.random`; new for each round and client."""
+    label_counts: Tensor = None
+    """Its training rows in each class. Set `uses_label_counts` to get them."""
+    loss: Callable[[Params], Tensor] = _ABSENT
+    """The loss at any parameters over all its training rows. Set `uses_client_loss` to get it."""
+
+    def replace(self, **changes: Tree) -> "Client":
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Forward:
+    """One pass of the model over a batch."""
+
+    params: Params
+    outputs: Tensor
+    loss: Tensor
+    """The task's own."""
+    features: Tensor = None
+    """What the last layer read, with a row for each example. Set `uses_features` to get them."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One batch of a client's rows."""
+
+    gradient: Callable[..., Params]
+    """`gradient(params)` is that of the task's loss, at any parameters. `gradient(params, loss)`
+    is that of your own `loss(forward)`, a function from a `Forward` to a scalar. The first call in
+    a step gives the metrics and moves the model's statistics."""
+    rows: Tensor
+    """How many are real, as a float."""
+    x: Tree = None
+    y: Tensor = None
+    mask: Tensor = None
+    """1.0 for a real row, and 0.0 for padding, which stacked clients have."""
+    key: Tensor = None
+    """For `xp.random`; new in each step."""
+    forward: Callable[[Params], Forward] = _ABSENT
+    """The pass at any parameters as in evaluation, without dropout."""
+    loss_of: Callable[[Tensor], Tensor] = _ABSENT
+    """The task's loss for any outputs."""
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean over the real rows, of one value for each row."""
+        return xp.sum(values * self.mask) / self.rows
+
+    # Release 0.1.0 had a named pair here.
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.gradient, self.rows))
+
+    def _replace(self, **changes: Any) -> "Batch":
+        return dataclasses.replace(self, **changes)
+
+
+class Reply(NamedTuple):
+    """What a client sends back, on up to four channels, and what it keeps."""
+
+    update: Tree = ()
+    """Shaped like the parameters, or some of them; goes through the run's aggregator."""
+    means: Tree = ()
+    """Averaged with the clients' weights."""
+    sums: Tree = ()
+    counters: Tree = ()
+    """A dict of scalars, summed into the columns `train/<name>`."""
+    memory: Tree = None
+    """Kept for the client's next round. None leaves it as it is."""
+
+
+class Received(NamedTuple):
+    """The cohort's replies, combined channel by channel."""
+
+    update: Tree
+    means: Tree
+    sums: Tree
+    clients: Tensor
+    """How many replies count, as a float. With privacy, how many are expected."""
+
+
+class Traffic(NamedTuple):
+    """The bytes that one client gets and sends in an exchange."""
+
+    weights: int
+    """Counted for a round's first exchange alone."""
+    message: int
+    reply: int

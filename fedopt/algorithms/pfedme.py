@@ -1,0 +1,64 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from fedopt import trees, xp
+from fedopt.algorithms.base import (
+    Algorithm,
+    Batch,
+    Client,
+    Reply,
+    registry,
+)
+from fedopt.algorithms.fedavg import FedAvg
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.settings import setting
+
+
+@registry.register("pfedme")
+@dataclass(frozen=True)
+class PFedMe(Algorithm):
+    """pFedMe (Dinh et al., 2020): a personal model u does the learning, and w follows it.
+
+    On each batch, u takes K plain steps along g(u) + λ(u − w), and then w takes one along
+    λ(w − u). Both start each round at the shared model. The paper's β is --server_learning_rate.
+    """
+
+    strength: float = setting(
+        15.0, "λ, the pull between u and w.", at_least=0, flag="pfedme_lambda"
+    )
+    steps: int = setting(5, "K, the steps of u on each batch.", at_least=1, at_most=10_000)
+    learning_rate: float = setting(0.05, "The rate of u; keep it under 1 / λ.", above=0)
+
+    memory_shapes_update: ClassVar[bool] = False
+    flag_defaults: ClassVar[Mapping[str, Any]] = {
+        "client_weighting": "uniform",
+        "client_learning_rate": 0.05,
+    }
+
+    def init_memory(self, params: Params) -> Tree:
+        return {"params": params, "has_trained": xp.asarray(False)}
+
+    def begin(self, client: Client) -> Tree:
+        return FedAvg().begin(client), client.params
+
+    def step(self, client: Client, local: Tree, batch: Batch) -> Tree:
+        shared, own = local
+
+        def improve(_: Tensor, own: Params) -> Params:
+            pull = trees.scale(trees.subtract(own, shared.params), self.strength)
+            direction = trees.add(batch.gradient(own), pull)
+            return trees.subtract(own, trees.scale(direction, self.learning_rate))
+
+        # A step's first gradient gives its metrics, and so comes before the loop.
+        own = xp.loop(self.steps - 1, improve, improve(0, own))
+        pull = trees.scale(trees.subtract(shared.params, own), self.strength)
+        return shared.stepped(client, pull), own
+
+    def end(self, client: Client, local: Tree) -> Reply:
+        shared, own = local
+        memory = {"params": own, "has_trained": xp.asarray(True)}
+        return FedAvg().end(client, shared)._replace(memory=memory)
+
+    def scored_params(self, client: Client) -> Params:
+        return trees.choose(client.memory["has_trained"], client.memory["params"], client.params)

@@ -1,0 +1,235 @@
+"""What the engines of both frameworks share: a block of clients on each core or device."""
+
+import contextlib
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+
+from fedopt import backend, trees, xp
+from fedopt.backend import Params, Tree
+from fedopt.engines import devices, runtime
+from fedopt.engines.base import Engine, Item, Value
+from fedopt.engines.settings import ExecutionSettings
+from fedopt.errors import FlagError
+from fedopt.rounds import blocks as planning
+from fedopt.rounds import synchronous
+from fedopt.rounds.feed import Cohort, Visit
+from fedopt.rounds.memory import ClientMemory
+from fedopt.rounds.messages import Broadcast, Controls, Memory, Partial, State, Summary, Work
+from fedopt.rounds.scoring import Scorer
+from fedopt.rounds.workload import Block, Trained, Workload
+
+# Sizes decide how work is cut up, never a timing or a flag: results must repeat.
+_MOST_WEIGHTS_IN_A_STACK = 64_000_000
+_MOST_REMEMBERED_BYTES_IN_A_BLOCK = 8 * 2**20
+
+
+class ExchangeFunctions(Protocol):
+    """One exchange's functions from `rounds`, made ready for a framework."""
+
+    partial_grows: bool
+
+    @property
+    def broadcast(self) -> Callable[[State, Controls], Broadcast]: ...
+
+    @property
+    def zero(self) -> Callable[[], Partial]: ...
+
+    @property
+    def merge(self) -> Callable[[Partial, Partial], Partial]: ...
+
+    @property
+    def apply(self) -> Callable[[State, Partial, Controls], tuple[State, Summary]]: ...
+
+    def train(
+        self, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory], stacked: bool
+    ) -> Trained: ...
+
+
+class Functions(Protocol):
+    """A recipe's functions, as `Scorer` and `rounds.personal` have them. They take NumPy rows."""
+
+    scorer: Scorer
+
+    def exchange(self, index: int) -> ExchangeFunctions: ...
+
+    def evaluate(self, weights: Params, x: Tree, y: np.ndarray, batch_size: int) -> Tree: ...
+
+    def outputs(self, weights: Params, x: Tree) -> Tree: ...
+
+    def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> Tree: ...
+
+    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params: ...
+
+
+class LocalEngine(Engine):
+    """A `Trainer` and its own `Scoring`. A subclass supplies the framework's `Functions`."""
+
+    def __init__(self, workload: Workload, settings: ExecutionSettings) -> None:
+        self.workload, self.settings, self.scoring = workload, settings, self
+        self._runtime = runtime.of(workload.backend)
+        self._devices = workload.devices
+        self.is_accelerated = devices.is_accelerator(self._devices[0])
+        weights = {**workload.state.weights, **workload.frozen}
+        self.model_size = sum(math.prod(weight.shape) for weight in weights.values())
+        if settings.stack_clients and not workload.recipe.can_stack:
+            raise FlagError(
+                "stack_clients", "is set, but this algorithm, model or optimizer cannot stack."
+            )
+        self._frozen = {}
+        for device in self._devices:
+            with self._runtime.on(device):
+                self._frozen[device] = self._runtime.placed(workload.frozen)
+        with self._on_server():
+            self.functions = self._functions(self._frozen[self._devices[0]])
+        self.scorer = self.functions.scorer
+        # A second thread prepares a GPU's next block while it works.
+        wanted = settings.threads or (2 * len(self._devices) if self.is_accelerated else None)
+        threads = min(wanted or settings.thread_count, runtime.most_threads())
+        self._pool = ThreadPoolExecutor(threads, "fedopt")
+        self._ahead = 2 * threads + 4
+
+    @abstractmethod
+    def _functions(self, frozen: Params) -> Functions:
+        """Called once, on the server's device."""
+
+    @abstractmethod
+    def stacks(self, clients: int) -> bool:
+        """Whether a block of this many clients takes each step together."""
+
+    @abstractmethod
+    def fewest_records(self) -> int:
+        """Fewer in a block would not pay for the call."""
+
+    def _on_server(self) -> contextlib.AbstractContextManager[None]:
+        return self._runtime.on(self._devices[0])
+
+    def to_device(self, tree: Tree) -> Tree:
+        with self._on_server():
+            return self._runtime.placed(tree)
+
+    def to_host(self, tree: Tree) -> Tree:
+        with xp.using(self.workload.backend):
+            return trees.map_leaves(xp.to_numpy, tree)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    # Scheduling
+
+    def _spread(
+        self, function: Callable[[Tree, Item], Value], jobs: Iterable[tuple[Tree, Item]]
+    ) -> Iterator[Value]:
+        """Deals the jobs to the devices in turn. Neighbours that share a tree share its copies."""
+        latest: dict[str, tuple[Tree, Tree]] = {}
+
+        def placed() -> Iterator[tuple[str, Tree, Item]]:
+            for device, (shared, item) in zip(itertools.cycle(self._devices), jobs):
+                if device != self._devices[0]:
+                    if device not in latest or latest[device][0] is not shared:
+                        with self._runtime.on(device):
+                            latest[device] = shared, self._runtime.placed(shared)
+                    shared = latest[device][1]
+                yield device, shared, item
+
+        def run(job: tuple[str, Tree, Item]) -> Value:
+            device, shared, item = job
+            with self._runtime.on(device):
+                return function(shared, item)
+
+        return planning.map_in_order(self._pool, run, placed(), self._ahead)
+
+    def map(
+        self, function: Callable[[Tree, Item], Value], shared: Tree, items: Iterable[Item]
+    ) -> Iterator[Value]:
+        return self._spread(function, ((shared, item) for item in items))
+
+    def _whole(self, weights: Params) -> Params:
+        """With the frozen weights of the device that this thread is on."""
+        return {**weights, **self._frozen[backend.place.get().device or self._devices[0]]}
+
+    # Training
+
+    def exchange(
+        self, index: int, state: State, controls: Controls, cohort: Cohort, memory: ClientMemory
+    ) -> tuple[State, Summary]:
+        return synchronous.run_exchange(self, index, state, controls, cohort, memory)
+
+    def broadcast(self, exchange: int, state: State, controls: Controls) -> Broadcast:
+        with self._on_server():
+            return self.functions.exchange(exchange).broadcast(state, controls)
+
+    def plan(self, visits: Sequence[Visit], memory: ClientMemory) -> list[list[Visit]]:
+        size_of, shares = self.workload.feed.size, len(self._devices)
+        if self.is_accelerated and self.stacks(len(visits)):
+            most = min(_MOST_WEIGHTS_IN_A_STACK // self.model_size, len(visits) // shares)
+            return planning.plan_stacks(visits, size_of, most)
+        fewest_records = self.fewest_records()
+        if shares > 1:
+            fewest_records = min(fewest_records, sum(map(size_of, visits)) // shares)
+        most_clients = max(_MOST_REMEMBERED_BYTES_IN_A_BLOCK // memory.bytes_per_client, 1)
+        return planning.plan(visits, size_of, fewest_records, most_clients)
+
+    def train(
+        self, exchange: int, blocks: Sequence[Block], memory: ClientMemory
+    ) -> Iterator[Trained]:
+        def train(sent: Broadcast, block: Block) -> Trained:
+            memories = [memory.get(visit.client) for visit in block.visits]
+            return self.train_block(exchange, block._replace(sent=sent), memories)
+
+        return self._spread(train, ((block.sent, block) for block in blocks))
+
+    def train_block(self, exchange: int, block: Block, memories: Sequence[Memory]) -> Trained:
+        """On the device that this thread is on."""
+        feed = self.workload.feed_for(exchange)
+        works = [feed.pick(block.round_num, visit) for visit in block.visits]
+        sent = block.sent._replace(weights=self._whole(block.sent.weights))
+        functions = self.functions.exchange(exchange)
+        return functions.train(sent, works, memories, self.stacks(len(works)))
+
+    def fold(self, exchange: int, partials: Iterable[Partial]) -> Partial:
+        functions = self.functions.exchange(exchange)
+        if not functions.partial_grows:
+            partials = self._by_device(functions, partials)
+        remaining = iter(partials) if len(self._devices) == 1 else map(self.to_device, partials)
+        with self._on_server():
+            if (first := next(remaining, None)) is None:
+                return functions.zero()
+            return planning.fold_pairwise(functions.merge, itertools.chain([first], remaining))
+
+    def _by_device(
+        self, functions: ExchangeFunctions, partials: Iterable[Partial]
+    ) -> Iterable[Partial]:
+        """Each device adds up its own blocks, so only one sum a round leaves it."""
+        sums: dict[str, Partial] = {}
+        for device, partial in zip(itertools.cycle(self._devices), partials):
+            with self._runtime.on(device):
+                sums[device] = functions.merge(sums[device], partial) if device in sums else partial
+        return sums.values()
+
+    def apply(
+        self, exchange: int, state: State, partial: Partial, controls: Controls
+    ) -> tuple[State, Summary]:
+        with self._on_server():
+            state, summary = self.functions.exchange(exchange).apply(state, partial, controls)
+        return state, self.to_host(summary)
+
+    # Scoring
+
+    def evaluate(self, weights: Params, x: Tree, y: np.ndarray, batch_size: int) -> np.ndarray:
+        return self.to_host(self.functions.evaluate(self._whole(weights), x, y, batch_size))
+
+    def outputs(self, weights: Params, x: Tree) -> Tree:
+        return self.to_host(self.functions.outputs(self._whole(weights), x))
+
+    def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[np.ndarray, Tree]:
+        return self.to_host(self.functions.scored_outputs(self._whole(weights), x, y))
+
+    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params:
+        whole = sent._replace(weights=self._whole(sent.weights))
+        return {**sent.weights, **self.functions.personal_weights(whole, work, memory)}

@@ -1,0 +1,1 @@
+"""Rounds across machines. Importing this package does not import Ray."""

@@ -1,0 +1,1 @@
+"""Rounds as TensorFlow graphs. Importing a module of this package imports TensorFlow."""

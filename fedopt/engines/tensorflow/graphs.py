@@ -1,0 +1,231 @@
+"""A recipe's functions, traced once for any rate, seed, cohort or client size."""
+
+import collections
+import functools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedopt import trees
+from fedopt.algorithms.base import Exchange
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.engines import unkeyed
+from fedopt.engines.tensorflow import packing
+from fedopt.engines.tensorflow.compiled import Compiled, of_any_length, specs_of
+from fedopt.engines.tensorflow.packing import Packed
+from fedopt.engines.tensorflow.stacking import train_stacked
+from fedopt.models.base import Model
+from fedopt.rounds import personal
+from fedopt.rounds.client import ClientSide
+from fedopt.rounds.messages import Broadcast, Controls, Memory, Outcome, Partial, State, Work
+from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.scoring import Scorer
+from fedopt.rounds.server import ServerSide
+from fedopt.rounds.workload import Trained, Workload
+from fedopt.settings import Settings
+from fedopt.xp.dispatch import for_accelerator, setting
+from fedopt.xp.tensorflow import tf
+
+_KEPT_RECIPES = 16
+
+
+class Signature(NamedTuple):
+    """The specs of what a round's graphs take."""
+
+    state: State
+    controls: Controls
+    frozen: Params
+    work: Work
+    memory: Memory
+
+    @classmethod
+    def of(cls, workload: Workload) -> "Signature":
+        sample, scalar = workload.sample, tf.TensorSpec([])
+        x, y, data = of_any_length((sample.x, sample.y, sample.data))
+        work = specs_of(sample)._replace(x=x, y=y, data=data)
+        controls = Controls(scalar, scalar, scalar, work.key)
+        state, frozen, memory = specs_of((workload.state, workload.frozen, workload.memory))
+        return cls(state, controls, frozen, work, memory)
+
+
+def _loosened(first: Tree, second: Tree) -> Tree:
+    """Specs that fit both, as for a partial that grows with each client."""
+    return trees.map_leaves(
+        lambda a, b: tf.TensorSpec(a.shape.most_specific_compatible_shape(b.shape), a.dtype),
+        first,
+        second,
+    )
+
+
+class ExchangeGraphs:
+    def __init__(
+        self, recipe: Recipe, exchange: Exchange, scorer: Scorer, signature: Signature
+    ) -> None:
+        self._client = ClientSide(recipe, exchange, scorer)
+        self._server = server = ServerSide(recipe, exchange, scorer)
+        self.broadcast = Compiled(server.broadcast, signature.state, signature.controls)
+        sent = self.broadcast.output_specs
+        self.sent_specs = sent = sent._replace(weights={**sent.weights, **signature.frozen})
+        untrained = Compiled(self._untrained, sent, signature.work, signature.memory)
+        update, single = untrained.output_specs
+        self.zero = Compiled(lambda: server.zero(update, single.totals))
+        self._partial_specs = specs = _loosened(self.zero.output_specs, single)
+        self.partial_grows = not all(s.shape.is_fully_defined() for s in trees.leaves(specs))
+        self.merge = Compiled(server.merge, specs, specs)
+        self.apply = Compiled(server.apply, signature.state, specs, signature.controls)
+        self._block_specs = (sent, packing.packed_specs(signature.work, signature.memory))
+        self._block = Compiled(self._one_by_one, *self._block_specs)
+        self._stacked: Compiled | None = None
+        self._tracing, self._is_accelerated = threading.Lock(), for_accelerator.get()
+
+    def draws_without_key(self) -> bool:
+        return any(graph.draws_without_key() for graph in (self.broadcast, self._block, self.apply))
+
+    def train(
+        self, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory], stacked: bool
+    ) -> Trained:
+        graph = self._stacked_block() if stacked else self._block
+        partial, kept = graph(sent, packing.pack(works, memories))
+        return Trained(partial, packing.unpack_memories(kept, len(works)))
+
+    def _stacked_block(self) -> Compiled:
+        """It is traced when it is first wanted."""
+        with self._tracing, setting(for_accelerator, self._is_accelerated):
+            self._stacked = self._stacked or Compiled(self._side_by_side, *self._block_specs)
+        return self._stacked
+
+    def _untrained(self, sent: Broadcast, work: Work, memory: Memory) -> tuple[Tree, Partial]:
+        """A client's update and partial without its steps: quick to trace, and the same shapes."""
+        side = self._client
+        client = side.client(sent, work, memory)
+        progress = trees.map_leaves(tf.convert_to_tensor, side.begin(sent, client, memory))
+        outcome = side.end(sent, client, memory, progress)
+        return outcome.reply.update, side.contribute(sent, outcome, work.key, work.update_scale)[0]
+
+    def _one_by_one(self, sent: Broadcast, block: Packed) -> tuple[Partial, Memory]:
+        def outcome_of(i: Tensor) -> Outcome:
+            return self._client.train(sent, block.work(i), block.memory(i))
+
+        return self._collect(sent, block, outcome_of)
+
+    def _side_by_side(self, sent: Broadcast, block: Packed) -> tuple[Partial, Memory]:
+        return self._collect(sent, block, train_stacked(self._client, sent, block))
+
+    def _collect(
+        self, sent: Broadcast, block: Packed, outcome_of: Callable[[Tensor], Outcome]
+    ) -> tuple[Partial, Memory]:
+        """A block's partial, and its clients' new memories. A dropped client keeps its old one."""
+
+        def add_client(i: Tensor, total: Partial, memories: Tree) -> tuple:
+            outcome, memory = outcome_of(i), block.memory(i)
+            key, scale = block.keys[i], block.update_scales[i]
+            partial, counts = self._client.contribute(sent, outcome, key, scale)
+            if trees.leaves(memory):
+                memory = trees.select(counts, outcome.memory, memory)
+            total = trees.when(counts, lambda t: self._server.merge(t, partial), total, shapes[1])
+            return i + 1, total, trees.map_leaves(lambda a, m: a.write(i, m), memories, memory)
+
+        clients = tf.shape(block.keys)[0]
+        memories = trees.map_leaves(
+            lambda leaf: tf.TensorArray(leaf.dtype, clients, element_shape=leaf.shape[1:]),
+            block.memories,
+        )
+        shapes = (
+            tf.TensorShape([]),
+            trees.map_leaves(lambda spec: spec.shape, self._partial_specs),
+            trees.map_leaves(lambda _: tf.TensorShape(None), block.memories),
+        )
+        start = (0, self.zero(), memories)
+        _, total, memories = tf.while_loop(lambda i, *_: i < clients, add_client, start, shapes)
+        return total, trees.map_leaves(lambda array: array.stack(), memories)
+
+
+class Graphs:
+    """The graphs of a recipe. Each is traced when it is first wanted, on whichever thread."""
+
+    def __init__(self, recipe: Recipe, signature: Signature, is_accelerated: bool) -> None:
+        self._recipe, self._signature, self._is_accelerated = recipe, signature, is_accelerated
+        self._weights = {**signature.state.weights, **signature.frozen}
+        self._graphs: dict[Hashable, Tree] = {}
+        self._tracing = threading.RLock()
+        self.scorer = Scorer(recipe.model)
+        # The scorer learns the model's metrics here.
+        self._batch_graph()
+
+    def _traced(self, name: Hashable, trace: Callable[[], Tree]) -> Tree:
+        if name not in self._graphs:
+            with self._tracing, setting(for_accelerator, self._is_accelerated):
+                if name not in self._graphs:
+                    self._graphs[name] = trace()
+        return self._graphs[name]
+
+    def exchange(self, index: int) -> ExchangeGraphs:
+        def trace() -> ExchangeGraphs:
+            exchange = self._recipe.exchanges[index]
+            with unkeyed.watching():
+                graphs = ExchangeGraphs(self._recipe, exchange, self.scorer, self._signature)
+            if _has_plugins(self._recipe) and graphs.draws_without_key():
+                unkeyed.warn("TensorFlow's global generator")
+            return graphs
+
+        return self._traced(index, trace)
+
+    def outputs(self, weights: Params, x: Tree) -> Tree:
+        def trace() -> Compiled:
+            return Compiled(self.scorer.outputs, self._weights, self._signature.work.x)
+
+        return self._traced("outputs", trace)(weights, x)
+
+    def _batch_graph(self) -> Compiled:
+        def trace() -> Compiled:
+            work = self._signature.work
+            return Compiled(self.scorer.scored_outputs, self._weights, work.x, work.y)
+
+        return self._traced("batch", trace)
+
+    def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[Tensor, Tree]:
+        return self._batch_graph()(weights, x, y)
+
+    def evaluate(self, weights: Params, x: Tree, y: np.ndarray, batch_size: int) -> Tensor:
+        def trace() -> Compiled:
+            work, size = self._signature.work, tf.TensorSpec([], tf.int32)
+            return Compiled(self.scorer.evaluate, self._weights, work.x, work.y, size)
+
+        return self._traced("evaluate", trace)(weights, x, y, batch_size)
+
+    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params:
+        def trace() -> Compiled:
+            function = functools.partial(personal.personal_weights, self._recipe, self.scorer)
+            last = self.exchange(len(self._recipe.exchanges) - 1)
+            return Compiled(function, last.sent_specs, self._signature.work, self._signature.memory)
+
+        return self._traced("personal", trace)(sent, work, memory)
+
+
+def _has_plugins(part: object) -> bool:
+    """Whether a user wrote this component, or one inside it."""
+    if not type(part).__module__.startswith("fedopt."):
+        return True
+    members = getattr(part, "__dict__", {}).values()
+    return any(_has_plugins(member) for member in members if isinstance(member, Settings | Model))
+
+
+_recent: collections.OrderedDict[Hashable, Graphs] = collections.OrderedDict()
+
+
+def graphs_for(workload: Workload, is_accelerated: bool) -> Graphs:
+    """The graphs, shared with recent runs of the same recipe in this process."""
+    recipe, signature = workload.recipe, Signature.of(workload)
+    identity = (recipe, repr(signature), is_accelerated)
+    try:
+        is_known = identity in _recent
+    except TypeError:  # A user's model need not be hashable.
+        return Graphs(recipe, signature, is_accelerated)
+    if not is_known:
+        _recent[identity] = Graphs(recipe, signature, is_accelerated)
+    _recent.move_to_end(identity)
+    if len(_recent) > _KEPT_RECIPES:
+        _recent.popitem(last=False)
+    return _recent[identity]

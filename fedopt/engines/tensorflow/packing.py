@@ -1,0 +1,71 @@
+"""A block's clients as a few tensors, so that one graph serves any number of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedopt import trees
+from fedopt.backend import Tensor, Tree
+from fedopt.engines.tensorflow import runtime
+from fedopt.engines.tensorflow.compiled import stacked
+from fedopt.rounds.messages import Memory, Work
+from fedopt.rounds.rows import joined, row_of
+from fedopt.xp.tensorflow import tf
+
+
+class Rows(NamedTuple):
+    """Several clients' inputs and targets, laid end to end."""
+
+    x: Tree
+    y: Tensor
+    edges: Tensor
+
+    def of(self, i: Tensor) -> tuple[Tree, Tensor]:
+        return row_of((self.x, self.y), slice(self.edges[i], self.edges[i + 1]))
+
+
+class Packed(NamedTuple):
+    rows: Rows
+    data: Rows | tuple[()]
+    keys: Tensor
+    update_scales: Tensor
+    facts: Tensor
+    memories: Memory
+
+    def work(self, i: Tensor) -> Work:
+        data = self.data.of(i) if self.data else ()
+        return Work(*self.rows.of(i), self.keys[i], self.update_scales[i], self.facts[i], data)
+
+    def memory(self, i: Tensor) -> Memory:
+        return row_of(self.memories, i)
+
+
+def packed_specs(work: Work, memory: Memory) -> Packed:
+    rows = Rows(work.x, work.y, tf.TensorSpec([None], tf.int32))
+    others = stacked((work.key, work.update_scale, work.facts, memory))
+    return Packed(rows, rows if work.data else (), *others)
+
+
+def _rows(pairs: Sequence[tuple[Tree, np.ndarray]]) -> Rows:
+    x, y = zip(*pairs, strict=True)
+    edges = np.cumsum([0, *map(len, y)], dtype=np.int32)
+    return Rows(trees.map_leaves(runtime.without_copy, joined(x)), np.concatenate(y), edges)
+
+
+def pack(works: Sequence[Work], memories: Sequence[Memory]) -> Packed:
+    return Packed(
+        rows=_rows([(work.x, work.y) for work in works]),
+        data=_rows([work.data for work in works]) if works[0].data else (),
+        keys=np.array([work.key for work in works]),
+        update_scales=np.array([work.update_scale for work in works]),
+        facts=np.array([work.facts for work in works]),
+        memories=trees.map_leaves(lambda *leaves: np.stack(leaves), *memories),
+    )
+
+
+def unpack_memories(stacks: Memory, clients: int) -> list[Memory]:
+    if not trees.leaves(stacks):
+        return []
+    arrays = trees.map_leaves(np.asarray, stacks)
+    return [row_of(arrays, row) for row in range(clients)]

@@ -1,0 +1,63 @@
+"""Trains a block's clients side by side: each step is one batched computation for all of them.
+
+That pays where one client's step is too small to fill the device. Short batches are padded and
+masked, and a client that has run out of rows keeps its state while the others go on.
+"""
+
+from collections.abc import Callable
+
+from fedopt import trees, xp
+from fedopt.backend import Tensor, Tree
+from fedopt.engines.tensorflow.packing import Packed
+from fedopt.rounds.client import ClientSide, Progress
+from fedopt.rounds.messages import Broadcast, Memory, Outcome, Work
+from fedopt.rounds.rows import row_of
+from fedopt.xp.dispatch import for_accelerator
+from fedopt.xp.tensorflow import tf
+
+
+def _for_each(function: Callable[..., Tree], *stacks: Tree) -> Tree:
+    return tf.vectorized_map(lambda one: function(*one), stacks, warn=False)
+
+
+def train_stacked(side: ClientSide, sent: Broadcast, block: Packed) -> Callable[[Tensor], Outcome]:
+    """Trains all the block's clients, and returns a function that gives each one's outcome."""
+    size, (x, y, edges) = side.recipe.batch_size, block.rows
+    starts, ends = edges[:-1, None], edges[1:, None]
+    counts = (ends - starts)[:, 0]
+    # The rows themselves are gathered step by step.
+    clients = (Work((), (), block.keys, block.update_scales, block.facts), block.memories, counts)
+
+    def step_all(sent: Broadcast, step: Tensor, *stacks: Tree) -> Progress:
+        def step_one(client: Tree, progress: Progress, batch: Tree) -> Progress:
+            key = xp.random.fold_in(client[0].key, step)
+            return side.step(sent, side.client(sent, *client), progress, batch, key)
+
+        return _for_each(step_one, *stacks)
+
+    if for_accelerator.get():
+        step_all = tf.function(step_all, autograph=False, jit_compile=True)
+
+    def take_step(step: Tensor, before: Progress) -> tuple:
+        wanted = starts + step * size + tf.range(size)
+        rows, is_real = tf.minimum(wanted, ends - 1), wanted < ends
+        batch = trees.map_leaves(lambda part: tf.gather(part, rows), (x, y))
+        after = step_all(sent, step, clients, before, (*batch, tf.cast(is_real, tf.float32)))
+
+        def where_active(new: Tensor, old: Tensor) -> Tensor:
+            # Unlike tf.where, this op chooses whole rows, and is quick at it.
+            return tf.raw_ops.Select(condition=is_real[:, 0], x=new, y=old)
+
+        return step + 1, trees.map_leaves(where_active, after, before)
+
+    def begin(work: Work, memory: Memory, rows: Tensor) -> Progress:
+        return side.begin(sent, side.client(sent, work, memory, rows), memory)
+
+    most_rows, start = tf.reduce_max(counts), (0, _for_each(begin, *clients))
+    _, trained = tf.while_loop(lambda step, _: step * size < most_rows, take_step, start)
+
+    def outcome_of(i: Tensor) -> Outcome:
+        (work, memory, rows), progress = row_of((clients, trained), i)
+        return side.end(sent, side.client(sent, work, memory, rows), memory, progress)
+
+    return outcome_of

@@ -1,0 +1,126 @@
+"""A recipe's functions, called as they are. Random keys stay on the host."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedopt import trees, xp
+from fedopt.algorithms.base import Exchange
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.engines.torch.runtime import placed
+from fedopt.engines.torch.stacking import train_stacked
+from fedopt.rounds import personal
+from fedopt.rounds.client import ClientSide
+from fedopt.rounds.messages import (
+    Broadcast,
+    Controls,
+    Memory,
+    Outcome,
+    Partial,
+    State,
+    Summary,
+    Work,
+    is_used,
+)
+from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.rows import joined
+from fedopt.rounds.scoring import Scorer
+from fedopt.rounds.server import ServerSide
+from fedopt.rounds.workload import Trained
+from fedopt.xp.torch import torch
+
+
+def _placed_work(work: Work) -> Work:
+    x, y, facts, data = placed((joined([work.x]), work.y, work.facts, work.data))
+    return Work(x, y, xp.random.as_key(work.key), float(work.update_scale), facts, data)
+
+
+def _placed_controls(controls: Controls) -> Controls:
+    client_lr, server_lr, round_num = placed(controls[:-1])
+    return Controls(client_lr, server_lr, round_num, xp.random.as_key(controls.key))
+
+
+def _in_one_layout(tree: Tree) -> Tree:
+    """As a checkpoint or another process would give it back, so that sums over it round alike."""
+    return trees.map_leaves(lambda leaf: xp.asarray(leaf).contiguous(), tree)
+
+
+def _meta(tree: Tree) -> Tree:
+    """The shapes and types, without the memory."""
+    return trees.map_leaves(lambda leaf: torch.empty_like(leaf, device="meta"), tree)
+
+
+class EagerExchange:
+    partial_grows: bool
+
+    def __init__(self, recipe: Recipe, exchange: Exchange, scorer: Scorer) -> None:
+        self._client = ClientSide(recipe, exchange, scorer)
+        self._server = ServerSide(recipe, exchange, scorer)
+        self.merge = self._server.merge
+
+    def learn_shapes(self, sent: Broadcast, work: Work, memory: Memory) -> Partial:
+        """Trains one client, and returns its partial. Nothing but `broadcast` may come before."""
+        work = _placed_work(work)
+        outcome = self._client.train(sent, work, placed(memory))
+        partial, _ = self._client.contribute(sent, outcome, work.key, work.update_scale)
+        self._shapes = _meta((outcome.reply.update, partial.totals))
+        pairs = zip(trees.leaves(self.zero()), trees.leaves(partial), strict=True)
+        self.partial_grows = any(np.shape(none) != np.shape(one) for none, one in pairs)
+        return partial
+
+    def broadcast(self, state: State, controls: Controls) -> Broadcast:
+        return _in_one_layout(self._server.broadcast(state, _placed_controls(controls)))
+
+    def zero(self) -> Partial:
+        return self._server.zero(*self._shapes)
+
+    def apply(self, state: State, partial: Partial, controls: Controls) -> tuple[State, Summary]:
+        state, summary = self._server.apply(state, partial, _placed_controls(controls))
+        return _in_one_layout(state), summary
+
+    def train(
+        self, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory], stacked: bool
+    ) -> Trained:
+        total, kept = None, []
+        outcomes = self.outcomes(sent, works, memories, stacked)
+        for work, memory, outcome in zip(works, memories, outcomes, strict=True):
+            key, scale = xp.random.as_key(work.key), float(work.update_scale)
+            partial, counts = self._client.contribute(sent, outcome, key, scale)
+            if counts:
+                total = partial if total is None else self.merge(total, partial)
+            if is_used(memory):
+                kept.append(trees.map_leaves(xp.to_numpy, outcome.memory) if counts else memory)
+        return Trained(_in_one_layout(self.zero() if total is None else total), kept)
+
+    def outcomes(
+        self, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory], stacked: bool
+    ) -> Iterator[Outcome]:
+        if stacked:
+            return train_stacked(self._client, sent, works, memories)
+        return (
+            self._client.train(sent, _placed_work(work), placed(memory))
+            for work, memory in zip(works, memories, strict=True)
+        )
+
+
+class EagerFunctions:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self.scorer = recipe, Scorer(recipe.model)
+        self._exchanges = [EagerExchange(recipe, one, self.scorer) for one in recipe.exchanges]
+
+    def exchange(self, index: int) -> EagerExchange:
+        return self._exchanges[index]
+
+    def evaluate(self, weights: Params, x: Tree, y: np.ndarray, batch_size: int) -> Tensor:
+        return self.scorer.evaluate(weights, placed(x), placed(y), batch_size)
+
+    def outputs(self, weights: Params, x: Tree) -> Tree:
+        return self.scorer.outputs(weights, placed(x))
+
+    def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[Tensor, Tree]:
+        return self.scorer.scored_outputs(weights, placed(x), placed(y))
+
+    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params:
+        return personal.personal_weights(
+            self._recipe, self.scorer, sent, _placed_work(work), placed(memory)
+        )

@@ -1,0 +1,115 @@
+"""Tries a recipe on a few rows, so that a plug-in's mistakes show before anything is written."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedopt import backend, trees
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.engines import unkeyed
+from fedopt.engines.torch import runtime
+from fedopt.engines.torch.eager import EagerFunctions
+from fedopt.errors import InputError
+from fedopt.rounds.messages import Broadcast, Controls, Work
+from fedopt.rounds.rows import row_of, sliced
+from fedopt.rounds.workload import Workload
+from fedopt.xp import torch as xp_torch
+from fedopt.xp.torch import torch
+
+_CONTROLS = Controls(np.float32(0.01), np.float32(1), np.float32(1), np.zeros(2, np.int64))
+
+
+def generator_states() -> list[bytes]:
+    """Of PyTorch's global generators, on the host and on this thread's device."""
+    states = [torch.get_rng_state()]
+    if xp_torch.device().type == "cuda":
+        states.append(torch.cuda.get_rng_state(xp_torch.device()))
+    return [state.numpy().tobytes() for state in states]
+
+
+@contextlib.contextmanager
+def _explaining_tensorflow() -> Iterator[None]:
+    """For a plug-in that imports TensorFlow itself. `fedopt.tf` explains on its own."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        values = [value for frame in frames for value in frame.f_locals.values()]
+        modules = [type(leaf).__module__ for value in values for leaf in _inside(value)]
+        modules += [frame.f_globals.get("__name__", "") for frame in frames]
+        if any(module.startswith("tensorflow.") for module in modules):
+            raise backend.needs_xp("The model or a plug-in") from None
+        raise
+
+
+def _inside(value: object) -> list[object]:
+    return list(value.values()) if type(value) is dict else [value]
+
+
+@contextlib.contextmanager
+def _unchanged(tree: Tree) -> Iterator[None]:
+    tensors = dict(trees.named_leaves(tree, ""))
+    before = {path: tensor._version for path, tensor in tensors.items()}
+    yield
+    for path, tensor in tensors.items():
+        if tensor._version != before[path]:
+            raise InputError(
+                f"The model or a plug-in changes {path[1:]} in place, while other clients are "
+                "reading it. Write `v = v + g` for `v += g`, and use no method that ends in `_`."
+            )
+
+
+def _first_rows(work: Work, rows: int) -> Work:
+    x, y, data = sliced((work.x, work.y, work.data), 0, rows)
+    return work._replace(x=x, y=y, data=data)
+
+
+def _sent(functions: EagerFunctions, index: int, workload: Workload, frozen: Params) -> Broadcast:
+    sent = functions.exchange(index).broadcast(workload.state, _CONTROLS)
+    return sent._replace(weights={**sent.weights, **frozen})
+
+
+def try_round(functions: EagerFunctions, workload: Workload, frozen: Params) -> None:
+    """One client's first step in each exchange. The functions learn their shapes from it."""
+    state, work = workload.state, _first_rows(workload.sample, min(workload.recipe.batch_size, 2))
+    shared = {"state": state, "frozen": frozen}
+    with _explaining_tensorflow(), unkeyed.watching(), _unchanged(shared):
+        functions.scored_outputs({**state.weights, **frozen}, work.x, work.y)
+        for index in range(len(workload.recipe.exchanges)):
+            exchange, sent = functions.exchange(index), _sent(functions, index, workload, frozen)
+            memory = trees.map_leaves(torch.clone, runtime.placed(workload.memory))
+            with _unchanged({"message": sent.message, "memory": memory, "lr": sent.lr}):
+                partial = exchange.learn_shapes(sent, work, memory)
+            exchange.apply(state, exchange.merge(exchange.zero(), partial), _CONTROLS)
+
+
+def stacks_faithfully(functions: EagerFunctions, workload: Workload, frozen: Params) -> bool:
+    """Whether two clients of unlike sizes get the same replies stacked as one by one.
+
+    A model can declare that it may stack, but not that its own code does: it may branch on a
+    value, draw at random, or mix the rows of a batch.
+    """
+    sample = workload.sample
+    x, y = row_of((sample.x, sample.y), np.arange(3) % len(sample.y))
+    longer = sample._replace(x=x, y=y)
+    works, memories = [longer, _first_rows(longer, 2)], [workload.memory] * 2
+    for index in range(len(workload.recipe.exchanges)):
+        exchange, sent = functions.exchange(index), _sent(functions, index, workload, frozen)
+        try:
+            found = list(exchange.outcomes(sent, works, memories, stacked=True))
+        except (RuntimeError, ValueError, TypeError):
+            return False
+        expected = list(exchange.outcomes(sent, works, memories, stacked=False))
+        if not all(map(_agree, trees.leaves(found), trees.leaves(expected))):
+            return False
+    return True
+
+
+def _agree(found: Tensor, expected: Tensor) -> bool:
+    """Loosely, for bfloat16's sake. A padded row that counts makes a far larger difference."""
+    found, expected = found.double(), expected.double()
+    return bool((found - expected).norm() <= 0.02 * expected.norm() + 1e-7)

@@ -1,0 +1,167 @@
+"""The test after the last round: one pass, client by client, which survives a kill."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedopt.backend import Params
+from fedopt.experiment.evaluation import Evaluator, Scored, prefixed
+from fedopt.experiment.fairness import spread_over
+from fedopt.experiment.splits import in_chunks
+from fedopt.records.journal import Journal
+from fedopt.records.metrics import Row
+from fedopt.rounds.messages import Broadcast, Controls, State
+from fedopt.rounds.rows import sliced
+from fedopt.tasks.base import Examples
+
+_SECONDS_BETWEEN_NOTES = 5
+
+Piece = list[Scored]
+"""What some rows gave. A client of a personal run has a second entry, for the shared model."""
+
+
+class Final(NamedTuple):
+    row: Row
+    """The columns that only the last round has."""
+    clients: list[dict[str, Any]]
+
+
+class _Pieces:
+    """The work so far. It is noted every few seconds, and taken up again after a kill."""
+
+    def __init__(self, journal: Journal, notes: list) -> None:
+        journal.replace(notes)
+        self._journal, self._last_note = journal, time.monotonic()
+        self.done = [
+            [Scored(*map(np.array, part)) for part in piece] for note in notes for piece in note
+        ]
+        self._noted = len(self.done)
+
+    def extend(self, pieces: Iterable[Piece], progress: Callable[[int], None]) -> None:
+        try:
+            for piece in pieces:
+                self.done.append(piece)
+                if time.monotonic() - self._last_note > _SECONDS_BETWEEN_NOTES:
+                    self._note()
+                progress(len(self.done))
+        except KeyboardInterrupt:
+            self._note()
+            raise
+
+    def _note(self) -> None:
+        new, self._noted = self.done[self._noted :], len(self.done)
+        self._journal.append(
+            [[[array.tolist() for array in part] for part in piece] for piece in new]
+        )
+        self._last_note = time.monotonic()
+
+
+class FinalTest:
+    def __init__(self, evaluator: Evaluator, has_shared_model: bool) -> None:
+        self._evaluator, self._scoring, self._split = evaluator, evaluator.scoring, evaluator.test
+        self._has_shared_model = has_shared_model
+
+    def run(
+        self,
+        state: State,
+        controls: Controls,
+        row: Row,
+        journal: Journal,
+        progress: Callable[[int, int], None],
+    ) -> Final:
+        """`row` is the last round's. `progress` is told the clients done, and their number."""
+        notes = journal.read()
+        if notes and isinstance(notes[-1], dict):
+            return Final(**notes[-1])
+        start, chosen, pieces = time.perf_counter(), self._split.chosen, _Pieces(journal, notes)
+        further = self._by_client(state, controls, chosen[len(pieces.done) :])
+        pieces.extend(further, lambda done: progress(done, len(chosen)))
+        by_client = pieces.done[: len(chosen)]
+        clients = [
+            {
+                "client_id": self._split.clients.ids[index],
+                **self._scoring.scorer.read(piece[0].sums),
+            }
+            for index, piece in sorted(
+                zip(chosen, by_client, strict=True), key=lambda pair: pair[0]
+            )
+        ]
+        is_validation, is_evaluated = (
+            self._evaluator.validation is self._split,
+            "eval/num_examples" in row,
+        )
+        if is_validation and is_evaluated:
+            pooled = {c.removeprefix("eval/"): v for c, v in row.items() if c.startswith("eval/")}
+        else:
+            pooled = self._pooled(state.weights, pieces)
+        columns = prefixed("test", pooled | spread_over(clients) | self._of_shared_model(by_client))
+        if is_validation and not is_evaluated:
+            columns |= prefixed("eval", pooled) | {"time/eval_seconds": time.perf_counter() - start}
+        elif not is_evaluated:
+            columns |= self._evaluator.validate(state, controls)
+        final = Final(columns, clients)
+        journal.replace([final._asdict()])
+        return final
+
+    def _by_client(self, state: State, controls: Controls, indices: list[int]) -> Iterator[Piece]:
+        evaluator = self._evaluator
+
+        def of_client(sent: Broadcast, index: int) -> Piece:
+            models = [sent.weights]
+            if evaluator.personal:
+                own = evaluator.own_weights(sent, controls, self._split, index)
+                models = [own, sent.weights] if self._has_shared_model else [own]
+            examples = self._split.examples(index)
+            return [evaluator.scored(weights, examples) for weights in models]
+
+        shared = (
+            evaluator.sent(state, controls)
+            if evaluator.personal
+            else Broadcast(state.weights, (), (), (), ())
+        )
+        return self._scoring.map(of_client, shared, indices)
+
+    def _of_shared_model(self, by_client: list[Piece]) -> dict[str, float]:
+        if len(by_client[0]) == 1:
+            return {}
+        metrics = self._evaluator.metrics_of(piece[1] for piece in by_client)
+        return {f"{name}_global": v for name, v in metrics.items() if not name.startswith("num_")}
+
+    def _pooled(self, weights: Params, pieces: _Pieces) -> dict[str, float]:
+        evaluator, clients = self._evaluator, len(self._split.chosen)
+        metrics = evaluator.metrics_of(piece[0] for piece in pieces.done[:clients])
+        if evaluator.personal:
+            return metrics
+        if self._adds_up_by_row(weights):
+            return metrics | {
+                "num_batches": math.ceil(metrics["num_examples"] / evaluator.batch_size)
+            }
+        sizes = [int(piece[0].sums[0]) for piece in pieces.done[:clients]]
+        chunks = self._chunks(sizes, len(pieces.done) - clients)
+        scored = self._scoring.map(evaluator.scored, weights, chunks)
+        pieces.extend(([part] for part in scored), lambda _: None)
+        return evaluator.metrics_of(piece[0] for piece in pieces.done[clients:])
+
+    def _adds_up_by_row(self, weights: Params) -> bool:
+        """Not if the loss is, say, a sum over the batch. Pooling then takes its own pass."""
+        rows = self._evaluator.sample_rows(4)
+        parts = [rows, sliced(rows, 0, 1), sliced(rows, 1, None)]
+        whole, *halves = self._scoring.map(self._evaluator.scored, weights, parts)
+        read = self._scoring.scorer.read
+        losses = read(whole.sums)["loss"], read(halves[0].sums + halves[1].sums)["loss"]
+        return math.isclose(*losses, rel_tol=1e-2) or not math.isfinite(losses[0])
+
+    def _chunks(self, sizes: list[int], done: int) -> Iterator[Examples]:
+        """The pooled rows after the first chunks, without loading the clients in those."""
+        size = self._evaluator.chunk_size
+        first = int(np.searchsorted(np.cumsum(sizes), done * size, "right"))
+        parts = map(self._split.examples, self._split.chosen[first:])
+        head = (
+            sliced(part, done * size - sum(sizes[:first]), None)
+            for part in itertools.islice(parts, 1)
+        )
+        return in_chunks(itertools.chain(head, parts), size, None)

@@ -1,0 +1,138 @@
+"""Builds a run's model, picks its framework and devices, and draws its starting weights."""
+
+import hashlib
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedopt import backend, rng
+from fedopt.backend import Backend, Tree
+from fedopt.engines import devices, runtime
+from fedopt.errors import FlagError
+from fedopt.flags import modelling
+from fedopt.flags.config import Config
+from fedopt.interop import substitute
+from fedopt.models import patterns
+from fedopt.models.base import Arrays, Model
+from fedopt.models.wrappers import InBfloat16
+from fedopt.records import frozen
+from fedopt.records.weights import read_weights
+from fedopt.rounds.recipe import Roles
+
+
+@dataclass(frozen=True)
+class Network:
+    """A run's model, ready to train."""
+
+    model: Model
+    backend: Backend
+    devices: list[str]
+    weights: Arrays
+    """The starting values of those that change."""
+    frozen: Arrays
+    roles: Roles
+
+    def description(self) -> dict[str, str]:
+        """For run.json."""
+        shapes = sorted((name, np.shape(w)) for name, w in (self.weights | self.frozen).items())
+        return {
+            "backend": self.backend,
+            "shapes": hashlib.sha256(repr(shapes).encode()).hexdigest(),
+            "start": frozen.fingerprint(self.weights),
+            "frozen": frozen.fingerprint(self.frozen),
+        }
+
+
+def _function(config: Config) -> Callable[..., Any]:
+    return config.resolved.build or modelling.function_named(str(config.modelling.model))
+
+
+def likely_backend(config: Config) -> Backend:
+    """Without building the model, which has the last word."""
+    if config.modelling.backend is None and config.modelling.model is not None:
+        return substitute.likely_backend(_function(config))
+    return config.modelling.backend or "tensorflow"
+
+
+def chosen_model(config: Config, task_model: Model, x: Tree, y: np.ndarray) -> Model:
+    if config.modelling.model is None:
+        return task_model
+    return substitute.substitute(_function(config), task_model, x, y, config.modelling.backend)
+
+
+def _backend_of(config: Config, model: Model) -> Backend:
+    asked, own = config.modelling.backend, model.own_backend
+    if asked and own and asked != own:
+        raise FlagError(
+            "backend", f"is {asked}, but the model is for {backend.NAMES[own]}. Drop it."
+        )
+    if own == "torch" and config.execution.engine == "tff":
+        raise FlagError("engine", "is tff, which cannot train a PyTorch model. Drop it.")
+    framework = own or asked or "tensorflow"
+    if framework != "torch" and config.modelling.precision != "float32":
+        raise FlagError("precision", "is bfloat16, which only --backend=torch offers. Drop it.")
+    return framework
+
+
+def network_of(config: Config, model: Model, x: Tree, y: np.ndarray) -> Network:
+    """`x` and `y` are some rows of the training data."""
+    framework = _backend_of(config, model)
+    chosen = devices.select(config.execution.devices, framework)
+    with runtime.of(framework).on("cpu:0"):
+        model = model.adapted_to(x, y)
+        weights = _starting_weights(config, model, drawn_weights(config, model))
+    fixed = patterns.matching(model, weights, config.modelling.freeze, "freeze") | {*model.frozen}
+    if not weights.keys() - fixed - {*model.statistics}:
+        raise FlagError("freeze", "leaves no weight to train.")
+    return Network(
+        model=InBfloat16(model) if config.modelling.precision == "bfloat16" else model,
+        backend=framework,
+        devices=chosen,
+        weights={name: values for name, values in weights.items() if name not in fixed},
+        frozen={name: values for name, values in weights.items() if name in fixed},
+        roles=_roles(config, model, weights, fixed),
+    )
+
+
+def drawn_weights(config: Config, model: Model, *number: int) -> Arrays:
+    """With a number, others than the run starts from."""
+    seed = config.task.weights_and_shuffle_seed(config.training.seed)
+    weights = model.init(rng.generator(seed, "weights", *number))
+    return {name: np.asarray(values) for name, values in weights.items()}
+
+
+def _starting_weights(config: Config, model: Model, drawn: Arrays) -> Arrays:
+    if (path := config.training.initial_weights) is None:
+        return drawn
+    stored = {name: drawn[name] for name in model.restorable_weights}
+    for name, values in read_weights(Path(path)).items():
+        stored[model.tied_weights.get(name, name)] = values
+    for name in sorted(drawn.keys() | stored.keys()):
+        ours, theirs = (np.shape(w[name]) if name in w else "absent" for w in (drawn, stored))
+        if ours != theirs:
+            raise FlagError(
+                "initial_weights", f"does not fit: {name} is {theirs} there, {ours} in the model."
+            )
+    return {name: stored[name].astype(drawn[name].dtype, copy=False) for name in drawn}
+
+
+def _roles(config: Config, model: Model, names: Collection[str], fixed: set[str]) -> Roles:
+    changing = [name for name in sorted(names) if name not in fixed]
+    personal = set()
+    for pattern in config.personalization.personal_weights:
+        matched = patterns.matching(model, names, [pattern], "personal_weights")
+        if matched and matched <= fixed:
+            raise FlagError("personal_weights", f"has {pattern!r}, but those weights are frozen.")
+        personal |= matched
+    if config.algorithm.is_personal:
+        head = [name for name in model.weight_groups(names)["head"] if name not in fixed]
+        personal.update(config.algorithm.personal_names(changing, head))
+
+    def those(are_statistics: bool, are_personal: bool) -> tuple[str, ...]:
+        kind = (are_statistics, are_personal)
+        return tuple(n for n in changing if (n in model.statistics, n in personal) == kind)
+
+    return Roles(those(False, False), those(True, False), those(False, True), those(True, True))

@@ -1,0 +1,77 @@
+"""Finds the model that each evaluated client would use."""
+
+import bisect
+import dataclasses
+import logging
+
+import numpy as np
+
+from fedopt.backend import Params
+from fedopt.data.clients import ClientData
+from fedopt.engines.base import Engine
+from fedopt.errors import InputError
+from fedopt.flags.config import Config
+from fedopt.rounds.feed import Visit
+from fedopt.rounds.memory import ClientMemory
+from fedopt.rounds.messages import Broadcast, Work
+from fedopt.rounds.rows import sliced
+
+_log = logging.getLogger(__name__)
+
+
+def _index_of(clients: ClientData, client_id: str) -> int | None:
+    index = bisect.bisect_left(clients.ids, client_id)
+    return index if index < len(clients) and clients.ids[index] == client_id else None
+
+
+class PersonalModels:
+    def __init__(
+        self, config: Config, train: ClientData, engine: Engine, memory: ClientMemory
+    ) -> None:
+        self._train, self._engine, self._memory = train, engine, memory
+        self._epochs = config.personalization.finetune_epochs
+        feed = engine.workload.feed
+        self._reads_rows = bool(self._epochs) or feed.gives_data or feed.counts_labels
+        self._is_pooled = config.algorithm.pools_clients
+        self._feed = dataclasses.replace(
+            feed,
+            clients=train,
+            epochs=max(self._epochs, 1),
+            steps=None,
+            max_records=None,
+            shuffle_buffer=config.task.shuffle_buffer,
+            purpose="finetuning ",
+        )
+
+    def check(self, name: str, clients: ClientData, chosen: list[int]) -> None:
+        """Refuses a split whose clients are strangers, and tells of those that are."""
+        strangers = sum(_index_of(self._train, clients.ids[index]) is None for index in chosen)
+        if strangers == len(chosen):
+            raise InputError(
+                f"A personal method scores each client with its own model, but none of the {name} "
+                f"clients, such as {clients.ids[chosen[0]]!r}, is among the training clients. Use "
+                "data in which each client has held-out rows, or make such by --partition."
+            )
+        if strangers:
+            _log.warning(
+                "%d of the %d %s clients have no training rows, and are scored with the model "
+                "that a new client would get.",
+                *(strangers, len(chosen), name),
+            )
+
+    def weights(self, sent: Broadcast, round_num: int, client_id: str) -> Params:
+        """For a function that `Scoring.map` calls."""
+        index = _index_of(self._train, client_id)
+        is_known = index is not None and not self._is_pooled
+        memory = self._memory.get(index) if index is not None and is_known else self._memory.initial
+        return self._engine.scoring.personal_weights(sent, self._work(round_num, index), memory)
+
+    def _work(self, round_num: int, index: int | None) -> Work:
+        size = 0 if index is None else self._train.size(index)
+        if index is not None and size and self._reads_rows:
+            return self._feed.load(round_num, Visit(index))
+        sample = self._engine.workload.sample
+        x, y, data = sliced((sample.x, sample.y, sample.data), 0, 0)
+        facts = np.zeros_like(sample.facts)
+        facts[:2] = -1 if index is None else index, size
+        return sample._replace(x=x, y=y, facts=facts, data=data)

@@ -1,0 +1,129 @@
+"""Decides what is left to do for a run, from its files alone. It writes nothing."""
+
+import dataclasses
+import logging
+import math
+from typing import NamedTuple
+
+from fedopt.errors import InputError
+from fedopt.experiment import identity
+from fedopt.experiment.modelling import Network
+from fedopt.flags.config import Config
+from fedopt.records import checkpoints, frozen, integrity
+from fedopt.records.layout import RunFiles
+from fedopt.records.manifest import Manifest
+
+_log = logging.getLogger(__name__)
+
+
+class Standing(NamedTuple):
+    is_settled: bool
+    """Whether running again could add nothing."""
+    last_round: float = math.inf
+    """The latest checkpoint that may be taken up."""
+
+
+def _sound_round(files: RunFiles, at_most: float = math.inf) -> int | None:
+    """That of the newest checkpoint from which a run can go on."""
+    folder = files.checkpoints
+    with checkpoints.newest(folder, at_most=at_most, needs_rows=True, quietly=True) as checkpoint:
+        return None if checkpoint is None else checkpoint.round_num
+
+
+def has_arrived(config: Config, earlier: Manifest, stop_after: int | None) -> bool:
+    """Whether run.json says that the run has got as far as it is asked to."""
+    total = config.training.total_rounds
+    if earlier.status == "diverged":
+        # The same settings diverge again, but a mended plug-in, need not. Nor need a run that
+        # was judged by how it ended, or one that now ends sooner.
+        asked = earlier.settings["total_rounds"]
+        was_early = earlier.round_num + 1 < asked and earlier.round_num < total
+        return earlier.plugins == config.resolved.plugins and (asked == total or was_early)
+    if earlier.status in ("done", "stopped") and stop_after is not None and stop_after < total:
+        return stop_after <= earlier.round_num <= total
+    return earlier.status == "done" and earlier.round_num == total
+
+
+def check_length(config: Config, earlier: Manifest) -> float:
+    """Refuses to shorten a run. Returns the round of the latest checkpoint that may be taken up."""
+    files, total = config.files, config.training.total_rounds
+    if checkpoints.last_round(files.checkpoints) <= total and earlier.round_num <= total:
+        return math.inf
+    done = max(earlier.round_num, _sound_round(files) or 0)
+    if done <= total:
+        return math.inf
+    if total == earlier.finished_round == _sound_round(files, total):
+        return total
+    finished = earlier.finished_round
+    back = (
+        f", or {finished} for the result that it had then"
+        if finished not in (None, done, total)
+        else ""
+    )
+    raise InputError(
+        f"{files.results} holds a longer run of this experiment:\n"
+        f"  --total_rounds: {done} there, {total} now\n"
+        f"A run can be extended, but not shortened. Give at least {done}{back}. "
+        f"{identity.mend(earlier)} to start afresh."
+    )
+
+
+def decide(config: Config, earlier: Manifest | None, stop_after: int | None) -> Standing:
+    if earlier is None:
+        return Standing(is_settled=False)
+    files, last_round = config.files, check_length(config, earlier)
+    if not has_arrived(config, earlier, stop_after):
+        return Standing(False, last_round)
+    sound = _sound_round(files, last_round)
+    if (
+        sound is None
+        and files.metrics.exists()
+        and integrity.is_altered(files.metrics, files, earlier)
+    ):
+        raise InputError(
+            f"{files.metrics} is not as the run wrote it, and no sound checkpoint is left to mend "
+            "it from. Put back a copy, or delete it to train the run again."
+        )
+    # Checkpoints may be deleted to make room, but those that are there must be sound.
+    if not checkpoints.exist(files.checkpoints):
+        return Standing(files.metrics.exists(), last_round)
+    is_sound = (sound or 0) == earlier.round_num and (
+        sound is not None or earlier.status == "diverged"
+    )
+    return Standing(
+        is_sound and integrity.are_whole(files, earlier) and _has_frozen(files, earlier), last_round
+    )
+
+
+def _has_frozen(files: RunFiles, run: Manifest) -> bool:
+    stored = run.model.get("stored_frozen")
+    return stored is None or frozen.find(files.results, stored) is not None
+
+
+def with_stored_frozen_weights(
+    network: Network, files: RunFiles, earlier: Manifest, standing: Standing
+) -> Network:
+    """A run goes on with the frozen weights that it began with, whatever the model gives now."""
+    with checkpoints.newest(files.checkpoints, at_most=standing.last_round, quietly=True) as found:
+        if found is None:
+            return network
+        stored = {} if found.frozen_weights() is None else found.weights()
+    if not network.frozen.keys() <= stored.keys():
+        raise InputError(
+            f"The frozen weights are not those that {files.name} was trained with, and the run has "
+            f"no copy of those. {identity.mend(earlier)}."
+        )
+    return dataclasses.replace(network, frozen={name: stored[name] for name in network.frozen})
+
+
+def warn_of_corrections(config: Config, earlier: Manifest) -> None:
+    """For a run that a release trained by a rule that was wrong."""
+    training, behaviour = config.training, config.behaviour
+    is_cut_short = behaviour.straggler_probability or training.max_elements_per_client
+    is_affected = config.algorithm.weighs_by_size and training.client_weighting == "examples"
+    if is_cut_short and is_affected and not earlier.model:
+        _log.warning(
+            "This run's rounds so far weigh a client by the rows that it processed, where FedNova "
+            "weighs by its size. Further rounds are right. %s to start afresh.",
+            identity.mend(earlier),
+        )

@@ -1,0 +1,1 @@
+"""The parts of `TorchModel`. Importing a module of this package imports PyTorch."""

@@ -1,0 +1,90 @@
+"""Models around other models."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedopt import trees, xp
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.models.base import Arrays, Model, Score
+
+_DECLARATIONS = (
+    "frozen",
+    "statistics",
+    "stackable",
+    "own_backend",
+    "tied_weights",
+    "restorable_weights",
+    "gives_logits",
+)
+
+
+@dataclass(frozen=True)
+class Wrapper(Model):
+    """Leaves to `inner` whatever is not overridden. `inputs` and `outputs` go around its call."""
+
+    inner: Model
+
+    def __post_init__(self) -> None:
+        for name in _DECLARATIONS:
+            object.__setattr__(self, name, getattr(self.inner, name))
+
+    def inputs(self, x: Tree) -> Tree:
+        return x
+
+    def outputs(self, outputs: Tree) -> Tree:
+        return outputs
+
+    def init(self, rng: np.random.Generator) -> Arrays:
+        return self.inner.init(rng)
+
+    def apply(self, params: Params, x: Tensor, key: Tensor, training: bool) -> Tensor:
+        return self.outputs(self.inner.apply(params, self.inputs(x), key, training))
+
+    def forward(self, params: Params, x: Tensor, key: Tensor) -> tuple[Tensor, Params]:
+        outputs, statistics = self.inner.forward(params, self.inputs(x), key)
+        return self.outputs(outputs), statistics
+
+    def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
+        return self.inner.score(outputs, y, mask)
+
+    def penalty(self, params: Params) -> Tensor | None:
+        return self.inner.penalty(params)
+
+    def adapted_to(self, x: Tree, y: np.ndarray) -> Model:
+        inputs = trees.map_leaves(xp.to_numpy, self.inputs(trees.map_leaves(xp.asarray, x)))
+        return replace(self, inner=self.inner.adapted_to(inputs, y))
+
+    def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
+        return self.inner.weight_groups(names)
+
+
+@dataclass(frozen=True)
+class InBfloat16(Wrapper):
+    """Computes in bfloat16. The weights, their gradients and the loss stay float32."""
+
+    def apply(self, params: Params, x: Tensor, key: Tensor, training: bool) -> Tensor:
+        with xp.bfloat16():
+            return super().apply(params, x, key, training)
+
+    def forward(self, params: Params, x: Tensor, key: Tensor) -> tuple[Tensor, Params]:
+        with xp.bfloat16():
+            return super().forward(params, x, key)
+
+    def outputs(self, outputs: Tree) -> Tree:
+        return trees.map_leaves(
+            lambda leaf: xp.astype(leaf, xp.float32) if xp.is_floating(leaf) else leaf, outputs
+        )
+
+
+@dataclass(frozen=True)
+class WithOneHotInputs(Wrapper):
+    """Takes a row's `numbers` and the places of its `ones`, and gives `inner` the whole row."""
+
+    width: int
+
+    def inputs(self, x: Tree) -> Tensor:
+        first = x["numbers"].shape[1]
+        ones = xp.nn.multi_hot(x["ones"] - first, self.width - first)
+        return xp.concat([x["numbers"], ones], 1)

@@ -1,0 +1,110 @@
+"""The `Batch` that an algorithm is given, and what its first gradient leaves behind."""
+
+import contextlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fedopt import trees, xp
+from fedopt.algorithms.base import Batch, Forward
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.errors import FlagError
+from fedopt.models.base import Regularized, Score
+from fedopt.models.features import noting_features
+from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.scoring import Scorer
+
+
+class FirstPass(NamedTuple):
+    statistics: Params
+    metrics: Tensor
+    personal_grads: Params
+
+
+class BatchPasses:
+    """The model's passes over one batch. `weights` are those that the algorithm does not give."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        scorer: Scorer,
+        weights: Params,
+        personal: Params,
+        rows: tuple[Tree, Tensor, Tensor],
+        key: Tensor,
+    ) -> None:
+        """`personal` are those among the weights that the first pass differentiates too."""
+        self._model, self._scorer, self._key = recipe.model, scorer, key
+        self._weights, self._personal = weights, personal
+        self._uses_features = recipe.algorithm.uses_features
+        self._x, self._y, self._mask = rows
+        self._rows = xp.sum(self._mask)
+        self._scope = xp.control.scope()
+        self.first: FirstPass | None = None
+
+    def batch(self) -> Batch:
+        return Batch(
+            gradient=self.gradient,
+            rows=self._rows,
+            x=self._x,
+            y=self._y,
+            mask=self._mask,
+            key=xp.random.fold_in(self._key, -3),
+            forward=self._evaluated,
+            loss_of=lambda outputs: self._score(outputs).loss,
+        )
+
+    def gradient(self, params: Params, loss: Callable[[Forward], Tensor] | None = None) -> Params:
+        is_first = self.first is None
+        if is_first and xp.control.scope() != self._scope:
+            raise FlagError(
+                "algorithm",
+                "first calls batch.gradient inside a loop or branch. A step's first call gives "
+                "its metrics, so make that one before the loop.",
+            )
+
+        def objective(watched: Params) -> tuple[Tensor, Tree]:
+            return self._objective(watched, loss, is_first)
+
+        if not is_first:
+            return xp.gradient(objective, dict(params))[0]
+        grads, (statistics, metrics) = xp.gradient(objective, {**params, **self._personal})
+        self.first = FirstPass(statistics, metrics, {n: grads.pop(n) for n in self._personal})
+        return grads
+
+    def _objective(
+        self, params: Params, loss: Callable[[Forward], Tensor] | None, is_first: bool
+    ) -> tuple[Tensor, Tree]:
+        weights = {**self._weights, **params}
+        with self._noting() as noted:
+            outputs, statistics = self._model.forward(weights, self._x, self._key)
+        outputs, added = outputs if isinstance(outputs, Regularized) else (outputs, None)
+        score = self._score(outputs)
+        total = score.loss
+        if loss is not None:
+            total = loss(Forward(params, outputs, score.loss, self._features(noted)))
+        for term in (added, self._model.penalty(weights)):
+            total = total if term is None else total + term
+        return total, (statistics, self._scorer.pack(score, self._rows)) if is_first else ()
+
+    def _evaluated(self, params: Params) -> Forward:
+        with self._noting() as noted:
+            outputs = self._model.apply({**self._weights, **params}, self._x, self._key, False)
+        return Forward(params, outputs, self._score(outputs).loss, self._features(noted))
+
+    def _score(self, outputs: Tensor) -> Score:
+        return self._model.score(outputs, self._y, self._mask)
+
+    def _noting(self) -> contextlib.AbstractContextManager[list[Tensor]]:
+        return noting_features() if self._uses_features else contextlib.nullcontext([])
+
+    def _features(self, noted: list[Tensor]) -> Tensor:
+        if not self._uses_features:
+            return None
+        if not noted:
+            raise FlagError(
+                "algorithm",
+                "reads the features before the last layer, but the model has no dense layer. "
+                "A model of your own can name them with fedopt.models.note_features.",
+            )
+        examples = xp.rows(trees.leaves(self._x)[0])
+        return xp.reshape(xp.astype(noted[0], xp.float32), [examples, -1])

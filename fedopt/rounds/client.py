@@ -1,0 +1,192 @@
+"""A client's side of an exchange, as pure functions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fedopt import trees, xp
+from fedopt.algorithms.base import Client, Exchange, Reply
+from fedopt.algorithms.fedavg import Local
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.errors import FlagError
+from fedopt.rounds.batches import BatchPasses
+from fedopt.rounds.messages import Broadcast, Memory, Outcome, Partial, Work, is_used
+from fedopt.rounds.recipe import Recipe, pick
+from fedopt.rounds.scoring import Scorer, full_mask
+
+
+class Progress(NamedTuple):
+    """Where a client's training stands between two batches."""
+
+    local: Tree
+    """The algorithm's working state."""
+    personal: Local | tuple[()]
+    statistics: Params
+    metrics: Tensor
+
+
+@dataclass(frozen=True)
+class ClientSide:
+    """`train`, which is `begin`, `step` for each batch and `end`; then `contribute`."""
+
+    recipe: Recipe
+    exchange: Exchange
+    scorer: Scorer
+
+    def client(self, sent: Broadcast, work: Work, memory: Memory, rows: Tensor = None) -> Client:
+        """`rows` stands in for the work's own count where that has been padded."""
+        recipe = self.recipe
+        rows = xp.rows(work.y) if rows is None else rows
+        processed, size = xp.astype(rows, xp.float32), xp.astype(work.facts[1], xp.float32)
+        weights = {"examples": processed, "size": size, "uniform": xp.ones([])}
+
+        def loss(params: Params) -> Tensor:
+            if not work.data:
+                raise FlagError("algorithm", "calls client.loss, so it must set uses_client_loss.")
+            whole, (x, y) = {**sent.weights, **memory.personal, **params}, work.data
+            return self.scorer.mean_loss(self.scorer.evaluate(whole, x, y, recipe.batch_size))
+
+        counts = (
+            xp.astype(work.facts[2:], xp.float32) if recipe.algorithm.uses_label_counts else None
+        )
+        return Client(
+            params=pick(sent.weights, recipe.roles.params),
+            message=sent.message,
+            memory=memory.algorithm,
+            optimizer=recipe.client_optimizer,
+            server_optimizer=recipe.server_optimizer,
+            lr=sent.lr,
+            rows=processed,
+            steps=xp.astype((rows + recipe.batch_size - 1) // recipe.batch_size, xp.float32),
+            size=size,
+            weight=weights[recipe.weighting],
+            index=work.facts[0],
+            round_num=sent.round_num,
+            key=xp.random.fold_in(work.key, -2),
+            label_counts=counts,
+            loss=loss,
+        )
+
+    def train(self, sent: Broadcast, work: Work, memory: Memory) -> Outcome:
+        """A client's whole local training. It must have at least one row."""
+        client = self.client(sent, work, memory)
+        return self.end(sent, client, memory, self.steps(sent, client, work, memory))
+
+    def steps(self, sent: Broadcast, client: Client, work: Work, memory: Memory) -> Progress:
+        def take_step(number: Tensor, batch: Tree, progress: Progress) -> Progress:
+            return self.step(sent, client, progress, batch, xp.random.fold_in(work.key, number))
+
+        rows = (work.x, work.y, full_mask(work.y))
+        start = self.begin(sent, client, memory)
+        return xp.fold_batches(take_step, start, rows, self.recipe.batch_size)
+
+    def begin(self, sent: Broadcast, client: Client, memory: Memory) -> Progress:
+        roles = self.recipe.roles
+        personal = pick(memory.personal, roles.personal_params)
+        statistics = pick(sent.weights, roles.statistics)
+        statistics |= pick(memory.personal, roles.personal_statistics)
+        return Progress(
+            local=self.exchange.begin(client),
+            personal=Local.starting(client, personal) if personal else (),
+            statistics=statistics,
+            metrics=self.scorer.zero(),
+        )
+
+    def step(
+        self, sent: Broadcast, client: Client, progress: Progress, batch: Tree, key: Tensor
+    ) -> Progress:
+        """After one more batch of inputs, targets and a mask."""
+        personal = progress.personal
+        own = personal.params if personal else {}
+        weights = {**sent.weights, **own, **progress.statistics}
+        trained = own if self.exchange.trains_personal_weights else {}
+        passes = BatchPasses(self.recipe, self.scorer, weights, trained, batch, key)
+        local = self.exchange.step(client, progress.local, passes.batch())
+        if passes.first is None:
+            passes.gradient(client.params)
+        assert passes.first is not None
+        moved, metrics, personal_grads = passes.first
+        if personal and trained:
+            personal = personal.stepped(client, personal_grads)
+        statistics = {name: moved[name] for name in progress.statistics}
+        return Progress(local, personal, statistics, progress.metrics + metrics)
+
+    def end(self, sent: Broadcast, client: Client, memory: Memory, progress: Progress) -> Outcome:
+        roles = self.recipe.roles
+        reply = self.exchange.end(client, progress.local)
+        _check_reply(reply, client)
+        personal = pick(progress.statistics, roles.personal_statistics)
+        if progress.personal:
+            personal |= progress.personal.params
+            counts = client.optimizer.counters(progress.personal.optimizer_state)
+            if counts and self.exchange.trains_personal_weights:
+                own = {f"personal_{name}": count for name, count in counts.items()}
+                reply = reply._replace(counters={**dict(reply.counters), **own})
+        kept = Memory(memory.algorithm if reply.memory is None else reply.memory, personal)
+        # A count of batches is a statistic too, and its mean need not be whole.
+        drift = {
+            name: xp.astype(sent.weights[name] - progress.statistics[name], xp.float32)
+            for name in roles.statistics
+        }
+        reply = trees.map_leaves(xp.asarray, reply._replace(memory=()))
+        kept = trees.map_leaves(xp.asarray, kept)
+        return Outcome(reply, kept, drift, progress.metrics, client.weight)
+
+    def contribute(
+        self, sent: Broadcast, outcome: Outcome, key: Tensor, update_scale: Tensor
+    ) -> tuple[Partial, Tensor]:
+        """One client's partial, and whether it counts: a client that is not finite is dropped."""
+        reply, weight = outcome.reply, outcome.weight
+        if self.recipe.private_cohort and is_used((reply.means, reply.sums)):
+            raise FlagError(
+                "algorithm",
+                "sends `means` or `sums`, which get no noise, so ε would not cover them. "
+                "Privacy needs clients that send an update alone.",
+            )
+        update = lifted = reply.update if is_used(reply.update) else ()
+        if is_used(update):
+            is_scaled = xp.not_equal(update_scale, 1)
+            update = xp.when(is_scaled, lambda u: trees.scale(u, update_scale), update)
+            lift_key = xp.random.fold_in(key, -1)
+            lifted = self.recipe.aggregator.lift(update, weight, sent.aggregator, lift_key)
+        totals = {
+            "means": trees.scale(reply.means, weight),
+            "statistics": trees.scale(outcome.drift, weight),
+            "sums": reply.sums,
+            "counters": reply.counters,
+            "metrics": outcome.metrics,
+            "weight": weight,
+            "clients": xp.ones([]),
+        }
+        changes = (update, reply.means, reply.sums, outcome.drift, outcome.memory.personal)
+        return Partial(lifted, totals), trees.is_finite(changes)
+
+
+def _mistake(problem: str) -> FlagError:
+    return FlagError("algorithm", f"has an `end` that {problem}")
+
+
+def _check_reply(reply: Reply, client: Client) -> None:
+    """Names the usual slips in a plug-in, which would else surface deep inside a framework."""
+    if not isinstance(reply, Reply):
+        raise _mistake(f"returns {type(reply).__name__}, not a Reply.")
+    if is_used(reply.update):
+        if not isinstance(reply.update, Mapping):
+            raise _mistake("sends an update that is no dict of tensors by the parameters' names.")
+        for name, part in reply.update.items():
+            if name not in client.params:
+                raise _mistake(f"sends an update for {name!r}, which is no shared parameter.")
+            _check_shape(f"sends an update for {name}", part, client.params[name])
+    if reply.memory is not None:
+        before = dict(trees.named_leaves(client.memory, "memory"))
+        after = dict(trees.named_leaves(reply.memory, "memory"))
+        if odd := before.keys() ^ after.keys():
+            raise _mistake(f"keeps a memory unlike that of init_memory: they differ in {min(odd)}.")
+        for path, leaf in after.items():
+            _check_shape(f"keeps {path}", leaf, before[path])
+
+
+def _check_shape(doing: str, found: Tensor, wanted: Tensor) -> None:
+    found = xp.asarray(found)
+    if not xp.has_shape(found, wanted.shape):
+        raise _mistake(f"{doing} in the shape {tuple(found.shape)}, not {tuple(wanted.shape)}.")

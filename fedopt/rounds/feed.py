@@ -1,0 +1,140 @@
+"""Turns a client's records into the rows that it trains on in one round."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fedopt import nest, rng
+from fedopt.backend import Tree
+from fedopt.data.clients import ClientData, Records, count, take
+from fedopt.rounds.messages import Work
+from fedopt.rounds.rows import Picked, sliced
+from fedopt.tasks.base import Preprocessor, Task
+
+
+class Visit(NamedTuple):
+    """One client's part in one round."""
+
+    client: int
+    """Its index in the population."""
+    update_scale: float = 1.0
+    flips_labels: bool = False
+    progress: float | None = None
+    """For a straggler, from 0 to 1: where between its first and its last step it stops."""
+
+
+class Cohort(NamedTuple):
+    """Who trains in a round. Each has at least one record."""
+
+    round_num: int
+    visits: Sequence[Visit]
+
+
+def shuffled(size: int, buffer: int | None, draws: np.random.Generator) -> np.ndarray:
+    """An order that draws each record from the next `buffer` not yet taken, as tf.data does."""
+    if buffer is None or size <= buffer:
+        return draws.permutation(size)
+    waiting, order = list(range(buffer)), []
+    for arriving, slot in enumerate(draws.integers(buffer, size=size - buffer).tolist(), buffer):
+        order.append(waiting[slot])
+        waiting[slot] = arriving
+    return np.concatenate([order, draws.permutation(waiting)])
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Shuffles anew for each epoch, caps the records over all epochs, and preprocesses them."""
+
+    clients: ClientData
+    preprocess: Preprocessor
+    epochs: int
+    max_records: int | None
+    shuffle_buffer: int | None
+    shuffle_seed: int
+    seed: int
+    batch_size: int = 1
+    steps: int | None = None
+    """In place of `epochs`: as many passes as fill this many batches."""
+    classes: int = 0
+    """Known only where labels are flipped or counted."""
+    counts_labels: bool = False
+    gives_data: bool = False
+    """Whether the work comes with all of the client's rows, for `client.loss`."""
+    purpose: str = ""
+    """Keeps apart the shuffles and keys of two uses of a client in one round."""
+
+    def _planned(self, records: int) -> int:
+        """How many records a client of this size processes, unless it straggles."""
+        if self.steps is None or not records:
+            planned = records * self.epochs
+        else:
+            planned = self.steps * self.batch_size
+        return min(planned, self.max_records or planned)
+
+    def size(self, visit: Visit) -> int:
+        """How many records the visit processes, known without loading them."""
+        return self._finished(self._planned(self.clients.size(visit.client)), visit)
+
+    def _finished(self, rows: int, visit: Visit) -> int:
+        """A straggler takes at least one step, and if it has several, never the last."""
+        if self.steps is not None:
+            rows = min(rows, self.steps * self.batch_size)
+        if visit.progress is None:
+            return rows
+        further_steps = max(rows - 1, 0) // self.batch_size
+        return min(rows, (1 + int(visit.progress * further_steps)) * self.batch_size)
+
+    def load(self, round_num: int, visit: Visit) -> Work:
+        work = self.pick(round_num, visit)
+        return work._replace(x=nest.map_leaves(np.asarray, work.x))
+
+    def pick(self, round_num: int, visit: Visit) -> Work:
+        """Like `load`, but inputs that need no preprocessing are only `Picked`."""
+        records = self.clients[visit.client]
+        draws = rng.generator(self.shuffle_seed, f"{self.purpose}shuffle", round_num, visit.client)
+        size = count(records)
+        planned = self._planned(size)
+        epochs = self.epochs if self.steps is None else math.ceil(planned / size)
+        order = np.concatenate([shuffled(size, self.shuffle_buffer, draws) for _ in range(epochs)])
+        x, y, size = self._rows(records, order[:planned], draws, visit)
+        facts, data = [visit.client, size], self._data(records, visit)
+        if self.counts_labels:
+            facts += np.bincount(data[1].ravel(), minlength=self.classes).tolist()
+        return Work(
+            x=x,
+            y=self._labels(y, visit),
+            key=rng.key(self.seed, f"{self.purpose}client", round_num, visit.client),
+            update_scale=np.float32(visit.update_scale),
+            facts=np.array(facts, np.int64),
+            data=data if self.gives_data else (),
+        )
+
+    def _rows(
+        self, records: Records, order: np.ndarray, draws: np.random.Generator, visit: Visit
+    ) -> tuple[Tree, np.ndarray, int]:
+        """The inputs and targets that the visit processes, and how many rows the client has."""
+        size = count(records)
+        if getattr(self.preprocess, "__func__", None) is Task.examples:
+            x, y = self.preprocess(records, None)
+            order = order[: self._finished(len(order), visit)]
+            return nest.map_leaves(lambda pool: Picked(pool, order), x), y[order], size
+        x, y = self.preprocess(take(records, order), draws)
+        # A record can make several rows, as a speech does.
+        if len(order) % size == 0:
+            size = len(y) * size // len(order)
+        elif len(y) != len(order):
+            size = len(self.preprocess(records, None)[1])
+        x, y = sliced((x, y), 0, self._finished(len(y), visit))
+        return x, y, size
+
+    def _data(self, records: Records, visit: Visit) -> Tree:
+        if not (self.gives_data or self.counts_labels):
+            return ()
+        x, y = self.preprocess(records, None)
+        return x, self._labels(y, visit)
+
+    def _labels(self, y: np.ndarray, visit: Visit) -> np.ndarray:
+        return (self.classes - 1 - y).astype(y.dtype) if visit.flips_labels else y

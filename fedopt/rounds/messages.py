@@ -1,0 +1,93 @@
+"""The values that a round's functions pass to each other."""
+
+from typing import NamedTuple
+
+from fedopt import trees
+from fedopt.algorithms.base import Reply
+from fedopt.backend import Params, Tensor, Tree
+
+
+def is_used(channel: Tree) -> bool:
+    return bool(trees.leaves(channel))
+
+
+class State(NamedTuple):
+    """All that the server keeps between rounds."""
+
+    weights: Params
+    """All but the frozen ones. Personal weights keep their starting values here."""
+    optimizer: Tree
+    algorithm: Tree
+    aggregator: Tree
+
+
+class Memory(NamedTuple):
+    """All that a client keeps between rounds."""
+
+    algorithm: Tree
+    personal: Params
+
+
+class Controls(NamedTuple):
+    """What differs from one round to the next."""
+
+    client_lr: Tensor
+    server_lr: Tensor
+    round_num: Tensor
+    key: Tensor
+
+
+class Broadcast(NamedTuple):
+    """What a client is given. The engine adds its device's frozen weights to `weights`."""
+
+    weights: Params
+    message: Tree
+    aggregator: Tree
+    lr: Tensor
+    round_num: Tensor
+
+
+class Work(NamedTuple):
+    """One client's rows for a round, in the order that it trains on them."""
+
+    x: Tree
+    y: Tensor
+    key: Tensor
+    update_scale: Tensor
+    facts: Tensor
+    """The client's index, its size, and then any label counts."""
+    data: Tree = ()
+    """For `client.loss`: the pair (x, y) of all its training rows, without augmentation."""
+
+
+class Outcome(NamedTuple):
+    """What a client's training gives."""
+
+    reply: Reply
+    memory: Memory
+    drift: Params
+    """Of the shared statistics: start minus end."""
+    metrics: Tensor
+    weight: Tensor
+
+
+class Partial(NamedTuple):
+    """Any number of clients, folded together."""
+
+    update: Tree
+    """The aggregator's partial."""
+    totals: Tree
+    """Everything that simply adds up."""
+
+
+class Summary(NamedTuple):
+    """What the server says of an exchange."""
+
+    columns: dict[str, Tensor]
+    metrics: Tensor
+    """The scorer's sums."""
+    clients: Tensor
+    """How many were not dropped."""
+    is_finite: Tensor
+    traffic: Tensor
+    """A `Traffic`, as a vector."""

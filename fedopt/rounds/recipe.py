@@ -1,0 +1,96 @@
+"""What a run's rounds are made of."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from fedopt import trees, xp
+from fedopt.aggregators.base import Aggregator
+from fedopt.algorithms.base import Algorithm, Exchange, Server
+from fedopt.backend import Params, Tensor
+from fedopt.models.base import Model
+from fedopt.optimizers.base import Optimizer
+from fedopt.rounds.messages import Controls, Memory, State
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The names of the weights that change, each sorted, by how they are treated."""
+
+    params: tuple[str, ...]
+    """Trained, and shared. They are all that an algorithm sees."""
+    statistics: tuple[str, ...] = ()
+    """Moved by the model itself, and averaged."""
+    personal_params: tuple[str, ...] = ()
+    personal_statistics: tuple[str, ...] = ()
+
+    @property
+    def personal(self) -> tuple[str, ...]:
+        return self.personal_params + self.personal_statistics
+
+
+def pick(weights: Mapping[str, Tensor], names: tuple[str, ...]) -> Params:
+    return {name: weights[name] for name in names}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that shapes a round's graphs. Rates and seeds do not, so equal recipes share them."""
+
+    model: Model
+    roles: Roles
+    algorithm: Algorithm
+    client_optimizer: Optimizer
+    server_optimizer: Optimizer
+    aggregator: Aggregator
+    batch_size: int
+    weighting: Literal["examples", "size", "uniform"]
+    population: int
+    private_cohort: int | None = None
+    """With privacy, the expected number of clients. The true number is a secret."""
+    finetunes: bool = False
+
+    @property
+    def exchanges(self) -> tuple[Exchange, ...]:
+        return (*self.algorithm.preliminaries(), self.algorithm)
+
+    @property
+    def can_stack(self) -> bool:
+        """Loops and branches, as in an LSTM or a skipped step, do not batch well."""
+        parts = (self.model, self.client_optimizer, self.server_optimizer)
+        is_plain = not (self.model.statistics or self.algorithm.uses_client_loss)
+        return is_plain and all(part.stackable for part in parts)
+
+    def server(self, state: State, controls: Controls) -> Server:
+        return Server(
+            params=pick(state.weights, self.roles.params),
+            optimizer=self.server_optimizer,
+            optimizer_state=state.optimizer,
+            state=state.algorithm,
+            lr=controls.server_lr,
+            client_lr=controls.client_lr,
+            population=self.population,
+            weight_by_examples=self.weighting != "uniform",
+            round_num=controls.round_num,
+            key=xp.random.fold_in(controls.key, -2),
+            client_optimizer=self.client_optimizer,
+        )
+
+    def initial_state(self, weights: Params, other_start: Callable[[int], Params]) -> State:
+        params = pick(weights, self.roles.params)
+        parts = (self.server_optimizer, self.algorithm, self.aggregator)
+        state = State(weights, *(part.init(params) for part in parts))
+        zero = xp.zeros([])
+        server = self.algorithm.first_server(
+            self.server(state, Controls(zero, zero, zero, xp.zeros([2], xp.int64))),
+            lambda number: pick(other_start(number), self.roles.params),
+        )
+        state = State(
+            weights | server.params, server.optimizer_state, server.state, state.aggregator
+        )
+        return trees.map_leaves(xp.asarray, state)
+
+    def initial_memory(self, weights: Params) -> Memory:
+        """As NumPy arrays."""
+        own = self.algorithm.init_memory(pick(weights, self.roles.params))
+        return trees.map_leaves(xp.to_numpy, Memory(own, pick(weights, self.roles.personal)))

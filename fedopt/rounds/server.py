@@ -1,0 +1,141 @@
+"""The server's side of an exchange, as pure functions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fedopt import trees, xp
+from fedopt.aggregators.base import Aggregate, size_in_bytes
+from fedopt.algorithms.base import Exchange, Received, Server, Traffic
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.errors import FlagError
+from fedopt.rounds.messages import Broadcast, Controls, Partial, State, Summary, is_used
+from fedopt.rounds.recipe import Recipe, pick
+from fedopt.rounds.scoring import Scorer
+
+_OUR_COLUMNS = (
+    "update_norm",
+    "num_clients",
+    "dropped_clients",
+    "bytes_down",
+    "bytes_up",
+    "dropouts",
+    "stragglers",
+    "corrupted_clients",
+)
+
+
+@dataclass(frozen=True)
+class ServerSide:
+    """`broadcast`; then `zero` and `merge` over the clients' partials; then `apply`."""
+
+    recipe: Recipe
+    exchange: Exchange
+    scorer: Scorer
+
+    def broadcast(self, state: State, controls: Controls) -> Broadcast:
+        message = self.exchange.broadcast(self.recipe.server(state, controls))
+        message = trees.map_leaves(xp.asarray, message)
+        return Broadcast(
+            state.weights, message, state.aggregator, controls.client_lr, controls.round_num
+        )
+
+    def zero(self, update: Tree, totals: Tree) -> Partial:
+        """The partial of no clients, from the shapes of any client's update and totals."""
+        nothing = self.recipe.aggregator.zero(trees.zeros_like(update)) if is_used(update) else ()
+        return Partial(nothing, trees.zeros_like(totals))
+
+    def merge(self, first: Partial, second: Partial) -> Partial:
+        merge = self.recipe.aggregator.merge
+        update = merge(first.update, second.update) if is_used(first.update) else ()
+        return Partial(update, trees.add(first.totals, second.totals))
+
+    def apply(self, state: State, partial: Partial, controls: Controls) -> tuple[State, Summary]:
+        """The server's new state, and a summary. With nothing to apply, the state stays."""
+        totals, before = partial.totals, self.recipe.server(state, controls)
+        aggregate, is_usable = self._aggregate(state, partial, controls)
+        received = Received(
+            update=aggregate.update,
+            means=_mean(totals, "means"),
+            sums=totals["sums"],
+            clients=self._clients(totals),
+        )
+        server = self.exchange.apply(before, received)
+        weights = {**state.weights, **server.params, **self._statistics(state, totals)}
+        stepped = State(weights, server.optimizer_state, server.state, aggregate.state)
+        after = trees.select(is_usable, trees.map_leaves(xp.asarray, stepped), state)
+
+        columns = {**aggregate.metrics, **self._optimizer_counts(state, after)}
+        columns |= self._own_columns(columns, dict(totals["counters"]))
+        columns |= self._own_columns(columns, self.exchange.server_metrics(before, received))
+        is_idle = xp.equal(totals["clients"], 0)
+        return after, Summary(
+            columns=columns,
+            metrics=totals["metrics"],
+            clients=totals["clients"],
+            is_finite=trees.is_finite(after.weights) & (is_usable | is_idle),
+            traffic=xp.asarray(list(self._traffic(state, before, received)), xp.int64),
+        )
+
+    def _aggregate(
+        self, state: State, partial: Partial, controls: Controls
+    ) -> tuple[Aggregate, Tensor]:
+        """The aggregate, and whether the server can step on it."""
+        if not is_used(partial.update):
+            return Aggregate(partial.update, state.aggregator), partial.totals["clients"] > 0
+        aggregate = self.recipe.aggregator.finish(partial.update, state.aggregator, controls.key)
+        is_usable = trees.is_finite(aggregate.update)
+        metrics = {"train/update_norm": trees.norm(aggregate.update), **aggregate.metrics}
+        return aggregate._replace(metrics=metrics), is_usable
+
+    def _clients(self, totals: Tree) -> Tensor:
+        expected = self.recipe.private_cohort
+        return totals["clients"] if expected is None else xp.asarray(expected, xp.float32)
+
+    def _statistics(self, state: State, totals: Tree) -> Params:
+        """The mean of the clients' statistics. Only a round's last exchange moves them."""
+        if self.exchange is not self.recipe.algorithm:
+            return {}
+        averaged = {}
+        for name, drift in _mean(totals, "statistics").items():
+            start = state.weights[name]
+            drift = drift if xp.is_floating(start) else xp.round(drift)
+            averaged[name] = start - xp.astype(drift, start.dtype)
+        return averaged
+
+    def _optimizer_counts(self, before: State, after: State) -> dict[str, Tensor]:
+        counters = self.recipe.server_optimizer.counters
+        earlier = counters(before.optimizer)
+        return {
+            f"train/server_{name}": count - earlier[name]
+            for name, count in counters(after.optimizer).items()
+        }
+
+    def _own_columns(self, so_far: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> Params:
+        columns = {f"train/{name}": xp.asarray(value) for name, value in own.items()}
+        for name, (column, value) in zip(own, columns.items(), strict=True):
+            if column in so_far or name in (*_OUR_COLUMNS, *self.scorer.names):
+                raise FlagError("algorithm", f"logs {name!r}, but {column} is taken. Rename it.")
+            if any(length != 1 for length in value.shape):
+                shape = tuple(value.shape)
+                raise FlagError("algorithm", f"logs {name!r} in the shape {shape}, not a scalar.")
+        return columns
+
+    def _traffic(self, state: State, server: Server, received: Received) -> Traffic:
+        statistics = pick(state.weights, self.recipe.roles.statistics)
+        reply = size_in_bytes((received.means, received.sums))
+        if is_used(received.update):
+            reply += self.recipe.aggregator.bytes_sent(received.update)
+        if self.exchange is self.recipe.algorithm:
+            reply += size_in_bytes(statistics)
+        counted = Traffic(
+            weights=size_in_bytes((server.params, statistics)),
+            message=size_in_bytes(self.exchange.broadcast(server)),
+            reply=reply,
+        )
+        return self.exchange.declared_traffic(counted)
+
+
+def _mean(totals: Tree, channel: str) -> Tree:
+    return trees.map_leaves(
+        lambda total: xp.divide_no_nan(total, totals["weight"]), totals[channel]
+    )
