@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import psutil
 
-from benchmarks.rounds.contenders.fedopt import task_of
+from benchmarks.rounds.contenders.fedopt import MODELS, task_of
 from fedopt.experiment.loop import Observer, execute
 from fedopt.flags.config import Config
 from fedopt.records.metrics import Row
@@ -39,7 +39,8 @@ def measure(model: str, cohort: int, rounds: int) -> Gauge:
     x, y = draws.random((1000, 28, 28, 1), np.float32), draws.integers(0, 62, 1000, np.int32)
     sizes = np.clip(draws.lognormal(np.log(40), 0.5, _POPULATION), 1, 1000).astype(int)
     with tempfile.TemporaryDirectory() as folder:
-        flags = {"task": task_of(model, [(x[:size], y[:size]) for size in sizes])}
+        clients = [(x[:size], y[:size]) for size in sizes]
+        flags = {"task": task_of(model, MODELS[model], clients)}
         flags |= {"clients_per_round": cohort, "total_rounds": rounds, "root_output_dir": folder}
         execute(Config.from_flags(flags | {"client_learning_rate": 0.003}), gauge)
     return gauge

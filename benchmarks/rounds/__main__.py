@@ -1,6 +1,8 @@
 """Times whole rounds of fedopt and its peers, taking turns on the same clients.
 
 usage: python -m benchmarks.rounds [--contenders ...] [--workloads ...] [--data_path ...]
+
+On a GPU: --contenders fedopt_torch torch_loop, which need only PyTorch.
 """
 
 import argparse
@@ -16,7 +18,9 @@ from benchmarks.rounds import workloads
 from benchmarks.rounds.environments import python_for
 from benchmarks.rounds.process import Contender
 
-CONTENDERS = ["fedopt", "keras", "tff", "fedjax", "pfl"]
+DEFAULT_CONTENDERS = ["fedopt", "keras", "tff", "fedjax", "pfl", "flower"]
+CONTENDERS = [*DEFAULT_CONTENDERS, "fedopt_torch", "torch_loop"]
+_LACK_THE_RESNET = ("keras", "tff", "fedjax")
 
 
 def matmul_rate() -> float:
@@ -35,6 +39,7 @@ def compare(name: str, clients: workloads.Clients, options: argparse.Namespace) 
         contenders = [
             stack.enter_context(contextlib.closing(Contender(contender, name, data)))
             for contender in options.contenders
+            if name != "resnet" or contender not in _LACK_THE_RESNET
         ]
         rate = 0.0
         for _ in range(options.turns):
@@ -55,7 +60,7 @@ def compare(name: str, clients: workloads.Clients, options: argparse.Namespace) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     names = [name for name in workloads.WORKLOADS if name != "digits"]
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=DEFAULT_CONTENDERS)
     parser.add_argument("--workloads", nargs="+", choices=workloads.WORKLOADS, default=names)
     parser.add_argument("--turns", type=int, default=3, help="each lasts a second or a round")
     parser.add_argument(
@@ -70,7 +75,7 @@ def main() -> None:
     for name in options.workloads:
         if name == "digits":
             clients = workloads.digits_clients()
-        elif options.data_path:
+        elif options.data_path and name != "resnet":
             clients = workloads.real_clients(name, options.data_path[name == "lstm"])
         else:
             clients = workloads.random_clients(name)

@@ -5,11 +5,15 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-_PACKAGES = {"fedjax": ["fedjax==0.0.17"], "pfl": ["torch==2.13.0", "pfl==0.6.*"]}
+_PACKAGES = {
+    "fedjax": ["fedjax==0.0.17"],
+    "pfl": ["torch==2.13.0", "pfl==0.6.*"],
+    "flower": ["torch==2.13.0", "flwr[simulation]==1.42.*"],
+}
 
 
 def python_for(contender: str) -> Path:
-    if contender in ("fedopt", "keras"):
+    if contender in ("fedopt", "keras", "fedopt_torch", "torch_loop"):
         return Path(sys.executable)
     folder = ROOT / f".venv-{contender}"
     python, marker = folder / "bin" / "python", folder / "ready-for-benchmarks"

@@ -43,7 +43,8 @@ class Contender:
         """Of the process and its children, from Linux's own record."""
         process = psutil.Process(self._process.pid)
         reports = [
-            Path(f"/proc/{p.pid}/status").read_text() for p in (process, *process.children())
+            Path(f"/proc/{p.pid}/status").read_text()
+            for p in (process, *process.children(recursive=True))
         ]
         return sum(int(report.split("VmHWM:")[1].split()[0]) for report in reports) / 1024
 

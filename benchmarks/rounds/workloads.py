@@ -1,4 +1,4 @@
-"""The four workloads, and the clients that every contender trains."""
+"""The workloads, and the clients that every contender trains."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,7 @@ class Workload(NamedTuple):
 
 
 _FIRST_CONV = 26 * 26 * 9 * 32
+_RESNET_STEM = 12 * 12 * 49 * 3 * 64
 WORKLOADS = {
     "logistic": Workload(100, 200, 20, 0.003, 784 * 62, 784 * 62),
     "2nn": Workload(50, 200, 20, 0.03, 784 * 200 + 200 * 200 + 200 * 62, 784 * 200),
@@ -30,6 +31,7 @@ WORKLOADS = {
         10, 200, 20, 0.03, _FIRST_CONV + 24 * 24 * 288 * 64 + 9216 * 128 + 128 * 62, _FIRST_CONV
     ),
     "lstm": Workload(10, 20, 4, 1.0, 80 * ((8 + 3 * 256) * 1024 + 256 * 90), 0),
+    "resnet": Workload(4, 60, 20, 0.01, _RESNET_STEM + 36 * 11_157_504 + 512 * 100, _RESNET_STEM),
     # For the time from launch to the first round, of fedopt, Keras and TFF.
     "digits": Workload(10, 48, 20, 0.1, 64 * 64 + 64 * 10, 64 * 64),
 }
@@ -43,8 +45,9 @@ def random_clients(name: str) -> Clients:
     if name == "lstm":
         texts = (draws.integers(1, 90, (size, 81), np.int32) for size in sizes)
         return [(text[:, :-1], text[:, 1:]) for text in texts]
+    image, classes = ((24, 24, 3), 100) if name == "resnet" else ((28, 28, 1), 62)
     return [
-        (draws.random((size, 28, 28, 1), np.float32), draws.integers(0, 62, size, np.int32))
+        (draws.random((size, *image), np.float32), draws.integers(0, classes, size, np.int32))
         for size in sizes
     ]
 

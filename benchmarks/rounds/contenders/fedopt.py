@@ -11,6 +11,7 @@ from fedopt.flags.config import Config
 from fedopt.models import MLP, Model
 from fedopt.models.cnn import DropoutCNN
 from fedopt.models.language import CharacterLSTM
+from fedopt.models.resnet import ResNet
 from fedopt.records.metrics import Row
 from fedopt.tasks import Task
 
@@ -19,11 +20,12 @@ MODELS = {
     "2nn": MLP((784, 200, 200, 62)),
     "cnn": DropoutCNN((28, 28, 1), 62),
     "lstm": CharacterLSTM(90),
+    "resnet": ResNet(18, 100),
     "digits": MLP((64, 64, 10)),
 }
 
 
-def task_of(name: str, clients: Clients) -> Task:
+def task_of(name: str, model: Model, clients: Clients) -> Task:
     @dataclass(frozen=True)
     class Given(Task):
         def load(self, source: DataSettings) -> FederatedData:
@@ -32,12 +34,16 @@ def task_of(name: str, clients: Clients) -> Task:
             return FederatedData(train, test, fingerprint=name)
 
         def model(self, data: FederatedData) -> Model:
-            return MODELS[name]
+            return model
 
     return Given()
 
 
 def train(name: str, clients: Clients, finished: Callable[[float], None]) -> None:
+    run(name, MODELS[name], clients, finished)
+
+
+def run(name: str, model: Model, clients: Clients, finished: Callable[[float], None]) -> None:
     class Timekeeper(Observer):
         def finished_round(self, row: Row) -> None:
             if row["round_num"]:
@@ -45,7 +51,7 @@ def train(name: str, clients: Clients, finished: Callable[[float], None]) -> Non
 
     with tempfile.TemporaryDirectory() as folder:
         flags = {
-            "task": task_of(name, clients),
+            "task": task_of(name, model, clients),
             "clients_per_round": len(clients),
             "client_batch_size": WORKLOADS[name].batch_size,
             "client_learning_rate": WORKLOADS[name].learning_rate,

@@ -17,44 +17,14 @@ from pfl.metrics import Metrics, Weighted
 from pfl.model.pytorch import PyTorchModel
 from torch import nn
 
+from benchmarks.rounds.contenders.torch_models import layers_of, loss_of
 from benchmarks.rounds.workloads import WORKLOADS, Clients
-
-
-class Outputs(nn.LSTM):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return super().forward(x)[0]
-
-
-def _layers(name: str) -> list[nn.Module]:
-    if name == "lstm":
-        return [nn.Embedding(90, 8), Outputs(8, 256, 2, batch_first=True), nn.Linear(256, 90)]
-    if name == "cnn":
-        features = [
-            nn.Conv2d(1, 32, 3),
-            nn.ReLU(),
-            nn.Conv2d(32, 64, 3),
-            nn.ReLU(),
-            nn.MaxPool2d(2),
-        ]
-        head = [nn.Linear(9216, 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, 62)]
-        return [
-            nn.Flatten(),
-            nn.Unflatten(1, (1, 28, 28)),
-            *features,
-            nn.Dropout(0.25),
-            nn.Flatten(),
-            *head,
-        ]
-    if name == "2nn":
-        hidden = [nn.Linear(784, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU()]
-        return [nn.Flatten(), *hidden, nn.Linear(200, 62)]
-    return [nn.Flatten(), nn.Linear(784, 62)]
 
 
 class Network(nn.Sequential):
     def loss(self, x: torch.Tensor, y: torch.Tensor, eval: bool = False) -> torch.Tensor:
         self.train(not eval)
-        return nn.functional.cross_entropy(self(x).flatten(0, -2), y.flatten())
+        return loss_of(self(x), y)
 
     @torch.no_grad()
     def metrics(self, x: torch.Tensor, y: torch.Tensor, eval: bool = True) -> dict[str, Weighted]:
@@ -62,7 +32,7 @@ class Network(nn.Sequential):
 
 
 def train(name: str, clients: Clients, finished: Callable[[float], None]) -> None:
-    workload, network = WORKLOADS[name], Network(*_layers(name))
+    workload, network = WORKLOADS[name], Network(*layers_of(name))
     tensors = [(torch.as_tensor(x), torch.as_tensor(y).long()) for x, y in clients]
     users = itertools.cycle(range(len(clients)))
 
