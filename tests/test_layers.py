@@ -9,7 +9,7 @@ from tests.support import ROOT
 LAYERS = [
     ["__init__", "__main__", "cli"],
     ["optimizer_utils"],
-    ["sweep"],
+    ["sweep", "prediction"],
     ["experiment", "analysis"],
     ["flags", "interop"],
     ["engines"],
