@@ -23,6 +23,8 @@ def examples_of(page):
 def test_examples_run(page, cli, monkeypatch):
     if page.name == "own-model.md":
         pytest.importorskip("keras", minversion="3")
+    if page.name == "pytorch.md":
+        pytest.importorskip("torch")
     Path("experiments").symlink_to(ROOT / "experiments")
     module = types.ModuleType(f"docs_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -214,3 +214,11 @@ def test_what_the_release_read_rightly_keeps_its_fingerprint_and_rows(name, task
     data = load(task, name if (INPUTS / name).exists() else real_data(name))
     rows = fingerprint.of_clients(data.train, data.test)
     assert f"{data.fingerprint[:16]} {rows[:16]}" == released and not data.misreadings
+
+
+def test_a_warm_start_onto_a_renamed_column_is_refused_with_both_names():
+    flags = {"task": "tabular", "tabular_label_column": "outcome", "tabular_client_column": "site"}
+    first = fedopt.run(**flags, data_path=INPUTS / "warm-start-renamed/first.csv", total_rounds=0)
+    with pytest.raises(fedopt.InputError, match=r"'age' there.*'patient_age' here"):
+        renamed = INPUTS / "warm-start-renamed/renamed.csv"
+        fedopt.run(**flags, data_path=renamed, initial_weights=first.folder)

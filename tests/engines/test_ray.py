@@ -8,7 +8,7 @@ import pytest
 import fedopt
 from fedopt import plugins, tasks
 from fedopt.engines.ray import cluster as ray_cluster
-from tests.support import timeless, toy_task
+from tests.support import ROOT, assert_same_run, needs, timeless, toy_task
 
 pytest.importorskip("ray")
 
@@ -106,3 +106,11 @@ def test_without_ray(cli, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     status, _, err = cli("run", "--executor=ray")
     assert status == 2 and "pip install 'fedopt[ray]'" in err
+
+
+@needs("torch")
+def test_a_pytorch_module_with_dropout_gives_the_local_csv(two_nodes):
+    flags = {"task": "emnist_character", "use_synthetic_data": True, "total_rounds": 2}
+    flags |= {"model": f"{ROOT}/experiments/models/cnn.py:build", "personal_weights": ":head"}
+    spread = fedopt.run(**flags, executor="ray", workers=1)
+    assert_same_run(spread, fedopt.run(**flags, root_output_dir="alone"))

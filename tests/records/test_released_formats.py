@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 import fedopt
-from tests.support import FIXTURES, timeless
+from fedopt.experiment.loop import execute
+from fedopt.flags.config import Config
+from tests.support import FIXTURES, ROOT, assert_agree, timeless
 
 FLAGS = {
     "task": "synthetic",
@@ -34,7 +36,7 @@ def test_format_1_opens(frozen):
     assert frozen.metrics["test/loss"][2] == 2.7609837271950464
     assert frozen.client_metrics["num_examples"].sum() == 44
     assert frozen.params["output/kernel"].shape == (60, 10)
-    assert fedopt.analysis.load_runs("runs")["train/loss"].max() == 2.0395454008948994
+    assert fedopt.analysis.load_runs(frozen.folder)["train/loss"].max() == 2.0395454008948994
 
 
 def test_format_1_resumes_with_the_state_of_server_and_clients(frozen):
@@ -45,3 +47,45 @@ def test_format_1_resumes_with_the_state_of_server_and_clients(frozen):
     np.testing.assert_array_equal(resumed.metrics["time/train_seconds"][:3], stored)
     columns = timeless(frozen.metrics).columns
     pd.testing.assert_frame_equal(resumed.metrics[columns], straight.metrics[columns], rtol=1e-5)
+
+
+def test_format_1_resumes_with_the_frozen_weights_in_its_checkpoint(frozen):
+    pytest.importorskip("keras", minversion="3")
+    shutil.copy(ROOT / "experiments" / "plugins" / "keras_digits.py", ".")
+    flags = {"plugin": "keras_digits.py", "task": "keras_digits", "server_sgd_momentum": 0.5}
+    flags |= {"experiment_name": "keras", "total_rounds": 3}
+    before = fedopt.Result("runs/results/keras")
+    stored, weights = before.metrics["time/train_seconds"], before.params
+    resumed = fedopt.run(**flags)
+    np.testing.assert_array_equal(resumed.metrics["time/train_seconds"][:3], stored)
+    assert resumed.params.keys() == weights.keys()
+    assert any(np.array_equal(resumed.params[name], weights[name]) for name in weights)
+    assert_agree(resumed, fedopt.run(**flags, root_output_dir="straight"))
+
+
+def test_a_run_on_a_table_that_the_release_misread_opens_and_is_told_so(frozen):
+    assert fedopt.Result("runs/results/misread").params["output/bias"].shape == (4,)
+    with pytest.raises(fedopt.InputError, match=r"misread this data: .*income"):
+        fedopt.run(
+            task="tabular",
+            data_path=FIXTURES / "inputs" / "label-dot" / "census.csv",
+            tabular_client_column="region",
+            tabular_label_column="income",
+            experiment_name="misread",
+        )
+
+
+@pytest.mark.parametrize("name", [{}, {"experiment_name": "voice"}], ids=str)
+def test_a_regression_that_is_stored_under_the_released_rate_goes_on_at_that_rate(name):
+    flags = name | {
+        "task": "tabular",
+        "data_path": FIXTURES / "inputs" / "regression-default-diverges" / "voice.csv",
+        "tabular_client_column": "site",
+        "tabular_label_column": "score",
+        "tabular_objective": "regression",
+    }
+    assert Config.from_flags(flags).flatten()["client_learning_rate"] == 0.01
+    stored = execute(Config.with_released_defaults(flags | {"total_rounds": 1}))
+    resumed = fedopt.run(**flags, total_rounds=2)
+    assert resumed.folder == stored.folder
+    assert resumed.metrics["client_learning_rate"][2] == 0.1

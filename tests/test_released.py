@@ -1,0 +1,42 @@
+"""A program written against release 0.1.0 keeps working, and gets the same runs."""
+
+import importlib
+import json
+
+import pytest
+
+import fedopt
+from fedopt.flags.config import Config
+from tests.support import FIXTURES
+
+RUNS = json.loads((FIXTURES / "released" / "runs.json").read_text())
+
+
+def offers(module, name):
+    try:
+        return hasattr(importlib.import_module(module), name) or bool(
+            importlib.import_module(f"{module}.{name}")
+        )
+    except ModuleNotFoundError:
+        return False
+
+
+def test_every_name_that_it_offered_can_be_imported():
+    lines = (FIXTURES / "released" / "names.txt").read_text().splitlines()
+    names = [line.replace(":", "").split() for line in lines]
+    assert not [
+        (module, name) for module, *own in names for name in own if not offers(module, name)
+    ]
+
+
+@pytest.mark.parametrize("case", RUNS)
+def test_the_same_flags_name_the_same_run(case):
+    assert Config.from_flags(RUNS[case]["flags"]).name == RUNS[case]["name"]
+
+
+@pytest.mark.parametrize("case", [case for case in RUNS if "last_row" in RUNS[case]])
+def test_the_same_flags_give_the_same_numbers(case):
+    expected = RUNS[case]["last_row"]
+    row = fedopt.run(**RUNS[case]["flags"]).metrics.iloc[-1]
+    # Another CPU or TensorFlow may round otherwise.
+    assert row[list(expected)].to_dict() == pytest.approx(expected, rel=1e-4)
