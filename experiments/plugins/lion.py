@@ -6,12 +6,10 @@ fedopt run --plugin=experiments/plugins/lion.py --server_optimizer=lion \
 """
 
 from dataclasses import dataclass
-from typing import Any
 
-from fedopt import optimizers, schedules, setting, tf
+from fedopt import optimizers, schedules, setting, xp
+from fedopt.backend import Tensor
 from fedopt.optimizers import ElementwiseOptimizer, Step
-
-Tensor = Any  # Naming tf.Tensor here would make `fedopt list` wait for TensorFlow to load.
 
 
 @optimizers.register("lion")
@@ -23,10 +21,10 @@ class Lion(ElementwiseOptimizer):
     beta_2: float = setting(0.99, "Decay of m, the mean of g.", at_least=0, below=1)
 
     def slots(self, param: Tensor) -> Tensor:
-        return tf.zeros_like(param)
+        return xp.zeros_like(param)
 
     def step(self, param: Tensor, grad: Tensor, m: Tensor, at: Step) -> tuple[Tensor, Tensor]:
-        direction = tf.sign(self.beta_1 * m + (1 - self.beta_1) * grad)
+        direction = xp.sign(self.beta_1 * m + (1 - self.beta_1) * grad)
         return param - at.lr * direction, self.beta_2 * m + (1 - self.beta_2) * grad
 
 

@@ -6,7 +6,7 @@ fedopt run --plugin=experiments/plugins/sign_vote.py --algorithm=signed --aggreg
 
 from typing import Any
 
-from fedopt import aggregators, algorithms, setting, tf
+from fedopt import aggregators, algorithms, setting, xp
 
 
 @algorithms.register("signed")
@@ -15,7 +15,7 @@ class Signed(algorithms.FedAvg):
 
     def end(self, client: algorithms.Client, local: Any) -> algorithms.Reply:
         reply = super().end(client, local)
-        return reply._replace(update={name: tf.sign(part) for name, part in reply.update.items()})
+        return reply._replace(update={name: xp.sign(part) for name, part in reply.update.items()})
 
 
 @aggregators.register("vote")
@@ -25,5 +25,5 @@ class Vote(aggregators.CohortAggregator):
     margin: float = setting(0.0, "Share of the cohort by which a sign must lead.", at_least=0)
 
     def combine(self, updates: Any, weights: Any) -> Any:
-        lead = tf.reduce_mean(tf.sign(updates), axis=0)
-        return tf.where(tf.abs(lead) > self.margin, tf.sign(lead), 0.0)
+        lead = xp.mean(xp.sign(updates), axis=0)
+        return xp.where(xp.abs(lead) > self.margin, xp.sign(lead), 0.0)

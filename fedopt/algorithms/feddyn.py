@@ -2,15 +2,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import trees
-from fedopt.algorithms.base import (
-    Batch,
-    Client,
-    Received,
-    Reply,
-    Server,
-    Traffic,
-    registry,
-)
+from fedopt.algorithms.base import Batch, Client, Received, Reply, Server, Traffic, registry
 from fedopt.algorithms.fedavg import FedAvg, Local
 from fedopt.backend import Params
 from fedopt.settings import setting

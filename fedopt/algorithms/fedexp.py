@@ -3,14 +3,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fedopt import trees, xp
-from fedopt.algorithms.base import (
-    Client,
-    Received,
-    Reply,
-    Server,
-    Traffic,
-    registry,
-)
+from fedopt.algorithms.base import Client, Received, Reply, Server, Traffic, registry
 from fedopt.algorithms.fedavg import FedAvg, Local
 from fedopt.backend import Params, Tensor
 from fedopt.settings import setting

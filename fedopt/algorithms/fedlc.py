@@ -2,12 +2,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import xp
-from fedopt.algorithms.base import (
-    Batch,
-    Client,
-    Forward,
-    registry,
-)
+from fedopt.algorithms.base import Batch, Client, Forward, registry
 from fedopt.algorithms.fedavg import FedAvg
 from fedopt.backend import Params, Tensor
 from fedopt.settings import setting

@@ -2,10 +2,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt.algorithms.base import (
-    Exchange,
-    registry,
-)
+from fedopt.algorithms.base import Exchange, registry
 from fedopt.algorithms.fedavg import FedAvg
 from fedopt.algorithms.local import PersonalTraining
 from fedopt.errors import InputError

@@ -1,11 +1,7 @@
 from dataclasses import dataclass
 
 from fedopt import trees
-from fedopt.algorithms.base import (
-    Batch,
-    Client,
-    registry,
-)
+from fedopt.algorithms.base import Batch, Client, registry
 from fedopt.algorithms.fedavg import FedAvg
 from fedopt.backend import Params
 from fedopt.settings import setting

@@ -2,13 +2,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import xp
-from fedopt.algorithms.base import (
-    Batch,
-    Client,
-    Forward,
-    Reply,
-    registry,
-)
+from fedopt.algorithms.base import Batch, Client, Forward, Reply, registry
 from fedopt.algorithms.fedavg import FedAvg, Local
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.settings import setting

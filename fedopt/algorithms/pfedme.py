@@ -3,13 +3,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fedopt import trees, xp
-from fedopt.algorithms.base import (
-    Algorithm,
-    Batch,
-    Client,
-    Reply,
-    registry,
-)
+from fedopt.algorithms.base import Algorithm, Batch, Client, Reply, registry
 from fedopt.algorithms.fedavg import FedAvg
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.settings import setting

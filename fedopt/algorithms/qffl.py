@@ -2,13 +2,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import trees, xp
-from fedopt.algorithms.base import (
-    Client,
-    Received,
-    Reply,
-    Server,
-    registry,
-)
+from fedopt.algorithms.base import Client, Received, Reply, Server, registry
 from fedopt.algorithms.fedavg import FedAvg, Local
 from fedopt.settings import setting
 

@@ -11,7 +11,7 @@ from fedopt.analysis.options import ReportSettings
 from fedopt.errors import FlagError, did_you_mean
 from fedopt.metrics import direction
 
-HEADLINES = ("accuracy_without_out_of_vocab_or_end_of_sentence", "accuracy", "recall_at_5", "loss")
+HEADLINES = ("accuracy", "recall_at_5", "loss")
 """The metrics that a report takes by default, the preferred one first."""
 
 
