@@ -1,5 +1,6 @@
 """Builds a run's model, picks its framework and devices, and draws its starting weights."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 
 from fedopt import backend, rng
 from fedopt.backend import Backend, Tree
+from fedopt.data.hub import Snapshot
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError
 from fedopt.flags import modelling
@@ -17,10 +19,14 @@ from fedopt.flags.config import Config
 from fedopt.interop import substitute
 from fedopt.models import patterns
 from fedopt.models.base import Arrays, Model
-from fedopt.models.wrappers import InBfloat16
+from fedopt.models.wrappers import InBfloat16, innermost
 from fedopt.records import frozen
 from fedopt.records.weights import read_weights
 from fedopt.rounds.recipe import Roles
+from fedopt.rounds.rows import size_of
+from fedopt.tasks.pretrained import is_pretrained
+
+_GIB = 2**30
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,17 @@ class Network:
     def description(self) -> dict[str, str]:
         """For run.json."""
         shapes = sorted((name, np.shape(w)) for name, w in (self.weights | self.frozen).items())
-        return {
+        described = {
             "backend": self.backend,
             "shapes": hashlib.sha256(repr(shapes).encode()).hexdigest(),
             "start": frozen.fingerprint(self.weights),
             "frozen": frozen.fingerprint(self.frozen),
         }
+        source: Snapshot | None = getattr(innermost(self.model), "snapshot", None)
+        if source is not None:
+            described["pretrained"] = source.fingerprint
+            described |= {"revision": source.revision} if source.revision else {}
+        return described
 
 
 def _function(config: Config) -> Callable[..., Any]:
@@ -52,6 +63,8 @@ def _function(config: Config) -> Callable[..., Any]:
 
 def likely_backend(config: Config) -> Backend:
     """Without building the model, which has the last word."""
+    if is_pretrained(config.task):
+        return "torch"
     if config.modelling.backend is None and config.modelling.model is not None:
         return substitute.likely_backend(_function(config))
     return config.modelling.backend or "tensorflow"
@@ -83,7 +96,10 @@ def network_of(config: Config, model: Model, x: Tree, y: np.ndarray) -> Network:
     chosen = devices.select(config.execution.devices, framework)
     with runtime.of(framework).on("cpu:0"):
         model = model.adapted_to(x, y)
-        weights = _starting_weights(config, model, drawn_weights(config, model))
+        drawn = drawn_weights(config, model)
+    weights = _starting_weights(config, model, drawn)
+    model = _restoring_only_unchanged(model, drawn, weights)
+    _check_room(framework, chosen, weights)
     fixed = patterns.matching(model, weights, config.modelling.freeze, "freeze") | {*model.frozen}
     if not weights.keys() - fixed - {*model.statistics}:
         raise FlagError("freeze", "leaves no weight to train.")
@@ -117,6 +133,28 @@ def _starting_weights(config: Config, model: Model, drawn: Arrays) -> Arrays:
                 "initial_weights", f"does not fit: {name} is {theirs} there, {ours} in the model."
             )
     return {name: stored[name].astype(drawn[name].dtype, copy=False) for name in drawn}
+
+
+def _restoring_only_unchanged(model: Model, drawn: Arrays, weights: Arrays) -> Model:
+    """What --initial_weights has changed can no longer be had from the model's source."""
+    restorable = model.restorable_weights
+    if weights is drawn or not restorable:
+        return model
+    model = copy.copy(model)
+    unchanged = frozenset(name for name in restorable if np.array_equal(weights[name], drawn[name]))
+    object.__setattr__(model, "restorable_weights", unchanged)
+    return model
+
+
+def _check_room(framework: Backend, chosen: list[str], weights: Arrays) -> None:
+    for device in filter(devices.is_accelerator, chosen):
+        needed, room = size_of(weights), runtime.of(framework).memory_of(device)
+        if room and needed > room:
+            raise FlagError(
+                "devices",
+                f"has {device}, with {room / _GIB:,.1f} GiB, but the model's weights alone take "
+                f"{needed / _GIB:,.1f} GiB. Use a smaller model, or --devices=cpu.",
+            )
 
 
 def _roles(config: Config, model: Model, names: Collection[str], fixed: set[str]) -> Roles:

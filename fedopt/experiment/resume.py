@@ -12,6 +12,7 @@ from fedopt.flags.config import Config
 from fedopt.records import checkpoints, frozen, integrity
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
+from fedopt.tasks.pretrained import FineTuning
 
 _log = logging.getLogger(__name__)
 
@@ -68,9 +69,27 @@ def check_length(config: Config, earlier: Manifest) -> float:
     )
 
 
+def check_pretrained(config: Config, earlier: Manifest) -> None:
+    """A run keeps no copy of a pretrained model, so that must be the one that it began with."""
+    if "pretrained" not in earlier.model or not isinstance(config.task, FineTuning):
+        return
+    now, revision = config.task.snapshot(), earlier.model.get("revision")
+    if (revision and now.revision == revision) or now.fingerprint == earlier.model["pretrained"]:
+        return
+    if revision and now.revision:
+        change = f"revision {revision} there, {now.revision} now"
+    else:
+        change = f"the files in {now.name} have changed"
+    raise InputError(
+        f"{config.files.results} holds another experiment:\n  --pretrained: {change}\n"
+        f"{identity.mend(earlier)}."
+    )
+
+
 def decide(config: Config, earlier: Manifest | None, stop_after: int | None) -> Standing:
     if earlier is None:
         return Standing(is_settled=False)
+    check_pretrained(config, earlier)
     files, last_round = config.files, check_length(config, earlier)
     if not has_arrived(config, earlier, stop_after):
         return Standing(False, last_round)
@@ -108,12 +127,15 @@ def with_stored_frozen_weights(
         if found is None:
             return network
         stored = {} if found.frozen_weights() is None else found.weights()
-    if not network.frozen.keys() <= stored.keys():
+    restorable = {n: w for n, w in network.frozen.items() if n in network.model.restorable_weights}
+    weights = {name: w for name, w in (restorable | stored).items() if name in network.frozen}
+    is_changed = restorable and frozen.fingerprint(weights) != earlier.model.get("frozen")
+    if is_changed or weights.keys() != network.frozen.keys():
         raise InputError(
             f"The frozen weights are not those that {files.name} was trained with, and the run has "
             f"no copy of those. {identity.mend(earlier)}."
         )
-    return dataclasses.replace(network, frozen={name: stored[name] for name in network.frozen})
+    return dataclasses.replace(network, frozen={name: weights[name] for name in network.frozen})
 
 
 def warn_of_corrections(config: Config, earlier: Manifest) -> None:

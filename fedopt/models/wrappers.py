@@ -60,6 +60,10 @@ class Wrapper(Model):
         return self.inner.weight_groups(names)
 
 
+def innermost(model: Model) -> Model:
+    return innermost(model.inner) if isinstance(model, Wrapper) else model
+
+
 @dataclass(frozen=True)
 class InBfloat16(Wrapper):
     """Computes in bfloat16. The weights, their gradients and the loss stay float32."""

@@ -1,5 +1,7 @@
 """A model's metrics as one vector of sums, which batches and clients simply add up."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fedopt import xp
@@ -8,6 +10,13 @@ from fedopt.models.base import Model, Score
 
 _EVALUATION_KEY = np.zeros(2, np.int64)
 _LOSS_SUM, _LOSS_ROWS = 2, 3
+
+
+class Exponential(NamedTuple):
+    """In `Score.sums`, a metric that is exp(total / weight), as a perplexity is."""
+
+    total: Tensor
+    weight: Tensor
 
 
 def full_mask(rows: Tensor) -> Tensor:
@@ -23,6 +32,7 @@ class Scorer:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._is_ratio = {"num_examples": False, "num_batches": False, "loss": True}
+        self._exponentials: set[str] = set()
 
     @property
     def names(self) -> list[str]:
@@ -37,6 +47,7 @@ class Scorer:
         score = self._model.score(outputs, y, full_mask(y))
         if not score.sums.keys() <= self._is_ratio.keys():
             self._is_ratio |= {name: total is not None for name, (_, total) in score.sums.items()}
+            self._exponentials = {n for n, s in score.sums.items() if isinstance(s, Exponential)}
         return self.pack(score, xp.astype(xp.rows(y), xp.float32)), outputs
 
     def evaluate(self, weights: Params, x: Tree, y: Tensor, batch_size: Tensor) -> Tensor:
@@ -69,4 +80,7 @@ class Scorer:
                 metrics[name] = int(amount) if amount.is_integer() else amount
             elif total := next(terms):
                 metrics[name] = amount / total
+        with np.errstate(over="ignore"):
+            for name in self._exponentials & metrics.keys():
+                metrics[name] = float(np.exp(metrics[name]))
         return metrics

@@ -3,10 +3,10 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,7 +23,9 @@ from fedopt.models.base import Model
 from fedopt.models.cnn import CNN
 from fedopt.models.mlp import MLP
 from fedopt.settings import setting
+from fedopt.tasks import pictures
 from fedopt.tasks.base import Examples, Preprocessor, Task, registry
+from fedopt.tasks.pretrained import FineTuning, library
 
 _log = logging.getLogger(__name__)
 
@@ -79,9 +81,28 @@ def _is_image(shape: tuple[int, ...]) -> bool:
     return len(shape) > 1 or (image is not None and image[0] >= _SMALLEST_FLAT_IMAGE)
 
 
+def _opener(data: FederatedData) -> tuple[str, pictures.Opener]:
+    """The feature that holds the images, and what makes Pillow's images of it."""
+    if isinstance(data, ImageData):
+        if data.images.mode == "F":
+            raise FlagError("pretrained", "needs images of 8 bits, and these have more.")
+        return "image", lambda numbers: list(map(data.images.original, numbers.tolist()))
+    shape = _shape(data)
+    if (image := _as_image(shape)) is None or image[2] > _MOST_CHANNELS or not _is_image(shape):
+        raise FlagError("pretrained", f"needs images, but an example has the shape {shape}.")
+    splits = filter(None, (data.train, data.test, data.validation))
+    white = pictures.white_of(records["x"] for split in splits for records in split)
+
+    def images_of(x: np.ndarray) -> list:
+        x = x.transpose(0, 2, 3, 1) if _has_channels_first(shape) else x
+        return pictures.as_images(x.reshape(-1, *image), white)
+
+    return "x", images_of
+
+
 @registry.register("classification")
 @dataclass(frozen=True)
-class Classification(Task):
+class Classification(FineTuning):
     """Your own images or vectors and their classes: folders, NPZ, IDX, LEAF or TFF's files."""
 
     model_id: Literal["linear", "mlp", "cnn"] = setting(
@@ -100,11 +121,21 @@ class Classification(Task):
         at_most=256,
     )
 
-    eval_batch_size: ClassVar[int] = 256
+    @property
+    def eval_batch_size(self) -> int:  # type: ignore[override]
+        return 256 if self.pretrained is None else 16
+
+    @classmethod
+    def ignored_flags(cls, flags: Mapping[str, Any]) -> Mapping[str, str]:
+        own = ("model_id", "scaling", "image_size") if flags.get("pretrained") else ()
+        reason = "--pretrained has its own model and preprocessing. Drop one."
+        return {**super().ignored_flags(flags), **{f"classification_{n}": reason for n in own}}
 
     def load(self, source: DataSettings) -> FederatedData:
         if source.path is None:
             raise FlagError("data_path", "is required, as --task is classification.")
+        if self.pretrained is not None:
+            self.snapshot()  # A wrong name shows before the data is read.
         if found := image_folder.find_albums(source.path):
             return self._load_images(source.path, *found, source.partition_seed)
         if self.image_size is not None:
@@ -128,18 +159,19 @@ class Classification(Task):
         self, path: Path, root: Path, albums: list[image_folder.Album], seed: int
     ) -> ImageData:
         splits, class_names, has_natural_clients = images.numbered(path, albums)
-        pictures = Images(root, albums, self.image_size)
-        height, width, channels = pictures.shape
-        _log.info("  x: %s images, as %d×%d", "grey" if channels == 1 else "colour", width, height)
+        files = Images(root, albums, self.image_size)
+        height, width, channels = files.shape
+        size = f", as {width}×{height}" if self.pretrained is None else ""
+        _log.info("  x: %s images%s", "grey" if channels == 1 else "colour", size)
         splits = self._with_test(splits, path, seed)
         return ImageData(
             splits["train"],
             splits["test"],
             splits.get("validation"),
-            pictures.fingerprint,
+            files.fingerprint,
             has_natural_clients,
             class_names,
-            images=pictures,
+            images=files,
         )
 
     def _with_test(self, splits: Splits, path: Path, seed: int) -> Splits:
@@ -177,6 +209,9 @@ class Classification(Task):
         return dataclasses.replace(self, model_id="cnn" if fits_cnn else "linear")
 
     def preprocessor(self, data: FederatedData) -> Preprocessor:
+        if self.pretrained is not None:
+            processor = library().image_processor(self.snapshot())
+            return pictures.preprocessor(*_opener(data), processor)
         scale, shape = self._scaler(data), _shape(data)
         image = _as_image(shape) if self.model_id == "cnn" else None
 
@@ -192,6 +227,8 @@ class Classification(Task):
         return examples
 
     def model(self, data: FederatedData) -> Model:
+        if self.pretrained is not None:
+            return library().model(self.snapshot(), self, "images", data.class_names)
         shape, classes = _shape(data), len(data.class_names)
         if self.model_id != "cnn":
             hidden = (200, 200) if self.model_id == "mlp" else ()

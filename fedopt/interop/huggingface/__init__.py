@@ -1,0 +1,1 @@
+"""Pretrained models. Importing a module of this package imports PyTorch and Transformers."""

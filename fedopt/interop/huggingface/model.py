@@ -1,0 +1,73 @@
+"""A pretrained model with its adapter, as a run trains it."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from fedopt.backend import Tensor
+from fedopt.interop.huggingface import adapters, networks, probing
+from fedopt.interop.huggingface.loading import Base, is_within
+from fedopt.interop.torch.module import Habits, named_weights
+from fedopt.interop.torch_model import TorchModel
+from fedopt.models.base import Score
+from fedopt.rounds.scoring import Exponential
+from fedopt.tasks.pretrained import FineTuning
+
+
+class PretrainedModel(TorchModel):
+    """A classifier. Its weights are named as in Transformers, with PEFT's layers among them."""
+
+    _text_network = networks.TextClassifier
+
+    def __init__(self, base: Base, task: FineTuning) -> None:
+        super().__init__(self._network, "cross_entropy", ["accuracy"])
+        self._base, self._task, self.snapshot = base, task, base.snapshot
+        self._mixes_lengths = base.objective != "images" and probing.ignores_padding(base)
+
+    def _network(self) -> networks.Network:
+        model = adapters.adapted(self._base, self._task)
+        last_layer = networks.last_layer_of(model, self._base.head)
+        if self._base.objective == "images":
+            network = networks.Network(model, last_layer)
+        else:
+            network = self._text_network(model, last_layer, self._mixes_lengths)
+        network.freeze_statistics()
+        return network
+
+    def _take_up(self, module: Any, habits: Habits) -> None:
+        # The network notes its features itself.
+        super()._take_up(module, dataclasses.replace(habits, head=None))
+        self.stackable = False
+        weights, _ = named_weights(module)
+        self.restorable_weights = frozenset(
+            name for name in weights if not (adapters.is_lora(name) or name in self._base.new)
+        )
+        if self._base.head:
+            self._head = [name for name in weights if is_within(name, self._base.head)]
+        else:
+            last = set(map(id, module.model.get_output_embeddings().parameters()))
+            self._head = [name for name, weight in weights.items() if id(weight) in last]
+
+    def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
+        return {**super().weight_groups(names), "head": self._head}
+
+
+class LanguageModel(PretrainedModel):
+    """Its targets `y` are only each row's number of scored tokens: those are in the inputs."""
+
+    _text_network = networks.TokenPredictor
+
+    def __init__(self, base: Base, task: FineTuning) -> None:
+        probing.check_causal(base)
+        super().__init__(base, task)
+
+    def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
+        loss, hits = (outputs * mask[:, None]).sum(0)
+        tokens = y.dot(mask)
+        sums = {
+            "loss": (loss, tokens),
+            "perplexity": Exponential(loss, tokens),
+            "accuracy": (hits, tokens),
+            "num_tokens": (tokens, None),
+        }
+        return Score(loss / tokens.clamp(min=1), sums)

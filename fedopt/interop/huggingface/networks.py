@@ -1,0 +1,135 @@
+"""A Transformers model as a module from a batch of rows to one tensor."""
+
+import contextvars
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+from fedopt.backend import Tensor
+from fedopt.interop.huggingface import padding
+from fedopt.models.features import note_features, noting_features, wants_features
+from fedopt.xp.dispatch import setting
+from fedopt.xp.torch import torch
+
+_TOKENS_IN_A_GROUP = {"cpu": 512, "cuda": 16_384}
+
+_predicting: contextvars.ContextVar[Tensor] = contextvars.ContextVar("predicting")
+
+
+def _note_input(layer: Any, inputs: tuple) -> None:
+    note_features(inputs[0])
+
+
+class Network(torch.nn.Module):
+    """It holds the model's layers as its own, so that the weights keep their names."""
+
+    def __init__(self, model: Any, last_layer: Any) -> None:
+        super().__init__()
+        shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
+        self.__dict__.update({name: vars(model)[name] for name in shared}, model=model)
+        last_layer.register_forward_pre_hook(_note_input)
+
+    def train(self, mode: bool = True) -> "Network":
+        self.training = mode
+        self.model.train(mode)
+        for layer in self.modules():
+            # A frozen batch norm keeps its statistics too.
+            is_frozen = getattr(layer, "fedopt_is_frozen", False)
+            layer.training = layer.training and not is_frozen
+        return self
+
+    def freeze_statistics(self) -> None:
+        for layer in self.modules():
+            if getattr(layer, "track_running_stats", False):
+                layer.fedopt_is_frozen = not any(w.requires_grad for w in layer.parameters())
+
+    def forward(self, **x: Tensor) -> Tensor:
+        return self.model(**x).logits
+
+
+class TextClassifier(Network):
+    """`mixes_lengths` is false for a model whose outputs change with the padding."""
+
+    def __init__(self, model: Any, last_layer: Any, mixes_lengths: bool) -> None:
+        super().__init__(model, last_layer)
+        self._mixes_lengths = mixes_lengths
+        has_cache = "use_cache" in inspect.signature(model.forward).parameters
+        self._options = {"use_cache": False} if has_cache else {}
+        padding.skip_in(model.base_model)
+
+    def forward(self, **x: Tensor) -> Tensor:
+        mask = x["attention_mask"]
+        lengths, on_cpu = mask.sum(1).tolist(), mask.device.type == "cpu"
+        most = _TOKENS_IN_A_GROUP["cpu" if on_cpu else "cuda"]
+        order, outputs, features = [], [], []
+        for rows in padding.groups(lengths, most, self._mixes_lengths):
+            group = {name: values[rows, : lengths[rows[0]]] for name, values in x.items()}
+            # A GPU would spend on moving the tokens what it saved.
+            real = padding.Real.of(group["attention_mask"]) if on_cpu else None
+            with setting(padding.real, real), noting_features() as noted:
+                outputs.append(self.outputs_of(group))
+            if wants_features():
+                features.append(self.features_of(group, noted[0]))
+            order += rows
+        back = torch.tensor(order, device=mask.device).argsort()
+        if features:
+            note_features(torch.cat(features)[back])
+        return torch.cat(outputs)[back]
+
+    def logits_of(self, group: dict[str, Tensor]) -> Tensor:
+        ids, mask = group["input_ids"], group["attention_mask"].long()
+        return self.model(input_ids=ids, attention_mask=mask, **self._options).logits
+
+    def outputs_of(self, group: dict[str, Tensor]) -> Tensor:
+        return self.logits_of(group)
+
+    def features_of(self, group: dict[str, Tensor], noted: Tensor) -> Tensor:
+        """A decoder's head reads every token, but only the last one counts."""
+        last = group["attention_mask"].sum(1) - 1
+        return noted if noted.ndim == 2 else noted[torch.arange(len(noted)), last]
+
+
+def _keep_predicting_tokens(layer: Any, inputs: tuple) -> tuple:
+    return (inputs[0][_predicting.get()][None],)
+
+
+def _before_scored(group: dict[str, Tensor]) -> Tensor:
+    """The tokens whose successor is scored. A row's first token never is."""
+    return group["is_scored"].roll(-1, 1)
+
+
+def _summed_by_row(values: Tensor, marks: Tensor) -> Tensor:
+    """`values` has an entry for each mark. Unlike `index_add`, this repeats exactly on a GPU."""
+    spread = values.new_zeros(*marks.shape, values.shape[1])
+    return spread.index_put((marks,), values).sum(1)
+
+
+class TokenPredictor(TextClassifier):
+    """Gives each row's summed loss over its scored tokens, and how many of them it got right.
+
+    The logits are a vocabulary wide, so they are made only for those tokens, and not returned.
+    """
+
+    def __init__(self, model: Any, last_layer: Any, mixes_lengths: bool) -> None:
+        last_layer.register_forward_pre_hook(_keep_predicting_tokens)
+        super().__init__(model, last_layer, mixes_lengths)
+
+    def outputs_of(self, group: dict[str, Tensor]) -> Tensor:
+        marks, targets = _before_scored(group), group["input_ids"][group["is_scored"]]
+        with setting(_predicting, marks):
+            logits = self.logits_of(group).squeeze(0).float()
+        losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+        hits = logits.detach().max(1).indices == targets
+        return _summed_by_row(torch.stack([losses, hits.float()], 1), marks)
+
+    def features_of(self, group: dict[str, Tensor], noted: Tensor) -> Tensor:
+        marks = _before_scored(group)
+        return _summed_by_row(noted[0], marks) / marks.sum(1, keepdim=True)
+
+
+def last_layer_of(model: Any, head: Collection[str]) -> Any:
+    if not head:
+        return model.get_output_embeddings()
+    layers = [layer for name in head for layer in model.get_submodule(name).modules()]
+    classes = model.config.num_labels
+    return [layers[-1], *(x for x in layers if getattr(x, "out_features", 0) == classes)][-1]

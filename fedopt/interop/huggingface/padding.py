@@ -1,0 +1,69 @@
+"""Spares a text model the work on padding, which is half of a typical batch of sentences.
+
+A batch runs in groups of like length. Within a group, the layers that treat each token by itself
+are given only the real tokens. Neither changes an output, and `holds_for` checks that.
+"""
+
+import contextvars
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import peft
+
+from fedopt.backend import Tensor
+from fedopt.interop.huggingface.adapters import LINEAR
+
+
+class Real(NamedTuple):
+    """The tokens of a group that are no padding."""
+
+    shape: tuple[int, int]
+    places: Tensor
+    """In the flattened group."""
+
+    @classmethod
+    def of(cls, mask: Tensor) -> "Real | None":
+        places = mask.flatten().nonzero()[:, 0]
+        return cls(tuple(mask.shape), places) if len(places) < mask.numel() else None
+
+
+real: contextvars.ContextVar[Real | None] = contextvars.ContextVar("real", default=None)
+
+
+def groups(lengths: list[int], most_tokens: int, mixes_lengths: bool) -> Iterator[list[int]]:
+    """The rows of each group, longest first. A group has one row, or at most so many tokens."""
+    group: list[int] = []
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        width = lengths[group[0]] if group else 0
+        fits = width * (len(group) + 1) <= most_tokens and (mixes_lengths or lengths[row] == width)
+        if group and not fits:
+            yield group
+            group = []
+        group.append(row)
+    yield group
+
+
+def _drop_padding(layer: Any, inputs: tuple) -> tuple | None:
+    tokens = real.get()
+    if tokens is None or len(inputs) != 1 or inputs[0].shape[:-1] != tokens.shape:
+        return None
+    vars(layer)["fedopt_tokens"] = tokens
+    return (inputs[0].flatten(0, 1).index_select(0, tokens.places),)
+
+
+def _pad_again(layer: Any, inputs: tuple, outputs: Tensor) -> Tensor | None:
+    if (tokens := vars(layer).pop("fedopt_tokens", None)) is None:
+        return None
+    rows, width = tokens.shape
+    padded = outputs.new_zeros(rows * width, outputs.shape[1])
+    return padded.index_copy_(0, tokens.places, outputs).view(rows, width, -1)
+
+
+def skip_in(module: Any) -> None:
+    """Makes its linear layers skip whatever `real` calls padding."""
+    for layer in module.children():
+        if isinstance(layer, (*LINEAR, peft.tuners.lora.Linear)):
+            layer.register_forward_pre_hook(_drop_padding)
+            layer.register_forward_hook(_pad_again)
+        else:
+            skip_in(layer)

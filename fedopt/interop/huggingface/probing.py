@@ -1,0 +1,65 @@
+"""Tries a text model on a few made-up rows, for what its name does not tell."""
+
+from typing import Any
+
+import numpy as np
+
+from fedopt.backend import Tensor
+from fedopt.engines.torch.runtime import one_thread
+from fedopt.interop.huggingface import padding
+from fedopt.interop.huggingface.loading import Base
+from fedopt.interop.huggingface.opening import first_line, quietly
+from fedopt.interop.huggingface.preprocessing import Tokenizer
+from fedopt.xp.dispatch import setting
+from fedopt.xp.torch import torch
+
+_TEXTS = ("one", "one two", "one two three four")
+
+
+def _logits(base: Base, model: Any, ids: Tensor, mask: Tensor) -> Tensor:
+    try:
+        with torch.no_grad(), one_thread(), quietly():
+            return model(input_ids=ids, attention_mask=mask.long()).logits
+    except (RuntimeError, ValueError, TypeError, IndexError) as error:
+        raise base.snapshot.error(f"which fails on a plain text: {first_line(error)}") from error
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    return bool((first - second).abs().max() <= 1e-4 * second.abs().max())
+
+
+def _rows(base: Base) -> tuple[Tensor, Tensor]:
+    """As many rows as tokens, which shows up a model that has those two axes the other way."""
+    assert isinstance(base.preprocessor, Tokenizer)
+    rows, _ = base.preprocessor.framed(_TEXTS, min(base.preprocessor.most_tokens, 8))
+    width = max(map(len, rows))
+    rows = [rows[number % len(rows)] for number in range(width)]
+    ids = [row + [base.preprocessor.padding] * (width - len(row)) for row in rows]
+    return torch.tensor(ids), torch.tensor(np.arange(width) < [[len(row)] for row in rows])
+
+
+def ignores_padding(base: Base) -> bool:
+    """Whether rows that are padded, and whose padding is skipped, give what each gives alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model = base.copy().eval()
+    padding.skip_in(model.base_model)
+    ids, mask = _rows(base)
+    with setting(padding.real, padding.Real.of(mask)):
+        together = _logits(base, model, ids, mask)
+    for row, length in enumerate(mask.sum(1).tolist()[: len(_TEXTS)]):
+        alone = _logits(base, model, ids[None, row, :length], mask[None, row, :length])[0]
+        if not _agree(together[row, :length] if alone.ndim > 1 else together[row], alone):
+            return False
+    return True
+
+
+def check_causal(base: Base) -> None:
+    """Transformers also lends an encoder a language model's head. Its loss would be a fiction."""
+    ids = torch.tensor([[1, 2, 3], [1, 2, 4]])
+    first, second = _logits(base, base.module, ids, torch.ones_like(ids))[:, :-1]
+    if not _agree(first, second):
+        raise base.snapshot.error(
+            "which sees the tokens that it would have to predict. A language model must be a "
+            "decoder, such as distilbert/distilgpt2."
+        )

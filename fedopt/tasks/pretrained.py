@@ -1,0 +1,110 @@
+"""What the tasks that fine-tune a Hugging Face model share."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
+
+import numpy as np
+
+from fedopt.data.hub import Snapshot, snapshot_of
+from fedopt.data.tokens import Tokenizer
+from fedopt.errors import InputError, SettingError
+from fedopt.models.base import Model
+from fedopt.settings import setting
+from fedopt.tasks.base import Task
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Objective = Literal["texts", "language", "images"]
+"""To classify texts, to predict their tokens, or to classify images."""
+ImageProcessor = Callable[[Sequence["Image"]], dict[str, np.ndarray]]
+
+_EXTRA = ("torch", "transformers", "peft", "safetensors", "huggingface_hub")
+_LORA_FLAGS = ("lora_rank", "lora_alpha", "lora_targets", "lora_dropout")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTuning(Task):
+    """A task that can start from a pretrained model. Such tasks share these flags."""
+
+    pretrained: str | None = setting(
+        None, "A Hugging Face model to fine-tune: its name, or a folder.", flag="pretrained"
+    )
+    pretrained_revision: str | None = setting(
+        None, "Its branch, tag or commit; by default main.", flag="pretrained_revision"
+    )
+    adapter: Literal["lora", "head", "full"] = setting(
+        "lora",
+        "What is trained of it: LoRA and a new head, that head alone, or every weight.",
+        flag="adapter",
+        role="method",
+    )
+    lora_rank: int = setting(
+        8, "r, the rank of each update.", at_least=1, at_most=4096, flag="lora_rank", role="method"
+    )
+    lora_alpha: float = setting(
+        16.0, "An update is scaled by alpha / r.", above=0, flag="lora_alpha", role="tuning"
+    )
+    lora_targets: tuple[str, ...] = setting(
+        (),
+        "The layers that get an update, or all-linear; by default PEFT's for the architecture.",
+        flag="lora_targets",
+        role="method",
+    )
+    lora_dropout: float = setting(
+        0.0, "On an update's inputs.", at_least=0, below=1, flag="lora_dropout", role="tuning"
+    )
+
+    def validate(self) -> None:
+        for name in ("pretrained", "pretrained_revision"):
+            if getattr(self, name) == "":
+                raise SettingError(name, "is empty.")
+
+    @classmethod
+    def ignored_flags(cls, flags: Mapping[str, Any]) -> Mapping[str, str]:
+        if flags.get("pretrained") is None:
+            unused = ("pretrained_revision", "adapter", *_LORA_FLAGS)
+            return dict.fromkeys(unused, "no model is named. Set --pretrained too.")
+        ignored = {"model": "--pretrained names the model. Drop one."}
+        if (adapter := flags.get("adapter")) in ("head", "full"):
+            ignored |= dict.fromkeys(_LORA_FLAGS, f"--adapter is {adapter}. Drop one.")
+        return ignored
+
+    def snapshot(self) -> Snapshot:
+        """The files that --pretrained names today."""
+        assert self.pretrained is not None
+        _require_extra()
+        return snapshot_of(self.pretrained, self.pretrained_revision)
+
+
+def is_pretrained(task: Task) -> bool:
+    return isinstance(task, FineTuning) and task.pretrained is not None
+
+
+class Library(Protocol):
+    """`fedopt.interop.huggingface.library`, which a task knows only by these functions."""
+
+    def model(
+        self, snapshot: Snapshot, task: FineTuning, objective: Objective, classes: Sequence[str]
+    ) -> Model: ...
+
+    def tokenizer(self, snapshot: Snapshot) -> Tokenizer: ...
+
+    def image_processor(self, snapshot: Snapshot) -> ImageProcessor: ...
+
+
+def _require_extra() -> None:
+    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
+        raise InputError(
+            f"--pretrained needs {missing[0]}, which is not installed. "
+            "Run: pip install 'fedopt[huggingface]'"
+        )
+
+
+def library() -> Library:
+    """This imports PyTorch and Transformers, which takes seconds."""
+    _require_extra()
+    return cast(Library, importlib.import_module("fedopt.interop.huggingface.library"))
