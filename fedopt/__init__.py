@@ -25,6 +25,7 @@ _SUBMODULES = {
     "models",
     "optimizer_utils",
     "optimizers",
+    "prediction",
     "schedules",
     "sweep",
     "tasks",

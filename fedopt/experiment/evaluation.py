@@ -13,6 +13,7 @@ from fedopt.experiment import class_metrics
 from fedopt.experiment.personal import PersonalModels
 from fedopt.experiment.splits import Split
 from fedopt.flags.config import Config
+from fedopt.models.probabilities import probabilities
 from fedopt.records.metrics import Row
 from fedopt.rounds.memory import ClientMemory
 from fedopt.rounds.messages import Broadcast, Controls, State
@@ -109,7 +110,7 @@ class Evaluator:
         metrics = self.scoring.scorer.read(sums)
         if not self._extra_metrics:
             return metrics
-        chances = class_metrics.probabilities(outputs, self._workload.recipe.model.gives_logits)
+        chances = probabilities(outputs, self._workload.recipe.model.gives_logits)
         return metrics | class_metrics.class_metrics(self._extra_metrics, labels, chances)
 
 

@@ -1,13 +1,34 @@
 """Keeps beside a run's checkpoints what it takes to use its model without its data."""
 
 import json
+from typing import Any
 
 from fedopt.data.clients import FederatedData
-from fedopt.flags.config import Config
+from fedopt.flags.config import PATH_FLAGS, Config
 from fedopt.records import atomic
 from fedopt.rounds.workload import Workload
+from fedopt.tasks.base import Task
+
+FILE = "task.json"
+FORMAT = 1
+_MOST_CLIENTS = 1_000_000
+
+
+def task_of(config: Config, data: FederatedData) -> Task:
+    """The task whose rows the run's model is given."""
+    return config.task.for_own_model(data) if config.modelling.model else config.task
 
 
 def keep(config: Config, data: FederatedData, workload: Workload) -> None:
-    content = {"backend": workload.backend, "task": config.task.kept(data)}
-    atomic.write_text(config.files.checkpoints / "task.json", json.dumps(content))
+    flags = config.portable()
+    content: dict[str, Any] = {
+        "format_version": FORMAT,
+        "backend": workload.backend,
+        "paths": {name: flags[name] for name in PATH_FLAGS if isinstance(flags.get(name), str)},
+        "plugins": flags["plugin"],
+        "task": task_of(config, data).kept(data),
+    }
+    # Checkpoints know a client only by its place.
+    if config.is_personal and len(data.train) <= _MOST_CLIENTS:
+        content |= {"client_ids": list(data.train.ids), "sizes": data.train.sizes().tolist()}
+    atomic.write_text(config.files.checkpoints / FILE, json.dumps(content))

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,12 @@ from fedopt.backend import Params, Tensor, tf
 from fedopt.errors import InputError
 from fedopt.interop.keras_import import import_keras
 from fedopt.interop.keras_scores import KerasScores
-from fedopt.interop.keras_weights import check_built, get_keras_weights, named_weights
+from fedopt.interop.keras_weights import (
+    check_built,
+    get_keras_weights,
+    named_weights,
+    set_keras_weights,
+)
 from fedopt.interop.seeding import seeded
 from fedopt.models.base import Arrays, Model, Regularized, Score
 from fedopt.models.features import note_features, wants_features
@@ -31,6 +37,7 @@ class KerasModel(Model):
     """
 
     own_backend = "tensorflow"
+    export_format = ".keras"
 
     def __init__(self, build: Callable[[], Any], loss: Any, metrics: Sequence[Any] = ()) -> None:
         self._keras = import_keras()
@@ -130,6 +137,20 @@ class KerasModel(Model):
         regularizers = {name: self._variables[name].regularizer for name in self._trained}
         terms = [of(params[name]) for name, of in regularizers.items() if of is not None]
         return tf.add_n(terms) if terms else None
+
+    def export_to(self, path: Path, weights: Arrays) -> None:
+        model = self._built(0)
+        if not isinstance(model, self._keras.Model):
+            raise InputError("Keras saves only a keras.Model, and this is a layer. Use .npz.")
+        # `lambda: model` gives the user's own, which must stay as it is.
+        earlier = get_keras_weights(model)
+        set_keras_weights(model, weights)
+        try:
+            model.save(path)
+        except (NotImplementedError, TypeError) as error:
+            raise InputError(f"Keras cannot save this model, so use .npz. {error}") from error
+        finally:
+            set_keras_weights(model, earlier)
 
 
 @contextlib.contextmanager

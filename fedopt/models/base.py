@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
@@ -52,6 +53,9 @@ class Model(ABC):
     """Frozen weights that can be had again from their source, so that a run keeps no copy."""
     gives_logits: bool = True
     """For a classifier: if not, its outputs are probabilities."""
+    export_format: str | None = None
+    """What `export_to` writes: "folder", or a file's ending such as ".keras". Any model's weights
+    can also be had as .npz and .safetensors, without a line here."""
 
     @abstractmethod
     def init(self, rng: np.random.Generator) -> Arrays:
@@ -81,6 +85,15 @@ class Model(ABC):
         """Of these weights, those of the last layer, `head`, and those of `batch_norm` layers."""
         head = [name for name in names if name.startswith("output/")]
         return {"head": head, "batch_norm": ()}
+
+    def export_to(self, path: Path, weights: Arrays) -> None:
+        """Saves the model as its ecosystem opens it, if it has an `export_format`.
+
+        `weights` has every name that `init` gives, restorable ones too, and with --client that
+        client's values. Nothing lies at `path` yet: `fedopt export` moves the file or folder that
+        is written there into place. Of a `Wrapper`, the innermost model is asked.
+        """
+        raise NotImplementedError
 
 
 class Classifier(Model):

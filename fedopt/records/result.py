@@ -4,11 +4,13 @@ import functools
 import logging
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import fedopt
 from fedopt.errors import InputError
 from fedopt.records import checkpoints, integrity
 from fedopt.records.layout import RunFiles
@@ -41,10 +43,18 @@ def _read_table(path: Path) -> "pd.DataFrame":
 
 
 class Result:
-    """The run whose results are in `folder`, such as `runs/results/NAME`."""
+    """A run, read back from its files.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).absolute()
+    Args:
+        folder: Where its results are, such as `runs/results/NAME`.
+        objects: The model's function and the components that it was given from Python, by flag.
+            No file holds those, and `predict` and `export` need them.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str], objects: Mapping[str, Any] | None = None
+    ) -> None:
+        self.folder, self._objects = Path(folder).absolute(), dict(objects or {})
         self._files = RunFiles.holding(self.folder)
         self._manifest = manifest = Manifest.read(self._files.manifest)
         self.name: str = manifest.settings["experiment_name"]
@@ -55,6 +65,10 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result {self.name}: {self.status} at round {self.round_num}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A lambda cannot pass to another process.
+        return vars(self) | {"_objects": {}}
 
     @functools.cached_property
     def metrics(self) -> "pd.DataFrame":
@@ -86,3 +100,31 @@ class Result:
                 folder = self._files.checkpoints
                 raise InputError(f"{folder} has no sound checkpoint of round {self.round_num}.")
             return checkpoint.weights()
+
+    def predict(self, data: Any, *, client: object = None, **changes: Any) -> "pd.DataFrame":
+        """The final model's predictions, as `fedopt predict` gives them.
+
+        Args:
+            data: A path, a DataFrame, an array, a list of texts or a dict of arrays.
+            client: After a personal method, the client whose model predicts every row.
+            **changes: As in `fedopt.prediction.predict`.
+
+        Returns:
+            A row for each of the data's, with a DataFrame's own index: `prediction`, and for
+            classes `probability/<class>`.
+        """
+        # A higher layer, which loads a framework, and so is looked up only now.
+        predict = fedopt.prediction.predict
+        return predict(self.folder, data, client=client, **self._objects | changes)
+
+    def export(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        client: object = None,
+        overwrite: bool = False,
+        **changes: Any,
+    ) -> Path:
+        """Saves the final model, as `fedopt export` does. See `fedopt.prediction.export`."""
+        export, given = fedopt.prediction.export, self._objects | changes
+        return export(self.folder, out, client=client, overwrite=overwrite, **given)

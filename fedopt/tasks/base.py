@@ -18,6 +18,9 @@ from fedopt.errors import FlagError, InputError
 from fedopt.models.base import Model
 from fedopt.registry import Registry
 from fedopt.settings import Settings
+from fedopt.tasks.predictors import outline
+from fedopt.tasks.predictors.arrays import ArrayPredictor
+from fedopt.tasks.predictors.base import Predictor
 
 Examples: TypeAlias = tuple[Tree, np.ndarray]
 """Inputs and targets, one row each on axis 0. The inputs are an array, or a dict of arrays."""
@@ -94,8 +97,24 @@ class Task(Settings, ABC):
         return {}
 
     def kept(self, data: FederatedData) -> dict[str, Any]:
-        """What predictions need once the training data is gone, as JSON can hold it."""
-        return {"class_names": list(data.class_names)}
+        """What predictions need once the training data is gone, as JSON can hold it.
+
+        A run stores it beside its checkpoints, so it should hold no example. By default it is the
+        features' shapes and types, and the names of the classes.
+        """
+        return outline.of(data)
+
+    def predictor(self, kept: Mapping[str, Any]) -> Predictor:
+        """What rebuilds the model from `kept`, reads new data for it, and words its outputs.
+
+        The default serves records that are arrays, texts or images. A task that fits its `model`
+        or `preprocessor` to the data needs its own, or else the training data.
+        """
+        features = kept["features"]
+        inputs = [name for name in features if name not in ("y", self.label)]
+        if type(self).examples is Task.examples and type(self).preprocessor is Task.preprocessor:
+            inputs = ["x"] if "x" in features else [n for n in inputs if n.startswith("x/")]
+        return ArrayPredictor(kept, inputs)
 
     @property
     def label(self) -> str | None:

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedopt.data import images, labelled
-from fedopt.data.clients import FederatedData, Records
+from fedopt.data.clients import ClientData, FederatedData, Records
 from fedopt.data.formats import image_folder, reading
 from fedopt.data.formats.splits import UNSPLIT, Splits
 from fedopt.data.holdout import TEST_FRACTION, with_test_split
@@ -25,6 +26,7 @@ from fedopt.models.mlp import MLP
 from fedopt.settings import setting
 from fedopt.tasks import pictures
 from fedopt.tasks.base import Examples, Preprocessor, Task, registry
+from fedopt.tasks.predictors import outline
 from fedopt.tasks.pretrained import FineTuning, library
 
 _log = logging.getLogger(__name__)
@@ -33,6 +35,9 @@ _SMALLEST_FLAT_IMAGE = 16
 _SMALLEST_CNN_SIDE = 4
 _MOST_CHANNELS = 4
 _CHUNK_VALUES = 2**20
+_scalings: weakref.WeakKeyDictionary[ClientData, dict[str, Scaling | None]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _shape(data: FederatedData) -> tuple[int, ...]:
@@ -190,16 +195,27 @@ class Classification(FineTuning):
         train, test = with_test_split(splits[name], fraction, seed, flag)
         return {n: s for n, s in splits.items() if n != name} | {"train": train, "test": test}
 
-    def _scaler(self, data: FederatedData) -> Callable[[np.ndarray], np.ndarray]:
+    def _scaling(self, data: FederatedData) -> Scaling | None:
+        if isinstance(data, outline.StandIn):
+            return data.scaling
         shape, mode = _shape(data), self.scaling
         if mode == "auto":
             mode = "overall" if _is_image(shape) or self.model_id == "cnn" else "feature"
-        _log.info("  scaling: %s", mode)
-        if mode == "none":
-            return lambda x: np.nan_to_num(x.astype(np.float32), copy=False)
-        columns = 1 if mode == "overall" else math.prod(shape)
-        pieces = (x for records in data.train for x in _inputs(data, records))
-        return Scaling.fitted(x.reshape(-1, columns) for x in pieces)
+        fitted = _scalings.setdefault(data.train, {})
+        if mode not in fitted:
+            _log.info("  scaling: %s", mode)
+            columns = 1 if mode == "overall" else math.prod(shape)
+            pieces = (x.reshape(-1, columns) for rows in data.train for x in _inputs(data, rows))
+            fitted[mode] = None if mode == "none" else Scaling.fitted(pieces)
+        return fitted[mode]
+
+    def _scaler(self, data: FederatedData) -> Callable[[np.ndarray], np.ndarray]:
+        return self._scaling(data) or (lambda x: np.nan_to_num(x.astype(np.float32), copy=False))
+
+    def kept(self, data: FederatedData) -> dict[str, Any]:
+        # A subclass with a preprocessor of its own may have records that cannot be scaled.
+        is_scaled = type(self).preprocessor is Classification.preprocessor and not self.pretrained
+        return outline.of(data, self._scaling(data) if is_scaled else None)
 
     def for_own_model(self, data: FederatedData) -> Task:
         """Images keep their shape, as they do for the cnn."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from fedopt.models.mlp import MLP
 from fedopt.settings import setting
 from fedopt.tasks.base import Examples, Task, registry
 from fedopt.tasks.conversion import converted, each_split, first_records, labelled_images
+from fedopt.tasks.predictors.arrays import ArrayPredictor
+from fedopt.tasks.predictors.base import Predictor
 
 _IMAGE = (28, 28, 1)
 
@@ -37,6 +39,22 @@ class _Digits(ClientData):
 
     def size(self, index: int) -> int:
         return len(self._kept[index][1])
+
+
+class _Predictor(ArrayPredictor):
+    """EMNIST's pixels run from 0 for ink to 1 for paper."""
+
+    def image_mode(self) -> str:
+        return "L"
+
+    def from_pixels(self, pixels: np.ndarray) -> np.ndarray:
+        return super().from_pixels(pixels) / np.float32(255)
+
+    def checked(self, name: str, values: np.ndarray, where: object) -> np.ndarray:
+        values = super().checked(name, values, where)
+        if not 0 <= values.min() <= values.max() <= 1:
+            raise InputError(f"{where} is not like EMNIST: its pixels must lie from 0 to 1.")
+        return values
 
 
 @dataclass(frozen=True)
@@ -72,6 +90,9 @@ class Emnist(Task):
         labels = np.arange(10, dtype=np.int32)
         clients = InMemoryClients({str(i): {"x": bars * smudges[i], "y": labels} for i in (0, 1)})
         return FederatedData(clients, clients)
+
+    def predictor(self, kept: Mapping[str, Any]) -> Predictor:
+        return _Predictor(kept, ["x"])
 
 
 @registry.register("emnist_character")

@@ -1,5 +1,6 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from fedopt.models.language import CharacterLSTM
 from fedopt.settings import setting
 from fedopt.tasks.base import Examples, Task, registry
 from fedopt.tasks.conversion import as_bytes, require_texts
+from fedopt.tasks.predictors.base import Predictor
+from fedopt.tasks.predictors.language import NextTokenPredictor, Vocabulary
 
 # The benchmark's bytes, in the order of their ids from 1.
 _ALPHABET = (
@@ -58,3 +61,10 @@ class ShakespeareCharacter(Task):
 
     def model(self, data: FederatedData) -> CharacterLSTM:
         return CharacterLSTM(_VOCABULARY)
+
+    def predictor(self, kept: Mapping[str, Any]) -> Predictor:
+        names = ["<padding>", *_ALPHABET.decode(), "<unknown>", "<begin>", "<end>"]
+        vocabulary = Vocabulary(
+            names, lambda text: [_BEGIN, *text.translate(_IDS)], self.sequence_length
+        )
+        return NextTokenPredictor(kept, "snippets", self.synthetic(), vocabulary)

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from fedopt.settings import setting
 from fedopt.tasks import vocabularies
 from fedopt.tasks.base import Examples, Preprocessor, Task, registry
 from fedopt.tasks.conversion import as_bytes, require_texts
+from fedopt.tasks.predictors.base import Predictor
+from fedopt.tasks.predictors.language import NextTokenPredictor, TagPredictor, Vocabulary
 
 _MOST_WORDS = 1_000_000
 _FEATURES = ("tokens", "title", "tags")
@@ -50,6 +52,12 @@ class Posts(FederatedData):
 
 def _numbered(names: Sequence[bytes], first: int) -> dict[bytes, int]:
     return {name: number for number, name in enumerate(names, first)}
+
+
+def _shown(names: Sequence[bytes], size: int) -> list[str]:
+    """Made-up data has fewer names than the model has outputs."""
+    known = [name.decode(errors="replace") for name in names[:size]]
+    return known + [f"<unused {number}>" for number in range(len(known), size)]
 
 
 def _read(kind: str, wanted: int, flag: str, path: Path | None) -> list[bytes]:
@@ -93,6 +101,16 @@ class StackOverflow(Task):
         )
         return Posts(clients, clients, words=_MADE_UP_WORDS, tags=_MADE_UP_TAGS)
 
+    def kept(self, data: FederatedData) -> dict[str, Any]:
+        # Latin-1 gives any bytes back as they were.
+        lists = {kind: getattr(data, kind, ()) for kind in ("words", "tags")}
+        texts = {kind: [name.decode("latin-1") for name in lists[kind]] for kind in lists}
+        return super().kept(data) | texts
+
+    def _stand_in(self, kept: Mapping[str, Any]) -> Posts:
+        words, tags = ([name.encode("latin-1") for name in kept[k]] for k in ("words", "tags"))
+        return replace(self.synthetic(), words=words, tags=tags)
+
 
 @registry.register("stackoverflow_word")
 @dataclass(frozen=True)
@@ -121,18 +139,35 @@ class StackOverflowWord(StackOverflow):
     def _sentences(
         self, model: WordLSTM, ids: Mapping[bytes, int], records: Records, rng: object
     ) -> Examples:
-        length, unknown = self.sequence_length, model.words + 1
+        length = self.sequence_length
         sentences = [text.split(b" ", length)[:length] for text in as_bytes(records["tokens"])]
-        words = [word for sentence in sentences for word in sentence]
-        tokens = np.array([ids.get(word, unknown) for word in words], np.int32)
-        if model.buckets > 1 and len(strange := np.flatnonzero(tokens == unknown)):
-            tokens[strange] += xp.nn.hash_buckets([words[i] for i in strange], model.buckets)
+        tokens = _tokens(model, ids, [word for sentence in sentences for word in sentence])
         lengths = np.array([len(sentence) for sentence in sentences], np.int32)[:, None]
         rows = np.zeros((len(sentences), length + 1), np.int32)
         rows[:, 0] = model.begin
         rows[:, 1:][np.arange(length) < lengths] = tokens
         rows[:, 1:][np.arange(length) == lengths] = model.end
         return rows[:, :-1], rows[:, 1:]
+
+    def predictor(self, kept: Mapping[str, Any]) -> Predictor:
+        data = self._stand_in(kept)
+        model, ids = self.model(data), _numbered(data.words[: self.vocab_size], 1)
+        unknown = ["<unknown>"] * model.buckets
+        names = ["<padding>", *_shown(data.words, self.vocab_size), *unknown, "<begin>", "<end>"]
+
+        def ids_of(text: bytes) -> list[int]:
+            return [model.begin, *_tokens(model, ids, text.split())]
+
+        vocabulary = Vocabulary(names, ids_of, self.sequence_length)
+        return NextTokenPredictor(kept, "tokens", data, vocabulary)
+
+
+def _tokens(model: WordLSTM, ids: Mapping[bytes, int], words: Sequence[bytes]) -> np.ndarray:
+    unknown = model.words + 1
+    tokens = np.array([ids.get(word, unknown) for word in words], np.int32)
+    if model.buckets > 1 and len(strange := np.flatnonzero(tokens == unknown)):
+        tokens[strange] += xp.nn.hash_buckets([words[i] for i in strange.tolist()], model.buckets)
+    return tokens
 
 
 @registry.register("stackoverflow_tag")
@@ -171,6 +206,10 @@ class StackOverflowTag(StackOverflow):
         y = np.zeros((len(posts), self.tag_vocab_size), np.float32)
         y[_known([tagging.split(b"|") for tagging in taggings], tags)] = 1
         return x, y
+
+    def predictor(self, kept: Mapping[str, Any]) -> Predictor:
+        data = self._stand_in(kept)
+        return TagPredictor(kept, data, _shown(data.tags, self.tag_vocab_size))
 
 
 def _known(lists: list[list[bytes]], ids: Mapping[bytes, int]) -> tuple[np.ndarray, np.ndarray]:

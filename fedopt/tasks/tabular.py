@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from fedopt.data.clients import ClientData, FederatedData, Records
+from fedopt.data.clients import ClientData, FederatedData, InMemoryClients, Records
 from fedopt.data.holdout import TEST_FRACTION
 from fedopt.data.scaling import Scaling
 from fedopt.data.settings import DataSettings
@@ -23,6 +23,8 @@ from fedopt.models.regression import Regressor
 from fedopt.models.wrappers import WithOneHotInputs
 from fedopt.settings import REQUIRED, setting
 from fedopt.tasks.base import Compactable, Examples, Preprocessor, Task, registry
+from fedopt.tasks.predictors.base import Predictor
+from fedopt.tasks.predictors.tables import TablePredictor
 
 _HIDDEN = {"linear": (), "mlp": (64, 64)}
 _LARGEST_UNIT = 1e15
@@ -37,6 +39,15 @@ _fits: weakref.WeakKeyDictionary[ClientData, tuple[Encoding, Scaling | None]] = 
 @dataclass(frozen=True)
 class TableData(FederatedData):
     schema: Schema = dataclasses.field(kw_only=True, compare=False)
+
+
+def _stand_in(fitted: FittedTable, records: Records) -> TableData:
+    clients = InMemoryClients({"stand-in": records})
+    _fits[clients] = fitted.encoding, fitted.target
+    classes, inputs = fitted.class_names, fitted.input_names
+    return TableData(
+        clients, clients, class_names=classes, input_names=inputs, schema=fitted.schema
+    )
 
 
 @registry.register("tabular")
@@ -86,9 +97,8 @@ class Tabular(Task):
             raise FlagError("data_path", "is required, as --task is tabular.")
         return self.load_table(source.path, source.partition_seed)
 
-    def load_table(self, table: Source, seed: int) -> TableData:
-        """Like `load`, from a path or a pandas DataFrame."""
-        plan = Plan(
+    def _plan(self) -> Plan:
+        return Plan(
             self.label_column,
             self.client_column,
             self.objective == "regression",
@@ -99,7 +109,10 @@ class Tabular(Task):
             self.header,
             self.sheet,
         )
-        rows, digest = reading.read_with_splits(table, plan)
+
+    def load_table(self, table: Source, seed: int) -> TableData:
+        """Like `load`, from a path or a pandas DataFrame."""
+        rows, digest = reading.read_with_splits(table, self._plan())
         splits = reading.divided(rows.arrays, rows.client_ids, self.test_fraction, seed)
         rows.arrays.clear()  # Frees what only dividing needed.
         encoding, _ = self._fitted_to(splits["train"])
@@ -131,8 +144,14 @@ class Tabular(Task):
         return FittedTable(data.schema, *self._fitted(data), data.class_names)
 
     def kept(self, data: FederatedData) -> dict[str, Any]:
-        assert isinstance(data, TableData)
+        if not isinstance(data, TableData):  # A plug-in has changed what `load` gave.
+            return super().kept(data)
         return self.fitted(data).to_json()
+
+    def predictor(self, kept: Mapping[str, Any]) -> Predictor:
+        if "schema" not in kept:
+            return super().predictor(kept)
+        return TablePredictor(kept, self._plan(), _stand_in)
 
     def preprocessor(self, data: FederatedData) -> Preprocessor:
         encode, scale = self._fitted(data)

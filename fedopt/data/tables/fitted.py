@@ -75,6 +75,16 @@ class FittedTable:
             "categories": side_by_side(categories, np.int32, every),
         }
 
+    def made_up_records(self) -> Records:
+        """Two rows that `encoding` takes, which hold nobody's values."""
+        scaling = self.encoding.scaling
+        return {
+            "numbers": scaling.mean + scaling.spread * np.array([[1], [-1]]),
+            "categories": np.arange(2, dtype=np.int32)[:, None].repeat(
+                len(self.encoding.places), 1
+            ),
+        }
+
     def _codes(self, name: str, column: "Column") -> np.ndarray:
         from fedopt.data.tables.numbers import missing
 

@@ -1,0 +1,112 @@
+"""`fedopt export`, as a function."""
+
+import functools
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedopt.engines import runtime
+from fedopt.errors import FlagError
+from fedopt.models.base import Arrays
+from fedopt.models.wrappers import innermost
+from fedopt.prediction import destination, personal
+from fedopt.prediction.stored import StoredRun
+from fedopt.prediction.trained import TrainedModel
+
+
+def _save_npz(path: Path, weights: Arrays) -> None:
+    # `np.savez` would take a weight named `file` for its own argument.
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, values in weights.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, values, allow_pickle=False)
+
+
+def _save_safetensors(path: Path, weights: Arrays) -> None:
+    from safetensors.numpy import save
+
+    # It writes an array's memory as it lies, whatever the strides.
+    path.write_bytes(save({name: np.asarray(w, order="C") for name, w in weights.items()}))
+
+
+_SAVERS = {".npz": _save_npz, ".safetensors": _save_safetensors}
+_MODEL_FILES = (".keras", ".h5", ".pt", ".pth", ".bin", ".onnx", ".gguf", ".zip", *_SAVERS)
+"""Endings that nobody means for a folder."""
+
+
+class _Export:
+    def __init__(self, run: StoredRun, client: str | None) -> None:
+        self._run, self._client = run, client
+
+    @functools.cached_property
+    def _trained(self) -> TrainedModel:
+        """The shared model's arrays do without it, and so without the model's code."""
+        return TrainedModel(self._run)
+
+    def _own_weights(self) -> Arrays:
+        if self._client is None:
+            return {}
+        clients = personal.Clients(self._run, self._trained)
+        clients.require(self._client)
+        (own,) = clients.weights([self._client])
+        return own
+
+    def arrays(self) -> Arrays:
+        with self._run.checkpoint() as checkpoint:
+            weights = checkpoint.weights()
+        if own := self._own_weights():
+            tied = self._trained.network.model.tied_weights
+            weights |= own | {alias: own[name] for alias, name in tied.items() if name in own}
+        return weights
+
+    def save_model(self, path: Path) -> None:
+        network = self._trained.network
+        model = innermost(network.model)
+        _check_format(path, model.export_format)
+        weights = network.weights | network.frozen | self._own_weights()
+        with destination.drafting(path) as draft, runtime.of(network.backend).on("cpu:0"):
+            model.export_to(draft, weights)
+
+
+def _check_format(path: Path, own: str | None) -> None:
+    if path.suffix == own or (own == "folder" and path.suffix.lower() not in _MODEL_FILES):
+        return
+    further = {None: "", "folder": ", or name a folder"}.get(own, f", or in {own}")
+    raise FlagError(
+        "out", f"is {path}, but for this model it must end in {' or '.join(_SAVERS)}{further}."
+    )
+
+
+def export(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    client: object = None,
+    overwrite: bool = False,
+    **changes: Any,
+) -> Path:
+    """Saves a run's final model, and returns where.
+
+    Args:
+        run: The run's folder, such as `runs/results/NAME`.
+        out: A file that ends in `.npz` or `.safetensors`, for any model's weights by name. A Keras
+            model can also be saved whole as `.keras`, and a pretrained one as a folder.
+        client: After a personal method, the client whose model is saved.
+        overwrite: Replace what is at `out`.
+        **changes: As in `predict`.
+    """
+    stored = StoredRun(run, changes)
+    path = destination.checked(out, stored.files, overwrite)
+    work = _Export(stored, personal.check_client(stored, client))
+    if client is None:
+        personal.use_shared_model(stored, "--client gives a client's own.")
+    if path.suffix in _SAVERS:
+        weights = work.arrays()
+        with destination.drafting(path) as draft:
+            _SAVERS[path.suffix](draft, weights)
+    else:
+        work.save_model(path)
+    return path

@@ -1,0 +1,129 @@
+"""The models of a personal method's clients, as its last evaluation had them."""
+
+import contextlib
+import dataclasses
+import logging
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedopt import rng, trees
+from fedopt.data.clients import ClientData, Records, count, take
+from fedopt.data.spelling import some_of
+from fedopt.engines import choice
+from fedopt.errors import FlagError, InputError, did_you_mean
+from fedopt.experiment import assembly
+from fedopt.experiment.personal import PersonalModels
+from fedopt.flags.sections import SIDES
+from fedopt.models.base import Arrays
+from fedopt.prediction.stored import StoredRun
+from fedopt.prediction.trained import TrainedModel, with_weights
+from fedopt.rounds.memory import ClientMemory
+from fedopt.rounds.messages import Controls
+from fedopt.tasks.conversion import first_records
+
+_log = logging.getLogger(__name__)
+
+_SECTIONS = (
+    *("training", "algorithm", "personalization"),
+    *(f"{side}_{part}" for side in SIDES for part in ("optimizer", "lr_schedule", "transforms")),
+)
+_MOST_IDS_COMPARED = 10_000
+_MOST_BYTES_IN_MEMORY = 2**30
+
+
+class _Namesakes(ClientData):
+    """The run's clients by id and size, all with the same made-up records."""
+
+    def __init__(self, ids: Sequence[str], sizes: Sequence[int], records: Records) -> None:
+        self.ids, self._sizes, self._records = ids, sizes, records
+
+    def size(self, index: int) -> int:
+        return self._sizes[index]
+
+    def __getitem__(self, index: int) -> Records:
+        return take(self._records, np.arange(self._sizes[index]) % count(self._records))
+
+
+def has_shared_model(run: StoredRun) -> bool:
+    return not run.is_personal or run.config(_SECTIONS).algorithm.has_shared_model
+
+
+def use_shared_model(run: StoredRun, mend: str) -> None:
+    """Says so if there are personal ones, and refuses if there are no others."""
+    if not run.is_personal:
+        return
+    if not has_shared_model(run):
+        algorithm = run.settings["algorithm"]
+        raise InputError(f"With --algorithm={algorithm}, {run.name} has no shared model. {mend}")
+    keeps_some = run.settings.get("personal_weights") or run.settings["algorithm"] == "fedrep"
+    untrained = ", in which the personal weights are untrained" if keeps_some else ""
+    message = "%s has personal models, but this is the shared model%s. %s"
+    _log.warning(message, run.name, untrained, mend)
+
+
+def check_client(run: StoredRun, client: object) -> str | None:
+    """The id that --client gives."""
+    if client is not None and not run.is_personal:
+        raise FlagError("client", f"is set, but {run.name} has one model for all clients. Drop it.")
+    return None if client is None else unicodedata.normalize("NFC", str(client))
+
+
+class Clients:
+    """The clients that a personal run trained."""
+
+    def __init__(self, run: StoredRun, model: TrainedModel) -> None:
+        self._run, self._config = run, run.config(_SECTIONS)
+        if reason := self._reason_to_read_rows():
+            self._data = run.training_data(reason)
+            self._train = self._data.train
+        else:
+            self._data, records = model.data, first_records(model.data.train) or {}
+            self._train = _Namesakes(run.kept["client_ids"], run.kept["sizes"], records)
+        self.ids = self._train.ids
+
+    def _reason_to_read_rows(self) -> str | None:
+        algorithm, name = self._config.algorithm, self._run.name
+        reads_rows = algorithm.uses_client_loss or algorithm.uses_label_counts
+        if reads_rows or self._config.personalization.finetune_epochs:
+            return f"In {name}, a client's model depends on its own rows"
+        return None if "client_ids" in self._run.kept else f"{name} has kept no list of its clients"
+
+    def require(self, client: str) -> None:
+        if client not in self.ids:
+            some = self.ids[:_MOST_IDS_COMPARED]
+            hint = did_you_mean(client, some, "{!r}") or f" It has {some_of(some, 6)}."
+            problem = f"is {client!r}, but {self._run.name} has no such client.{hint}"
+            raise FlagError("client", problem)
+
+    def _controls(self) -> Controls:
+        """Those of the last round."""
+        config, round_num = self._config, self._run.round_num
+        schedules = config.client_lr_schedule, config.server_lr_schedule
+        client_lr, server_lr = (np.float32(rate(max(round_num - 1, 0))) for rate in schedules)
+        key = rng.key(config.training.seed, "server", round_num)
+        return Controls(client_lr, server_lr, np.float32(round_num), key)
+
+    def weights(self, ids: Sequence[str]) -> Iterator[Arrays]:
+        """For each of these clients, the weights that it uses in place of the shared ones."""
+        run, config = self._run, self._config
+        network, feed = assembly.prepared(config, self._data)
+        if not config.algorithm.pools_clients:
+            feed = dataclasses.replace(feed, clients=self._train)
+        config = config.fitted_to(len(feed.clients))
+        workload = assembly.assemble(config, with_weights(run, network), feed)
+        with (
+            contextlib.closing(choice.local_engine(workload, config.execution)) as engine,
+            contextlib.closing(ClientMemory(workload.memory, _MOST_BYTES_IN_MEMORY)) as memory,
+        ):
+            with run.checkpoint() as checkpoint:
+                state = engine.to_device(trees.fill(workload.state, "state", checkpoint.read))
+                memory.restore(checkpoint.read)
+            personal = PersonalModels(config, self._train, engine, memory)
+            sent = engine.broadcast(len(workload.recipe.exchanges) - 1, state, self._controls())
+            yield from engine.map(
+                lambda sent, client: engine.to_host(personal.weights(sent, run.round_num, client)),
+                sent,
+                ids,
+            )

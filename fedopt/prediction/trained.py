@@ -1,0 +1,135 @@
+"""Builds a stored run's model again, and gives it the run's weights."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from fedopt import trees, xp
+from fedopt.backend import Params, Tree
+from fedopt.data.clients import FederatedData, Records, count, take
+from fedopt.engines import devices, runtime
+from fedopt.errors import InputError
+from fedopt.experiment import kept, modelling
+from fedopt.experiment.modelling import Network
+from fedopt.models.base import Arrays
+from fedopt.prediction.stored import NoTrainingData, StoredRun
+from fedopt.records import frozen
+from fedopt.rounds.scoring import Scorer
+from fedopt.tasks.base import Task
+from fedopt.tasks.conversion import first_records
+from fedopt.tasks.predictors.base import Outputs
+
+_log = logging.getLogger(__name__)
+
+_SAMPLE_RECORDS = 64
+
+
+def _follows_predictor(task: Task, method: str) -> bool:
+    """Whether a plug-in wrote this method, and no `predictor` that would know what it needs."""
+    for cls in type(task).__mro__:
+        if "predictor" in vars(cls) or cls.__module__.startswith("fedopt."):
+            return False
+        if method in vars(cls):
+            return True
+    return False
+
+
+def with_weights(run: StoredRun, network: Network) -> Network:
+    """The network, with the weights of the run's checkpoint."""
+    drawn, model = network.weights | network.frozen, network.model
+    with run.checkpoint() as checkpoint:
+        stored = checkpoint.weights()
+    restored = {name: drawn[name] for name in model.restorable_weights if name not in stored}
+    weights = restored | {n: w for n, w in stored.items() if n not in model.tied_weights}
+    for name in sorted(drawn.keys() | weights.keys()):
+        now, then = (np.shape(w[name]) if name in w else "absent" for w in (drawn, weights))
+        if now != then:
+            raise InputError(
+                f"The model is not the one that {run.name} trained: {name} was {then}, and is "
+                f"{now} now. Its code or its source has changed."
+            )
+    fixed = {name: weights[name] for name in network.frozen}
+    if restored and frozen.fingerprint(fixed) != run.manifest.model.get("frozen"):
+        raise InputError(
+            f"The model's frozen weights are not those that {run.name} was trained with, and the "
+            "run has no copy of those. Their source has changed."
+        )
+    changing = {name: weights[name] for name in network.weights}
+    return dataclasses.replace(network, weights=changing, frozen=fixed)
+
+
+class TrainedModel:
+    """A run's shared model, with its task's `predictor`. The data is read only as a last resort."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self._run, self.config = run, run.config()
+        task, real = self.config.task, None
+        facts = run.kept.get("task")
+        if facts is None:
+            real = run.training_data(f"{run.name} has kept nothing of its inputs and classes")
+            facts = kept.task_of(self.config, real).kept(real)
+        self.predictor = task.predictor(facts)
+        self.data = self._data_to_build_from(real)
+        self.network = with_weights(run, self._built(self.data))
+        self._scorer = Scorer(self.predictor.for_prediction(self.network.model))
+
+    def _data_to_build_from(self, real: FederatedData | None) -> FederatedData:
+        run, task = self._run, self.config.task
+        fits_inputs = _follows_predictor(task, "preprocessor")
+        if not fits_inputs and not _follows_predictor(task, "model"):
+            return self.predictor.stand_in()
+        try:
+            return real or run.training_data(f"The task of {run.name} has no method `predictor`")
+        except NoTrainingData:
+            if fits_inputs:
+                raise
+        _log.warning("The training data is gone, so the task's `model` is given made-up records.")
+        return self.predictor.stand_in()
+
+    def _built(self, data: FederatedData) -> Network:
+        config, task = self.config, kept.task_of(self.config, data)
+        uses_gpus = not devices.keeps_to_cpus(config.execution.devices)
+        is_torch = config.modelling.backend == "torch"
+        with contextlib.nullcontext() if is_torch else runtime.ready_for_tensorflow(uses_gpus):
+            model, self._preprocess = task.model(data), task.preprocessor(data)
+            records = first_records(data.train) or {}
+            few = take(records, np.arange(min(count(records), _SAMPLE_RECORDS)))
+            x, y = self._preprocess(few, None)
+            model = modelling.chosen_model(config, model, x, y)
+        self._has_whole_targets = y.size == len(y) and y.dtype.kind in "biu"
+        return modelling.network_of(config, model, x, y)
+
+    def encode(self, records: Records) -> Tree:
+        x, y = self._preprocess(records, None)
+        if len(y) != count(records):
+            raise InputError(
+                f"The task makes {len(y)} rows of {count(records)} records, so no prediction can "
+                "be matched to its record. Give the task a method `predictor`."
+            )
+        return x
+
+    @functools.cached_property
+    def _shared(self) -> Params:
+        network = self.network
+        return runtime.of(network.backend).placed(network.weights | network.frozen)
+
+    def function(self, own: Arrays) -> Callable[[Tree], Outputs]:
+        """What applies the model to a batch, with `own` in place of those shared weights."""
+        network = self.network
+        library, device = runtime.of(network.backend), network.devices[0]
+        with library.on(device):
+            weights = {**self._shared, **library.placed(own)}
+
+        def apply(x: Tree) -> Outputs:
+            with library.on(device):
+                outputs = self._scorer.outputs(weights, library.placed(x))
+                values = trees.map_leaves(xp.to_numpy, outputs)
+            if not isinstance(values, np.ndarray) and len(trees.leaves(values)) == 1:
+                (values,) = trees.leaves(values)
+            return Outputs(x, values, network.model.gives_logits, self._has_whole_targets)
+
+        return apply

@@ -1,0 +1,1 @@
+"""What each kind of task does for `fedopt predict` and `fedopt export`."""

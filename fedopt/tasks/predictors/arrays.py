@@ -1,0 +1,190 @@
+"""Predictions for a task whose records are plain arrays, images or texts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedopt.backend import Tree
+from fedopt.data.clients import FederatedData, Records, count, take
+from fedopt.data.formats.kinds import Kind, head_of, kind_of
+from fedopt.data.images import Images
+from fedopt.data.spelling import some_of
+from fedopt.data.tables.rows import Layout
+from fedopt.data.unlabelled import arrays, tables
+from fedopt.data.unlabelled import images as image_files
+from fedopt.data.unlabelled.arrays import Unlabelled
+from fedopt.errors import InputError
+from fedopt.tasks.predictors import outline
+from fedopt.tasks.predictors.base import Columns, Encoder, Inputs, Outputs, Predictor, Source
+
+_TABLES = (Kind.TEXT, Kind.PARQUET, Kind.SPREADSHEET, Kind.ARFF, Kind.JSON)
+_TEXTS = ("bytes", "str")
+_LARGEST = 1e30
+
+
+def _is_table(source: Source) -> bool:
+    if not isinstance(source, Path):
+        return hasattr(source, "columns")
+    if source.is_dir() or (kind := kind_of(source)) not in _TABLES:
+        return False
+    is_leaf = any(key in head_of(source) for key in (b'"users"', b'"user_data"', b'"num_samples"'))
+    return not (kind is Kind.JSON and is_leaf)
+
+
+def _sides(shape: tuple[int, ...]) -> list[int]:
+    return [side for side in shape if side != 1]
+
+
+class ArrayPredictor(Predictor):
+    """Reads the features that `kept` describes, and makes up the labels.
+
+    Args:
+        kept: As `Task.kept` gives it by default.
+        inputs: The features that new data must have.
+    """
+
+    def __init__(self, kept: Mapping[str, Any], inputs: Sequence[str]) -> None:
+        super().__init__(kept)
+        self.features: dict[str, Any] = {name: kept["features"][name] for name in inputs}
+
+    def stand_in(self) -> FederatedData:
+        return outline.stand_in(self.kept)
+
+    def read(self, source: Source, encode: Encoder) -> Inputs:
+        if odd := [name for name, form in self.features.items() if form["type"] == "other"]:
+            raise InputError(
+                f"The task's `{odd[0]}` is no array of numbers or texts, so no file can be read "
+                "as such. Give the task a method `predictor`."
+            )
+        if isinstance(source, Path) and (found := image_files.find(source)):
+            return self._of_images(*found, encode)
+        where = source if isinstance(source, Path) else f"The {type(source).__name__}"
+        if _is_table(source):
+            given, clients, origins = self._of_table(source)
+        else:
+            given, clients, origins = arrays.read(source, self.features, where)
+        records = {name: self.checked(name, values, where) for name, values in given.items()}
+
+        def rows(places: np.ndarray) -> Tree:
+            return encode(self._completed(take(records, places)))
+
+        return Inputs(count(records), rows, clients, origins)
+
+    def _completed(self, records: Records) -> Records:
+        absent = {name: form for name, form in self.kept["features"].items() if name not in records}
+        return records | {n: outline.made_up(form, count(records)) for n, form in absent.items()}
+
+    def checked(self, name: str, values: np.ndarray, where: object) -> np.ndarray:
+        """A feature of new data, in the shape and type that it had in training."""
+        shape, kind = tuple(self.features[name]["shape"]), self.features[name]["type"]
+        found = values.shape[1:]
+        is_flat = len(_sides(found)) <= 1 or len(_sides(shape)) <= 1
+        if math.prod(found) != math.prod(shape) or not (is_flat or _sides(found) == _sides(shape)):
+            raise InputError(
+                f"{where} has examples of shape {found} in `{name}`, but the model was trained on "
+                f"{shape}. The first axis must count the examples."
+            )
+        values = values.reshape(-1, *shape)
+        if (kind in _TEXTS) == (values.dtype.kind in "biuf"):
+            wanted = "texts" if kind in _TEXTS else "numbers"
+            raise InputError(f"{where} must hold {wanted} in `{name}`, not {values.dtype}.")
+        return _as_texts(values, kind) if kind in _TEXTS else self._as_numbers(values, kind, where)
+
+    def _as_numbers(self, values: np.ndarray, kind: str, where: object) -> np.ndarray:
+        if values.dtype.kind == "f":
+            is_odd = abs(values) > min(_LARGEST, float(np.finfo(values.dtype).max))
+            # A scaling puts the mean in place of what is missing.
+            is_odd |= np.isnan(values) & (not self.kept["scaling"])
+            if is_odd.any():
+                example = np.argwhere(is_odd)[0][0]
+                raise InputError(
+                    f"{where} has the input {values[is_odd][0]}, in example {example}."
+                )
+        if kind == "uint8" and values.max() <= 1 and (values % 1 > 0).any():
+            raise InputError(
+                f"{where} has fractions up to 1, but the model was trained on whole numbers up to "
+                "255. Give them unscaled."
+            )
+        if self.kept["scaling"]:
+            return values
+        with np.errstate(invalid="ignore"):
+            typed = values.astype(kind, copy=False)
+        if typed.dtype.kind != "f" and (typed != values).any():
+            odd = values[typed != values][0]
+            raise InputError(f"{where} has the input {odd:g}, but the model takes {kind}.")
+        return typed
+
+    def _of_table(self, source: Source) -> Unlabelled:
+        """A column for each feature; or, for one of several numbers, a column for each of those."""
+        from fedopt.data.tables.numbers import Marks, Survey
+
+        is_wide = self.features.keys() == {"x"} and bool(self.features["x"]["shape"])
+        names = self.kept["input_names"] if is_wide else list(self.features)
+        header = None if names else True
+        layout = Layout({}, client="client_id", inputs=tuple(names), header=header)
+        if is_wide and not names and isinstance(source, Path):
+            raise InputError(
+                f"{source} is a table, but the model was trained on arrays, which have no names "
+                "to match its columns by. Save the inputs with numpy.save."
+            )
+        new = tables.read(source, layout)
+        table = new.table
+
+        def numbers(name: str) -> np.ndarray:
+            survey = Survey(table.column(table.input_name(name)))
+            return Marks(table, {name: survey}, None, table.typed).values(survey, "")
+
+        if is_wide:
+            unnamed = [name for name in table.named_columns() if name != "client_id"]
+            records = {"x": np.stack(list(map(numbers, names or unnamed)), 1)}
+        else:
+            are_texts = {name: form["type"] in _TEXTS for name, form in self.features.items()}
+            records = {
+                n: new.texts(n) if is_text else numbers(n) for n, is_text in are_texts.items()
+            }
+        return Unlabelled(records, new.clients, new.origins)
+
+    def image_mode(self) -> str | None:
+        """How image files become inputs, if they can: as `Images.mode`."""
+        if self.kept["image_mode"] or self.features.keys() != {"x"}:
+            return self.kept["image_mode"]
+        form = self.features["x"]
+        if form["type"] != "uint8" or len(form["shape"]) < 2:
+            return None
+        return {(): "L", (1,): "L", (3,): "RGB"}.get(tuple(form["shape"][2:]))
+
+    def from_pixels(self, pixels: np.ndarray) -> np.ndarray:
+        return pixels.reshape(-1, *self.features["x"]["shape"])
+
+    def _of_images(self, images: Images, names: list[str], encode: Encoder) -> Inputs:
+        if (mode := self.image_mode()) is None:
+            raise InputError(
+                f"The model was trained on arrays whose scale as pixels is not known, so it cannot "
+                f"be given {some_of(names, 2)}. Save the images as those were, with numpy.save."
+            )
+        image_files.fit(images, mode, *self.features["x"]["shape"][:2])
+
+        def rows(places: np.ndarray) -> Tree:
+            return encode(self._completed({"x": self.from_pixels(images.pixels(places))}))
+
+        return Inputs(len(images), rows, origins={"file": names})
+
+    def columns(self, outputs: Outputs) -> Columns:
+        """Classes, if each record has one. Otherwise the outputs, as they are."""
+        values = outputs.values.reshape(len(outputs.values), -1).T
+        # With one output, whole numbers other than 0 and 1 were the targets of a regression.
+        is_binary = self.kept["features"].get("y", {}).get("is_binary", True)
+        if outputs.has_whole_targets and (len(values) > 1 or is_binary):
+            return super().columns(outputs)
+        if len(values) == 1:
+            return {"prediction": values[0]}
+        return {f"prediction/{place}": column for place, column in enumerate(values)}
+
+
+def _as_texts(values: np.ndarray, kind: str) -> np.ndarray:
+    texts = [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in values.flat]
+    typed = [text.encode(errors="replace") for text in texts] if kind == "bytes" else texts
+    return np.array(typed, object).reshape(values.shape)

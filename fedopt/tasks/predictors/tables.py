@@ -1,0 +1,67 @@
+"""Predictions for the rows of a table."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fedopt.data.clients import FederatedData, Records, count, take
+from fedopt.data.tables.fitted import FittedTable
+from fedopt.data.tables.rows import Plan
+from fedopt.data.unlabelled import tables
+from fedopt.errors import InputError
+from fedopt.tasks.predictors.base import Columns, Encoder, Inputs, Outputs, Predictor, Source
+
+
+class TablePredictor(Predictor):
+    """Encodes the columns that the run was trained on, as it did.
+
+    Args:
+        kept: A `FittedTable`, as JSON.
+        plan: How the run read its own table.
+        as_data: Makes the task's data of one client's records.
+    """
+
+    def __init__(
+        self,
+        kept: Mapping[str, Any],
+        plan: Plan,
+        as_data: Callable[[FittedTable, Records], FederatedData],
+    ) -> None:
+        super().__init__(kept)
+        self._fitted, self._plan, self._as_data = FittedTable.from_json(kept), plan, as_data
+
+    def _with_labels(self, records: Records) -> Records:
+        kind = np.int32 if self._fitted.target is None else np.float64
+        return records | {"y": np.zeros(count(records), kind)}
+
+    def stand_in(self) -> FederatedData:
+        return self._as_data(self._fitted, self._with_labels(self._fitted.made_up_records()))
+
+    def read(self, source: Source, encode: Encoder) -> Inputs:
+        plan = self._plan
+        layout = self._fitted.layout(
+            client=plan.client, header=plan.header, sheet=plan.sheet, dropped=plan.dropped
+        )
+        table, clients, origins = tables.read(source, layout)
+        if plan.header is False and table.header_row is None:
+            self._check_numbering(table.path, len(table.names))
+        records = self._with_labels(self._fitted.records(table, plan.decimal))
+        return Inputs(len(table), lambda places: encode(take(records, places)), clients, origins)
+
+    def _check_numbering(self, path: object, width: int) -> None:
+        """Without a header, a column that is left out gives those after it other names."""
+        plan = self._plan
+        dropped = (name for given in plan.dropped for name in given.split(","))
+        others = [*self._fitted.layout().inputs, plan.client, plan.split, *dropped]
+        last = max(int(name) for name in others if name and name.strip().isdigit())
+        if not last <= width <= max(last, int(plan.label)):
+            raise InputError(
+                f"{path} has {width} columns, and no header to match them by. Give it the columns "
+                "of the table that was trained on; the label's cells may be empty."
+            )
+
+    def columns(self, outputs: Outputs) -> Columns:
+        if (target := self._fitted.target) is None:
+            return super().columns(outputs)
+        return {"prediction": outputs.values.reshape(-1) * target.spread + target.mean}
