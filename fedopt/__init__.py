@@ -9,6 +9,9 @@ from fedopt.errors import InputError
 from fedopt.settings import REQUIRED, setting
 
 if TYPE_CHECKING:
+    from fedopt import analysis as analysis
+    from fedopt import prediction as prediction
+    from fedopt import sweep as sweep
     from fedopt.experiment.api import run
     from fedopt.records.result import Result
 
@@ -30,6 +33,10 @@ _SUBMODULES = {
     "sweep",
     "tasks",
 }
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES, *_SUBMODULES})
 
 
 def __getattr__(name: str) -> Any:

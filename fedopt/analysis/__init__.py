@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Report", "load_runs", "report"]
 
-_HOMES = {"Report": "api", "load_runs": "frame", "report": "api"}
+_HOMES = {"Report": "api", "load_runs": "frame", "report": "api", "result_html": "display"}
 
 
 def __getattr__(name: str) -> Any:

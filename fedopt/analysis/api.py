@@ -14,7 +14,6 @@ from fedopt.analysis.contents import Contents
 from fedopt.analysis.files import write_report
 from fedopt.analysis.options import ReportSettings
 from fedopt.analysis.words import one_line
-from fedopt.records.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -54,7 +53,7 @@ class Report:
 
 
 def report(
-    *folders: str | os.PathLike[str] | Result,
+    *folders: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = "report",
     **flags: Any,
 ) -> Report:
@@ -76,8 +75,7 @@ def report(
     """
     given = {name: _as_flag(name, value) for name, value in flags.items() if value is not None}
     asked = ReportSettings.from_flags({"out": out, **given})
-    places = [one.folder if isinstance(one, Result) else one for one in folders]
-    contents = write_report(places, asked, keep_figures=True)
+    contents = write_report(folders, asked, keep_figures=True)
     for warning in contents.warnings:
         _log.warning("%s", one_line(warning))
     return Report(contents, None if asked.out is None else Path(asked.out).expanduser())

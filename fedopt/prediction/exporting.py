@@ -2,7 +2,6 @@
 
 import functools
 import os
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,7 @@ from fedopt.models.wrappers import innermost
 from fedopt.prediction import destination, personal
 from fedopt.prediction.stored import StoredRun
 from fedopt.prediction.trained import TrainedModel
-
-
-def _save_npz(path: Path, weights: Arrays) -> None:
-    # `np.savez` would take a weight named `file` for its own argument.
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, values in weights.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, values, allow_pickle=False)
+from fedopt.records.weights import save_npz
 
 
 def _save_safetensors(path: Path, weights: Arrays) -> None:
@@ -32,7 +24,7 @@ def _save_safetensors(path: Path, weights: Arrays) -> None:
     path.write_bytes(save({name: np.asarray(w, order="C") for name, w in weights.items()}))
 
 
-_SAVERS = {".npz": _save_npz, ".safetensors": _save_safetensors}
+_SAVERS = {".npz": save_npz, ".safetensors": _save_safetensors}
 _MODEL_FILES = (".keras", ".h5", ".pt", ".pth", ".bin", ".onnx", ".gguf", ".zip", *_SAVERS)
 """Endings that nobody means for a folder."""
 

@@ -14,7 +14,7 @@ from fedopt import plugins
 from fedopt.data.clients import FederatedData
 from fedopt.data.spelling import some_of
 from fedopt.errors import FlagError, InputError
-from fedopt.experiment import assembly, kept
+from fedopt.experiment import assembly, in_memory, kept
 from fedopt.flags import modelling
 from fedopt.flags.config import Config
 from fedopt.flags.resolve import resolve, unknown_flag
@@ -54,7 +54,10 @@ class StoredRun:
         self.manifest = Manifest.read(self.files.manifest)
         self.name, self.settings = self.files.name, self.manifest.settings
         self.is_personal = bool(self.manifest.data.get("personal"))
-        self._overrides = {name: value for name, value in overrides.items() if value}
+        given = dict(overrides)
+        if not isinstance(given.get("training_data"), str | os.PathLike | None):
+            given["training_data"] = in_memory.table_file(given["training_data"])
+        self._overrides = {name: value for name, value in given.items() if value}
         objects = [choice.attribute for choice in CHOICES]
         for name, value in self._overrides.items():
             if name not in OVERRIDES and (name not in objects or isinstance(value, str)):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import fedopt
+import fedopt  # Its higher layers are loaded only when a method asks for them.
 from fedopt.errors import InputError
 from fedopt.records import checkpoints, integrity
 from fedopt.records.layout import RunFiles
@@ -66,6 +66,13 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result {self.name}: {self.status} at round {self.round_num}>"
 
+    def _repr_html_(self) -> str:
+        return fedopt.analysis.result_html(self)
+
+    def __fspath__(self) -> str:
+        """So it can stand for its folder, as in `initial_weights=result`."""
+        return str(self.folder)
+
     def __getstate__(self) -> dict[str, Any]:
         # A lambda cannot pass to another process.
         return vars(self) | {"_objects": {}}
@@ -113,7 +120,6 @@ class Result:
             A row for each of the data's, with a DataFrame's own index: `prediction`, and for
             classes `probability/<class>`.
         """
-        # A higher layer, which loads a framework, and so is looked up only now.
         predict = fedopt.prediction.predict
         return predict(self.folder, data, client=client, **self._objects | changes)
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ import pandas as pd
 from fedopt import plugins
 from fedopt.analysis.reading import read_runs
 from fedopt.errors import InputError
+from fedopt.experiment import in_memory
+from fedopt.experiment.progress import NotebookBar, is_in_notebook
 from fedopt.flags.resolve import checked, unknown_flag
 from fedopt.flags.table import flag_table
 from fedopt.sweep import options
@@ -26,6 +29,7 @@ _log = logging.getLogger(__name__)
 def run(
     grid: str | os.PathLike[str] | Mapping[str, Any],
     *,
+    data: pd.DataFrame | None = None,
     dry_run: bool = False,
     progress: bool = True,
     **flags: Any,
@@ -34,9 +38,11 @@ def run(
 
     Args:
         grid: The path of a grid file, or a dict with the same keys and tables.
+        data: A table for `task="tabular"` or `"text"`, in place of `data_path`.
         dry_run: Check the grid and list its runs, but start none.
-        progress: Print a line as each run ends.
-        **flags: Flags of `fedopt sweep`, which override the grid.
+        progress: Print a line as each run ends, or in a notebook show a bar.
+        **flags: Flags of `fedopt sweep`, which override the grid. `initial_weights` may be a
+            `Result` or a dict of arrays.
 
     Returns:
         A row for each run: `run`, `method`, `status`, the flags that the grid varies, the final
@@ -52,11 +58,16 @@ def run(
     """
     source = _source_of(grid)
     load_plugins(source)
-    campaign = Campaign(Grid(source, _checked(flags)))
-    _refuse_unimportable(campaign.points)
-    if dry_run:
-        return _frame({point: settled(point) for point in campaign.points})
-    outcomes = campaign.run(_Printer() if progress else Observer())
+    with in_memory.as_flags(data, flags) as given:
+        campaign = Campaign(Grid(source, _checked(given)))
+        _refuse_unimportable(campaign.points)
+        if dry_run:
+            return _frame({point: settled(point) for point in campaign.points})
+        try:
+            outcomes = campaign.run(_observer(progress))
+        except KeyboardInterrupt as stop:
+            stop.add_note("The runs are saved. The same call goes on from there.")
+            raise
     if failed := sum(outcome.status == "failed" for outcome in outcomes.values()):
         details = campaign.ledger.folder / "failures"
         _log.warning("%d of %d runs failed. Details are in %s.", failed, len(outcomes), details)
@@ -125,6 +136,30 @@ def _final_test(folder: Path) -> dict[str, float]:
     except InputError:
         return {}  # The reader has said what is wrong with it.
     return {name: values[-1] for name, values in finished.metrics.items()}
+
+
+def _observer(is_shown: bool) -> Observer:
+    if not is_shown:
+        return Observer()
+    return _Bar() if is_in_notebook() else _Printer()
+
+
+class _Bar(Observer):
+    def started(self, runs: int, settled: int, rung: int | None) -> None:
+        self._bar = NotebookBar(settled, settled + runs)
+        self._ended, self._total, self._statuses = settled, settled + runs, Counter[str]()
+        self._goal = "" if rung is None else f" to round {rung}"
+        self._show()
+
+    def ended(self, outcome: Outcome) -> None:
+        self._ended += 1
+        self._statuses[outcome.status] += 1
+        self._show()
+
+    def _show(self) -> None:
+        odd = (f", {n} {name}" for name in ("diverged", "failed") if (n := self._statuses[name]))
+        text = f"{self._ended}/{self._total} runs{self._goal}{''.join(odd)}"
+        self._bar.update(self._ended, text, is_milestone=True)
 
 
 class _Printer(Observer):

@@ -102,7 +102,7 @@ def test_three_rounds_equal_a_loop_written_by_hand(build, make):
 
 KILLED_AFTER_ROUND_3 = """
 import os, signal, sys
-from fedopt.cli.progress import Progress
+from fedopt.experiment.progress import Progress
 
 sys.modules["tensorflow"] = None
 

@@ -30,8 +30,8 @@ def main(arguments: Sequence[str]) -> int:
         return 0
     config = Config.from_flags(parse_run(arguments))
     # Loaded late, so that a flag error comes at once.
-    from fedopt.cli.progress import Progress
     from fedopt.experiment.loop import execute
+    from fedopt.experiment.progress import Progress
 
     with contextlib.closing(Progress()) as progress:
         result = execute(config, progress)

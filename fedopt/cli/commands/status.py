@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedopt.cli.help import command_help, wants_help
-from fedopt.cli.progress import duration
 from fedopt.errors import InputError
+from fedopt.experiment.progress import duration
 from fedopt.flags.general import Output
 from fedopt.flags.parsing import parse
 from fedopt.sweep.status import Standing, seconds_left, survey

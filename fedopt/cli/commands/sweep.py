@@ -13,8 +13,8 @@ from pathlib import Path
 
 from fedopt.cli.commands.status import brief, one_line, tally
 from fedopt.cli.help import command_help, wants_help
-from fedopt.cli.progress import duration
 from fedopt.errors import InputError
+from fedopt.experiment.progress import duration
 from fedopt.flags import parsing
 from fedopt.flags.table import flag_table
 from fedopt.settings import Settings, setting

@@ -102,6 +102,10 @@ def frame(data: "pd.DataFrame") -> Table:
     columns = [*((name, data.index.get_level_values(name)) for name in levels), *data.items()]
 
     def cells(values: Any) -> pa.ChunkedArray:
+        # As texts, since Arrow cannot spell intervals, and Parquet keeps no other categories.
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            codes, names = values.array.codes, _texts(values.dtype.categories.tolist()).chunk(0)
+            return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, names, codes < 0)])
         try:
             array = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError, UnicodeError):  # Its types are mixed.
@@ -110,6 +114,19 @@ def frame(data: "pd.DataFrame") -> Table:
 
     names = [str(name) for name, _ in columns]
     return _of_arrow("the DataFrame", "pandas", names, [cells(values) for _, values in columns])
+
+
+def as_parquet(data: "pd.DataFrame") -> bytes:
+    """A file that `parquet` reads as `frame` reads the data."""
+    import pyarrow.parquet as pq
+
+    table, file = frame(data), pa.BufferOutputStream()
+    table.named_columns()
+    try:
+        pq.write_table(pa.table(list(table.cells), list(table.names)), file)
+    except pa.ArrowException as error:
+        raise InputError(f"The DataFrame has a column that is no table's: {error}.") from error
+    return file.getvalue().to_pybytes()
 
 
 def sheets(path: Path) -> dict[str, list[list[Any]]]:
