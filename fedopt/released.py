@@ -4,6 +4,7 @@ COMPONENTS = {
     "aggregator": "geometric_median krum mean median trimmed_mean",
     "algorithm": "fedavg fednova fedprox fedsgd mime mimelite scaffold",
     "compression": "none quantize top_k",
+    "corruption": "flip_labels flip_sign scale",
     "optimizer": "adadelta adagrad adam adamax adamw dummy ftrl lamb lars momentum nadam rmsprop "
     "sgd shampoo yogi",
     "partition": "dirichlet iid natural shards",

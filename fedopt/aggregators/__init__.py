@@ -2,9 +2,10 @@
 
 from fedopt.aggregators.base import Aggregate, Aggregator, registry
 from fedopt.aggregators.cohort import CohortAggregator
+from fedopt.aggregators.premix import Premix
 
 get = registry.get
 names = registry.names
 register = registry.register
 
-__all__ = ["Aggregate", "Aggregator", "CohortAggregator", "get", "names", "register"]
+__all__ = ["Aggregate", "Aggregator", "CohortAggregator", "Premix", "get", "names", "register"]

@@ -60,6 +60,10 @@ class Aggregator(Settings, ABC):
         """State that lasts from round to round. Clients see it too."""
         return ()
 
+    def for_clients(self, state: Tree) -> Tree:
+        """The part of the state that `lift` reads. The rest need not leave the server."""
+        return state
+
     @abstractmethod
     def zero(self, params: Params) -> Tree:
         """The partial of no clients."""

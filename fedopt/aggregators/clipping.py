@@ -35,6 +35,9 @@ class Clipped(Wrapper):
     def init(self, params: Params) -> Tree:
         return {"inner": self.inner.init(params), "bound": xp.asarray(self.clipping.clip_norm)}
 
+    def for_clients(self, state: Tree) -> Tree:
+        return {"inner": self.inner.for_clients(state["inner"]), "bound": state["bound"]}
+
     def zero(self, params: Params) -> Tree:
         return {"inner": self.inner.zero(params), "counts": xp.zeros([2])}
 

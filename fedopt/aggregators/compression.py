@@ -42,6 +42,34 @@ class Compressed(Wrapper):
         return self.compression.bytes_sent(update)
 
 
+@dataclass(frozen=True)
+class ErrorFeedback(Wrapper):
+    """Takes the place of `Compressed`. The client calls `transmit`, since it keeps the residual."""
+
+    compression: Compression
+
+    def transmit(self, update: Params, residual: Params, key: Tensor) -> tuple[Params, Params]:
+        """What the server gets of the update and the residual together, and what is lost of it."""
+        owed = {name: part + residual[name] for name, part in update.items()}
+        decoded = self.compression.transmit(owed, xp.random.fold_in(key, 0))
+        return decoded, residual | {name: owed[name] - decoded[name] for name in owed}
+
+    def bytes_sent(self, update: Params) -> int:
+        return self.compression.bytes_sent(update)
+
+
+@dataclass(frozen=True)
+class Feedback(Settings):
+    compression_error_feedback: bool = setting(
+        False, "Each client keeps what compression lost, and adds it to its next update."
+    )
+
+    def around(self, aggregator: Aggregator, compression: Compression) -> Aggregator:
+        if self.compression_error_feedback:
+            return ErrorFeedback(aggregator, compression)
+        return compression.around(aggregator)
+
+
 @registry.register("none")
 @dataclass(frozen=True)
 class Lossless(Compression):
@@ -87,7 +115,7 @@ class Quantize(Compression):
 @registry.register("top_k")
 @dataclass(frozen=True)
 class TopK(Compression):
-    """Keeps the numbers of largest magnitude in the whole update, and forgets the rest."""
+    """Keeps the numbers of largest magnitude in the whole update."""
 
     fraction: float = setting(
         0.1, "Share of the numbers kept; at least one.", above=0, at_most=1, role="method"

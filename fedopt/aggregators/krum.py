@@ -2,11 +2,9 @@ from dataclasses import dataclass
 
 from fedopt import xp
 from fedopt.aggregators.base import registry
-from fedopt.aggregators.cohort import CohortAggregator
+from fedopt.aggregators.cohort import BYTES_PER_PAIR, CohortAggregator
 from fedopt.backend import Tensor
 from fedopt.settings import setting
-
-_BYTES_PER_PAIR = 40
 
 
 @registry.register("krum")
@@ -32,8 +30,11 @@ class Krum(CohortAggregator):
             f"{self.byzantine} and --krum_selected={self.selected}. Raise --clients_per_round."
         )
 
+    def tolerated(self, clients: int) -> int:
+        return self.byzantine
+
     def bytes_held(self, clients: int, parameters: int) -> int:
-        return super().bytes_held(clients, parameters) + _BYTES_PER_PAIR * clients**2
+        return super().bytes_held(clients, parameters) + BYTES_PER_PAIR * clients**2
 
     def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
         clients = xp.rows(updates)

@@ -37,6 +37,9 @@ class TrimmedMean(CohortAggregator):
         0.3, "Share of the cohort cut from each end, rounded down.", at_least=0, below=0.5
     )
 
+    def tolerated(self, clients: int) -> int:
+        return min(int(clients * self.fraction + 1e-9), super().tolerated(clients))
+
     def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
         clients = xp.rows(updates)
         # In floating point, 0.29 × 100 falls just short of 29.

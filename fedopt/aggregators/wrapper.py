@@ -16,6 +16,9 @@ class Wrapper(Aggregator):
     def init(self, params: Params) -> Tree:
         return self.inner.init(params)
 
+    def for_clients(self, state: Tree) -> Tree:
+        return self.inner.for_clients(state)
+
     def zero(self, params: Params) -> Tree:
         return self.inner.zero(params)
 
@@ -27,6 +30,9 @@ class Wrapper(Aggregator):
 
     def finish(self, partial: Tree, state: Tree, key: Tensor) -> Aggregate:
         return self.inner.finish(partial, state, key)
+
+    def bytes_held(self, clients: int, parameters: int) -> int:
+        return self.inner.bytes_held(clients, parameters)
 
     def bytes_sent(self, update: Params) -> int:
         return self.inner.bytes_sent(update)

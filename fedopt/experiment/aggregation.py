@@ -6,15 +6,14 @@ import math
 from pathlib import Path
 
 from fedopt.aggregators.base import Aggregator
+from fedopt.aggregators.staleness import Discounted
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError
-from fedopt.flags.combinations import unaccounted
 from fedopt.flags.config import Config
-from fedopt.privacy import accounting
-from fedopt.privacy.mechanism import PrivateMean
+from fedopt.population.protocols import FedBuff
+from fedopt.privacy.base import Sampling
 from fedopt.rounds.messages import is_used
 from fedopt.rounds.workload import Workload
-from fedopt.tasks.base import Task
 
 _log = logging.getLogger(__name__)
 
@@ -24,42 +23,30 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 def aggregator_of(config: Config, population: int) -> Aggregator:
     """Clipping comes after compression, which could otherwise take an update past the bound."""
-    privacy, clients = config.privacy, config.training.clients_per_round
-    if privacy.flag is None:
-        return config.compression.around(config.clipping.around(config.aggregator))
-    noise = privacy.dp_noise_multiplier
-    if noise is None:
-        rounds = max(config.training.total_rounds, 1)
-        noise = accounting.noise_for(
-            privacy.dp_target_epsilon, clients / population, rounds, privacy.dp_delta
-        )
-    return config.compression.around(
-        PrivateMean(config.aggregator, config.clipping, clients, noise)
-    )
+    clients, rounds = config.training.clients_per_round, config.training.total_rounds
+    aggregator = config.premix.around(config.aggregator, clients)
+    if isinstance(config.protocol, FedBuff):
+        aggregator = Discounted(aggregator)
+    if config.privacy.flag is None:
+        aggregator = config.clipping.around(aggregator)
+    else:
+        sampling = Sampling(population, clients)
+        aggregator = config.privacy.aggregator(aggregator, config.clipping, sampling, rounds)
+    return config.feedback.around(aggregator, config.compression)
 
 
 def check_privacy(config: Config, workload: Workload) -> None:
     """Refuses releases that the flags alone do not show. `ClientSide` looks at the reply."""
-    if config.privacy.flag is None:
+    if (coverage := config.coverage) is None:
         return
     recipe, memory = workload.recipe, workload.memory
-    if recipe.roles.statistics:
-        raise unaccounted(config, "this model", "batch statistics")
-    if memory.personal:
-        raise unaccounted(config, "a client", "updates that its personal weights have shaped")
-    if is_used(memory.algorithm) and recipe.algorithm.memory_shapes_update:
-        raise unaccounted(config, "this algorithm", "what clients remember of earlier rounds")
-    if recipe.algorithm.preliminaries():
-        raise unaccounted(config, "this algorithm", "the replies of an extra exchange")
-    if config.privacy.dp_delta * recipe.population >= 1:
-        _log.warning(
-            "--dp_delta is %g, which would allow publishing a client's data outright. "
-            "Choose it well below 1/%d.",
-            config.privacy.dp_delta,
-            recipe.population,
-        )
-    if type(config.task).preprocessor is not Task.preprocessor:
-        _log.warning("ε treats what this task's preprocessing takes from the data as public.")
+    coverage.check_state(
+        recipe.algorithm,
+        statistics=bool(recipe.roles.statistics),
+        personal_weights=bool(memory.personal),
+        memory=is_used(memory.algorithm),
+    )
+    coverage.warn(config.task, recipe.population)
 
 
 def _machine_memory() -> int:
@@ -86,7 +73,7 @@ def check_room(config: Config, workload: Workload) -> None:
     parameters = sum(
         math.prod(workload.state.weights[n].shape) for n in workload.recipe.roles.params
     )
-    needed = config.aggregator.bytes_held(clients, parameters)
+    needed = workload.recipe.aggregator.bytes_held(clients, parameters)
     if not needed:
         return
     holder, room = _room(workload)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from fedopt import rng, xp
 from fedopt.data.clients import ClientData, FederatedData, InMemoryClients, join
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError, InputError
-from fedopt.experiment import aggregation, modelling
+from fedopt.experiment import aggregation, corrupting, modelling
 from fedopt.experiment.modelling import Network
 from fedopt.flags.config import Config
+from fedopt.population.protocols import FedBuff
 from fedopt.rounds.feed import Feed, Visit
 from fedopt.rounds.messages import Work
 from fedopt.rounds.recipe import Recipe
@@ -98,15 +99,18 @@ def prepared(config: Config, data: FederatedData) -> Prepared:
     if algorithm.uses_label_counts and not network.model.gives_logits:
         raise FlagError("algorithm", "changes the logits, but the model gives probabilities.")
     feed = dataclasses.replace(
-        feed, counts_labels=algorithm.uses_label_counts, gives_data=algorithm.uses_client_loss
+        feed,
+        counts_labels=algorithm.uses_label_counts,
+        gives_data=algorithm.uses_client_loss,
+        poison=corrupting.poison(config, data, feed, sample),
     )
     return Prepared(network, feed)
 
 
 def _user_of_classes(config: Config) -> tuple[str, str] | None:
     """A flag that needs one class for each example, and its value."""
-    if config.behaviour.flips_labels:
-        return "corruption", "flip_labels"
+    if config.attack is not None and config.attack.needs_classes:
+        return "corruption", config.resolved.selected["corruption"]
     if config.algorithm.uses_label_counts:
         return "algorithm", config.resolved.selected["algorithm"]
     if config.monitoring.metrics:
@@ -125,6 +129,12 @@ def _classes(user: tuple[str, str], network: Network, sample: Work) -> int:
         return max(xp.to_numpy(outputs).size, 2)
 
 
+def _stale(config: Config) -> Literal["updates", "models"] | None:
+    if not isinstance(config.protocol, FedBuff):
+        return None
+    return "models" if config.protocol.mixes_models else "updates"
+
+
 def _recipe(config: Config, network: Network, population: int) -> Recipe:
     weighting = config.training.client_weighting
     if weighting == "examples" and config.algorithm.weighs_by_size:
@@ -141,6 +151,8 @@ def _recipe(config: Config, network: Network, population: int) -> Recipe:
         population=population,
         private_cohort=config.training.clients_per_round if config.privacy.flag else None,
         finetunes=bool(config.personalization.finetune_epochs),
+        corruption=config.attack if config.attack and config.attack.changes_updates else None,
+        stale=_stale(config),
     )
 
 

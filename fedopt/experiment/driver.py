@@ -2,29 +2,24 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from fedopt import rng
 from fedopt.data.clients import FederatedData
 from fedopt.engines.base import Engine
+from fedopt.experiment import backdoor, corrupting
+from fedopt.experiment.buffered import BufferedPacing
 from fedopt.experiment.evaluation import Evaluator
 from fedopt.experiment.final_test import Final, FinalTest
-from fedopt.experiment.sampling import Cohorts
+from fedopt.experiment.pacing import Pacing, Round
+from fedopt.experiment.synchronous import SynchronousPacing
 from fedopt.flags.config import Config
-from fedopt.privacy import accounting
+from fedopt.privacy.base import Sampling
 from fedopt.records.journal import Journal
 from fedopt.records.metrics import Row
-from fedopt.rounds import synchronous
 from fedopt.rounds.memory import ClientMemory
 from fedopt.rounds.messages import Controls, State
-
-
-class Round(NamedTuple):
-    state: State
-    row: Row
-    is_finite: bool = True
 
 
 class Driver:
@@ -33,13 +28,16 @@ class Driver:
     def __init__(
         self, config: Config, data: FederatedData, engine: Engine, memory: ClientMemory
     ) -> None:
-        self._config, self._engine, self._memory = config, engine, memory
-        self._cohorts = Cohorts(config, engine.workload.feed)
+        self._config, self._engine = config, engine
+        workload = engine.workload
+        pacing = BufferedPacing if workload.recipe.stale else SynchronousPacing
+        self.pacing: Pacing = pacing(config, engine, memory)
+        self._trigger = corrupting.trigger(config, data, workload.feed, workload.sample)
         self._evaluator = Evaluator(config, data, engine, memory)
 
     def run(self, round_num: int, state: State) -> Round:
         """Round 0 only evaluates. Clients' new memories are left staged."""
-        trained = self.train(round_num, state) if round_num else Round(state, {"round_num": 0})
+        trained = self.train(round_num, state) if round_num else Round(state, self._first_row())
         row = trained.row
         row |= self._spent(row)
         if trained.is_finite and self._is_evaluated(round_num):
@@ -50,7 +48,19 @@ class Driver:
         self, state: State, row: Row, journal: Journal, progress: Callable[[int, int], None]
     ) -> Final:
         test = FinalTest(self._evaluator, self._config.algorithm.has_shared_model)
-        return test.run(state, self._controls(int(row["round_num"])), row, journal, progress)
+        controls, workload = self._controls(int(row["round_num"])), self._engine.workload
+        columns, clients = test.run(state, controls, row, journal, progress)
+        if self._trigger is not None:
+            gives_logits = workload.recipe.model.gives_logits
+            columns |= backdoor.success(
+                self._evaluator, self._trigger, gives_logits, state, controls
+            )
+        if self.pacing.participation is not None:
+            clients = self.pacing.participation.added_to(clients, workload.feed.clients.ids)
+        return Final(columns, clients)
+
+    def _first_row(self) -> Row:
+        return {"round_num": 0} | ({"clock/seconds": 0.0} if self._config.speeds.has_clock else {})
 
     def _rates(self, round_num: int) -> Row:
         """Round 0 trains nothing, but a client may fine-tune in it."""
@@ -67,16 +77,11 @@ class Driver:
         return Controls(client_lr, server_lr, np.float32(round_num), key)
 
     def train(self, round_num: int, state: State) -> Round:
-        start, controls = time.perf_counter(), self._controls(round_num)
-        cohort, census = self._cohorts.draw(round_num)
-        summaries = []
-        for index in range(len(self._engine.workload.recipe.exchanges)):
-            state, summary = self._engine.exchange(index, state, controls, cohort, self._memory)
-            summaries.append(summary)
-        report = synchronous.report(summaries, len(cohort.visits), self._engine.scoring.scorer)
-        row = {"round_num": round_num, **report.columns, **census, **self._rates(round_num)}
+        start = time.perf_counter()
+        trained = self.pacing.train(round_num, state, self._controls(round_num))
+        row = {"round_num": round_num, **trained.row, **self._rates(round_num)}
         row["time/train_seconds"] = time.perf_counter() - start
-        return Round(state, row, report.is_finite)
+        return trained._replace(row=row)
 
     def _spent(self, row: Row) -> Row:
         """The privacy spent up to this row's round. It follows from the round's number alone."""
@@ -85,9 +90,10 @@ class Driver:
             return {}
         if rounds == 0:
             return {"privacy/epsilon": 0.0}
-        rate = self._config.training.clients_per_round / self._engine.workload.recipe.population
+        population = self._engine.workload.recipe.population
+        sampling = Sampling(population, self._config.training.clients_per_round)
         noise = row["privacy/noise_multiplier"]
-        return {"privacy/epsilon": accounting.epsilon(rate, noise, rounds, privacy.dp_delta)}
+        return {"privacy/epsilon": privacy.epsilon(sampling, noise, rounds)}
 
     def _is_evaluated(self, round_num: int) -> bool:
         return round_num % self._config.monitoring.rounds_per_eval == 0

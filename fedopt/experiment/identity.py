@@ -30,6 +30,7 @@ _FINGERPRINTS = {
     "fingerprint": "the data",
     "initial_weights": "--initial_weights",
     "model": "--model",
+    "client_speeds": "--client_speeds",
 }
 _NAMES_SHOWN = 5
 
@@ -62,6 +63,8 @@ def describe(config: Config, data: FederatedData) -> Manifest:
         _check_inputs(Path(config.training.initial_weights), data)
     if config.modelling.model is not None:
         facts["model"] = modelling.fingerprint_of(config.modelling.model)
+    if config.speeds.has_clock:
+        facts["client_speeds"] = config.speeds.fingerprint()
     if config.is_personal:
         facts["personal"] = True
     if data.input_names:

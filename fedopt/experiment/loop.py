@@ -104,7 +104,7 @@ class _Run:
             memory = ClientMemory(workload.memory, room, files.checkpoints)
             stack.callback(memory.close)
             driver = Driver(config, self.data, engine, memory)
-            recorder = Recorder(config, manifest, engine, memory)
+            recorder = Recorder(config, manifest, engine, memory, driver.pacing)
             with atomic.storing(files.results):
                 stack.enter_context(files.locked())
                 if _contents(files.manifest) != seen:

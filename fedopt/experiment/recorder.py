@@ -11,8 +11,8 @@ from pathlib import Path
 from fedopt import trees
 from fedopt.engines.base import Engine
 from fedopt.errors import StorageError
-from fedopt.experiment.driver import Round
 from fedopt.experiment.final_test import Final
+from fedopt.experiment.pacing import Pacing, Round
 from fedopt.flags.config import Config
 from fedopt.records import atomic, checkpoints, frozen, integrity, tables
 from fedopt.records.checkpoints import Checkpoint
@@ -31,10 +31,16 @@ class Recorder:
     """Use it only while holding the run's lock."""
 
     def __init__(
-        self, config: Config, manifest: Manifest, engine: Engine, memory: ClientMemory
+        self,
+        config: Config,
+        manifest: Manifest,
+        engine: Engine,
+        memory: ClientMemory,
+        pacing: Pacing,
     ) -> None:
         self._config, self._files = config, config.files
         self._manifest, self._engine, self._memory = manifest, engine, memory
+        self._pacing = pacing
         self._history = History(self._files.checkpoints)
         self.state = engine.workload.state
         self.round_num = self._saved_round = -1
@@ -62,6 +68,7 @@ class Recorder:
     def _take_up(self, checkpoint: Checkpoint) -> None:
         self.state = self._engine.to_device(trees.fill(self.state, "state", checkpoint.read))
         self._memory.restore(checkpoint.read)
+        self._pacing.restore(checkpoint.read, checkpoint.round_num)
         self.round_num = self._saved_round = checkpoint.round_num
         self._saved_digest = checkpoint.digest
         *earlier, last = map(json.loads, checkpoint.rows() or ())
@@ -138,6 +145,7 @@ class Recorder:
         if not self._is_last(finished.row):
             self._events.append(finished.row)
         self._memory.commit()
+        self._pacing.commit()
         self.state, self.last_row, self.round_num = finished.state, finished.row, self.round_num + 1
         if self.round_num % self._config.monitoring.rounds_per_checkpoint == 0:
             self.save()
@@ -152,7 +160,7 @@ class Recorder:
             "tied": dict(self._engine.workload.recipe.model.tied_weights),
         }
         state = trees.named_leaves(self._engine.to_host(self.state), "state")
-        arrays = itertools.chain(state, self._memory.arrays())
+        arrays = itertools.chain(state, self._memory.arrays(), self._pacing.arrays())
         folder = self._files.checkpoints
         self._saved_digest = checkpoints.save(folder, self.round_num, arrays, facts)
         self._saved_round = self.round_num

@@ -1,30 +1,29 @@
 """Who trains in each round, and how well."""
 
+import itertools
+import logging
 import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from fedopt import rng
 from fedopt.errors import FlagError
 from fedopt.flags.config import Config
+from fedopt.population.protocols import Synchronous
+from fedopt.population.selection import Call, Population, Uniform, uniform_cohort
+from fedopt.privacy.base import Sampling
+from fedopt.privacy.gaussian import poisson_cohort
 from fedopt.records.metrics import Row
 from fedopt.rounds.feed import Cohort, Feed, Visit
 
-_MODULUS = 2**31 - 1
-_MULTIPLIER = 16807
+__all__ = ["Cohorts", "corrupted_clients", "poisson_cohort", "uniform_cohort"]
 
+_log = logging.getLogger(__name__)
 
-def uniform_cohort(population: int, size: int, seed: int, round_num: int) -> list[int]:
-    """Clients without replacement: the very ones that TFF's sampler picks for this seed."""
-    start = int(np.random.RandomState(seed).randint(1, _MODULUS - 1))
-    round_seed = pow(_MULTIPLIER, round_num, _MODULUS) * start % _MODULUS
-    return np.random.RandomState(round_seed).permutation(population)[:size].tolist()
+_HUGE_POPULATION = 5_000_000
 
-
-def poisson_cohort(population: int, size: int, seed: int, round_num: int) -> list[int]:
-    """Each client on its own, with the probability that gives `size` of them on average."""
-    draws = rng.generator(seed, "sampling", round_num).random(population)
-    return np.flatnonzero(draws < size / population).tolist()
+Losses = Callable[[Sequence[int]], np.ndarray]
 
 
 def corrupted_clients(population: int, fraction: float, seed: int) -> np.ndarray:
@@ -37,50 +36,92 @@ def corrupted_clients(population: int, fraction: float, seed: int) -> np.ndarray
     return rng.generator(seed, "corruption").permutation(population) < count
 
 
+def _no_losses(clients: Sequence[int]) -> np.ndarray:
+    raise FlagError("selection", "calls call.losses, so it must set uses_losses.")
+
+
 class Cohorts:
     """Samples each round's clients, and decides what befalls them."""
 
     def __init__(self, config: Config, feed: Feed) -> None:
-        self._training, self._behaviour, self._feed = config.training, config.behaviour, feed
-        self._sample = uniform_cohort if config.privacy.flag is None else poisson_cohort
+        training, population = config.training, len(feed.clients)
+        assert training.client_datasets_random_seed is not None
+        self._seed, self._behaviour, self._feed = training.seed, config.behaviour, feed
+        self._selection = config.selection
+        self._population = Population(feed.clients, training.client_datasets_random_seed)
+        self._wanted = training.clients_per_round
+        if isinstance(config.protocol, Synchronous):
+            self._wanted = config.protocol.started(self._wanted, population)
+        self._selection.check(population, self._wanted)
+        self._private_sampler = None
+        if config.privacy.flag is not None:
+            sampling = Sampling(population, training.clients_per_round)
+            self._private_sampler = config.privacy.sampler(sampling, self._selection)
         self._corrupted = None
         if fraction := config.behaviour.corrupted_fraction:
-            self._corrupted = corrupted_clients(len(feed.clients), fraction, config.training.seed)
+            self._corrupted = corrupted_clients(population, fraction, training.seed)
+        may_be_fast = config.privacy.flag is None or config.privacy.follows_uniform_fast
+        if population >= _HUGE_POPULATION and type(self._selection) is Uniform and may_be_fast:
+            _log.warning(
+                "Each round goes through all %s clients to pick its cohort. "
+                "--selection=uniform_fast picks by the same law, in no time.",
+                f"{population:,}",
+            )
 
-    def draw(self, round_num: int) -> tuple[Cohort, Row]:
-        """The cohort, and the columns that describe it."""
-        training, behaviour = self._training, self._behaviour
-        assert training.client_datasets_random_seed is not None
-        clients = self._sample(
-            len(self._feed.clients),
-            training.clients_per_round,
-            training.client_datasets_random_seed,
-            round_num,
-        )
-        visits = [visit for visit in map(Visit, clients) if self._feed.size(visit)]
+    def order(self, round_num: int, taken: int) -> Iterator[int]:
+        """The clients that the selection wants in this round, the most wanted first."""
+        call = Call(self._population, round_num, self._wanted, taken, _no_losses)
+        return self._checked(self._selection.order(call))
+
+    def _checked(self, order: Iterable[int]) -> Iterator[int]:
+        named, population = set(), len(self._population)
+        for client in order:
+            if not isinstance(client, int | np.integer) or not 0 <= client < population:
+                raise FlagError(
+                    "selection", f"names {client!r}, but clients are 0 to {population - 1}."
+                )
+            if client in named:
+                raise FlagError("selection", f"names client {client} twice in one order.")
+            named.add(client)
+            yield int(client)
+
+    def draw(self, round_num: int, losses: Losses | None = None) -> tuple[Cohort, Row]:
+        """Those that start a synchronous round, and the columns that describe them."""
+        taken = (round_num - 1) * self._wanted
+        call = Call(self._population, round_num, self._wanted, taken, losses or _no_losses)
+        if self._private_sampler is not None:
+            clients: Iterable[int] = self._private_sampler(call)
+        else:
+            clients = itertools.islice(self._checked(self._selection.order(call)), self._wanted)
+        asked = [self.visit(round_num, c) for c in clients if self._feed.clients.size(c)]
+        visits = [visit for visit in asked if not self.drops_out(round_num, visit)]
+        return Cohort(round_num, visits), self.census(visits, len(asked) - len(visits))
+
+    def visit(self, round_num: int, client: int, turn: int = 0) -> Visit:
+        visit = Visit(client, self.is_corrupted(client), turn=turn)
+        if self._befalls("straggler", self._behaviour.straggler_probability, round_num, visit):
+            return visit._replace(progress=self._uniform("progress", round_num, visit))
+        return visit
+
+    def is_corrupted(self, client: int) -> bool:
+        return self._corrupted is not None and bool(self._corrupted[client])
+
+    def drops_out(self, round_num: int, visit: Visit) -> bool:
+        return self._befalls("dropout", self._behaviour.dropout_probability, round_num, visit)
+
+    def census(self, visits: Sequence[Visit], dropouts: int | None = None) -> Row:
+        """The columns that count the clients whose updates arrive."""
         row: Row = {}
-        if behaviour.dropout_probability:
-            sampled, chance = len(visits), behaviour.dropout_probability
-            visits = [v for v in visits if self._uniform("dropout", round_num, v) >= chance]
-            row["train/dropouts"] = sampled - len(visits)
-        if behaviour.straggler_probability:
-            visits = [self._slowed(round_num, visit) for visit in visits]
+        if self._behaviour.dropout_probability and dropouts is not None:
+            row["train/dropouts"] = dropouts
+        if self._behaviour.straggler_probability:
             row["train/stragglers"] = sum(visit.progress is not None for visit in visits)
-        if (corrupted := self._corrupted) is not None:
-            visits = [self._corrupt(v) if corrupted[v.client] else v for v in visits]
-            row["train/corrupted_clients"] = sum(bool(corrupted[v.client]) for v in visits)
-        return Cohort(round_num, visits), row | {"train/num_clients": len(visits)}
+        if self._corrupted is not None:
+            row["train/corrupted_clients"] = sum(visit.is_corrupted for visit in visits)
+        return row | {"train/num_clients": len(visits)}
+
+    def _befalls(self, purpose: str, chance: float, round_num: int, visit: Visit) -> bool:
+        return chance > 0 and self._uniform(purpose, round_num, visit) < chance
 
     def _uniform(self, purpose: str, round_num: int, visit: Visit) -> float:
-        return rng.generator(self._training.seed, purpose, round_num, visit.client).random()
-
-    def _slowed(self, round_num: int, visit: Visit) -> Visit:
-        if self._uniform("straggler", round_num, visit) >= self._behaviour.straggler_probability:
-            return visit
-        return visit._replace(progress=self._uniform("progress", round_num, visit))
-
-    def _corrupt(self, visit: Visit) -> Visit:
-        behaviour = self._behaviour
-        return visit._replace(
-            update_scale=behaviour.update_scale, flips_labels=behaviour.flips_labels
-        )
+        return rng.generator(self._seed, purpose, *visit.address(round_num)).random()

@@ -1,8 +1,12 @@
 """Refuses components that are each sound, but have no meaning together."""
 
 from fedopt import backend
+from fedopt.aggregators.cohort import CohortAggregator
+from fedopt.aggregators.premix import Unmixed
+from fedopt.algorithms.base import Exchange
 from fedopt.errors import FlagError
 from fedopt.flags.parts import Parts
+from fedopt.population.protocols import FedBuff, Synchronous
 
 
 def check(config: Parts) -> None:
@@ -12,24 +16,100 @@ def check(config: Parts) -> None:
             config.client_transforms.around(config.client_optimizer),
             config.server_transforms.around(config.server_optimizer),
         ),
-        "aggregator": config.aggregator.objection(config.training.clients_per_round),
+        "protocol": _of_protocol(config),
+        "selection": _of_selection(config),
+        "premix": _of_premix(config),
+        "aggregator": _of_aggregator(config),
     }
     for flag, objection in objections.items():
         if objection:
             raise FlagError(flag, f"is {selected[flag]}, which {objection}")
     _check_classes(config)
     _check_backend(config)
-    behaviour = config.behaviour
-    if behaviour.corrupted_fraction and not (
-        behaviour.flips_labels or config.algorithm.uses_aggregator
-    ):
+    _check_corruption(config)
+    if (coverage := config.coverage) is not None:
+        feeds_back = config.feedback.compression_error_feedback
+        coverage.check_aggregation(config.algorithm, config.aggregator, config.clipping, feeds_back)
+        coverage.check_population(config.protocol, config.selection, config.attack)
+
+
+def _flag(config: Parts, name: str) -> str:
+    return f"--{name}={config.resolved.selected[name]}"
+
+
+def _of_protocol(config: Parts) -> str | None:
+    protocol, algorithm = config.protocol, config.algorithm
+    if isinstance(protocol, Synchronous):
+        return None
+    if not isinstance(protocol, FedBuff):
+        return "must derive from Synchronous, FedBuff or FedAsync."
+    if not config.speeds.has_clock:
+        return "needs --client_speeds."
+    if config.execution.engine == "tff":
+        return "has clients on several versions of the model, and --engine=tff on one. Drop one."
+    has_own_step = type(algorithm).apply is not Exchange.apply
+    if has_own_step or algorithm.preliminaries() or not algorithm.uses_aggregator:
+        return (
+            f"steps on discounted updates, and {_flag(config, 'algorithm')} has a server rule of "
+            "its own, for clients that start together. Use sync."
+        )
+    if protocol.mixes_models and not algorithm.takes_local_steps:
+        return (
+            f"mixes in clients' models, and {_flag(config, 'algorithm')} trains none. Use fedbuff."
+        )
+    if protocol.mixes_models and isinstance(config.aggregator, CohortAggregator):
+        return (
+            f"takes updates singly, so {_flag(config, 'aggregator')} cannot compare. Use fedbuff."
+        )
+    return None
+
+
+def _of_selection(config: Parts) -> str | None:
+    if not config.selection.uses_losses:
+        return None
+    if not isinstance(config.protocol, Synchronous):
+        return (
+            f"waits for candidates' losses, and {_flag(config, 'protocol')} for nobody. Drop one."
+        )
+    if not config.algorithm.has_shared_model:
+        return f"ranks by the shared model's loss, and {_flag(config, 'algorithm')} has none."
+    return None
+
+
+def _of_premix(config: Parts) -> str | None:
+    if isinstance(config.premix, Unmixed) or isinstance(config.aggregator, CohortAggregator):
+        return config.premix.objection(config.training.clients_per_round)
+    return (
+        f"goes before an aggregator that holds the whole cohort, and {_flag(config, 'aggregator')} "
+        "does not. Set one such as median."
+    )
+
+
+def _of_aggregator(config: Parts) -> str | None:
+    clients = config.training.clients_per_round
+    passed_on = config.premix.passed_on(clients)
+    objection = config.aggregator.objection(passed_on)
+    if objection and passed_on != clients:
+        return f"{objection} ({_flag(config, 'premix')} makes {passed_on} of {clients}.)"
+    return objection
+
+
+def _check_corruption(config: Parts) -> None:
+    if config.attack is None:
+        return
+    name = config.resolved.selected["corruption"]
+    if config.attack.changes_updates and not config.algorithm.uses_aggregator:
         raise FlagError(
             "corruption",
-            f"is {behaviour.corruption}, but --algorithm={selected['algorithm']} sends no update "
-            "to corrupt. Use flip_labels.",
+            f"is {name}, but {_flag(config, 'algorithm')} sends no update to corrupt. "
+            "Use flip_labels.",
         )
-    if config.privacy.flag is not None:
-        _check_privacy(config, config.privacy.flag)
+    if config.attack.sees_honest_updates and config.execution.engine == "tff":
+        raise FlagError(
+            "corruption",
+            f"is {name}, whose clients wait to see the honest updates, but --engine=tff trains "
+            "all at once. Drop one.",
+        )
 
 
 def _check_classes(config: Parts) -> None:
@@ -37,8 +117,8 @@ def _check_classes(config: Parts) -> None:
         return
     selected = config.resolved.selected
     lack = f"--task={selected['task']} has no classes"
-    if config.behaviour.flips_labels:
-        raise FlagError("corruption", f"is flip_labels, but {lack} to flip.")
+    if config.attack is not None and config.attack.needs_classes:
+        raise FlagError("corruption", f"is {selected['corruption']}, but {lack} to change.")
     if config.algorithm.uses_label_counts:
         raise FlagError(
             "algorithm", f"is {selected['algorithm']}, which counts labels, but {lack}."
@@ -54,33 +134,3 @@ def _check_backend(config: Parts) -> None:
                 "backend", "is torch, but --engine=tff runs TensorFlow alone. Drop one."
             )
         backend.require("torch")
-
-
-def _check_privacy(config: Parts, flag: str) -> None:
-    selected = config.resolved.selected
-    if not config.algorithm.uses_aggregator:
-        raise FlagError(
-            flag,
-            f"is set, but --algorithm={selected['algorithm']} sends no update to clip and noise.",
-        )
-    if config.clipping.clip_norm is None:
-        raise FlagError(flag, "needs --clip_norm, which bounds what one client can change.")
-    if not config.aggregator.is_mean:
-        raise FlagError(
-            flag,
-            f"is set, but the noise and ε hold for a sum of updates, not for "
-            f"--aggregator={selected['aggregator']}. Use mean.",
-        )
-    if config.algorithm.also_sends:
-        raise unaccounted(
-            config, f"--algorithm={selected['algorithm']}", config.algorithm.also_sends
-        )
-
-
-def unaccounted(config: Parts, sender: str, release: str) -> FlagError:
-    """The error for something that would reach the model without noise."""
-    return FlagError(
-        str(config.privacy.flag),
-        f"is set, but {sender} sends {release} without noise, which ε would not cover. Privacy "
-        "needs clients that send an update alone, as in fedavg, fedprox and fedsgd.",
-    )

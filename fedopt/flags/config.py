@@ -14,11 +14,12 @@ from fedopt.flags import combinations, modelling
 from fedopt.flags.parts import Parts
 from fedopt.flags.resolve import Resolved, resolve
 from fedopt.flags.sections import CHOICES, SECTIONS, Choice, Group, ScheduleChoice
+from fedopt.population.speeds import LOGNORMAL
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.settings import REQUIRED, Setting, Settings, settings_of
 
-PATH_FLAGS = ("data_path", "initial_weights", "model")
+PATH_FLAGS = ("data_path", "initial_weights", "model", "client_speeds")
 """Flags that name files. A run is known by the files' contents, so they may move."""
 
 
@@ -74,7 +75,9 @@ class Config(Parts):
     def _selected_entries(self, identifying: bool) -> Iterator[tuple[str, Any, Any]]:
         for section in SECTIONS:
             if isinstance(section, Choice):
-                yield section.attribute, self.resolved.selected[section.attribute], section.default
+                name = section.attribute
+                if self.resolved.table[name].section is section:
+                    yield name, self.resolved.selected[name], section.default
             elif identifying and not section.identifies:
                 continue
             part = getattr(self, section.attribute)
@@ -104,7 +107,7 @@ class Config(Parts):
     def portable(self) -> dict[str, Any]:
         """Flags that make this config again, from any working directory."""
         flags = {name: _plain(value) for name, value in self.resolved.given.items()}
-        flags |= {name: _absolute(flags[name]) for name in PATH_FLAGS if flags.get(name)}
+        flags |= {name: _absolute(name, flags[name]) for name in PATH_FLAGS if flags.get(name)}
         if self.resolved.build is not None:
             flags["model"] = self.resolved.build
         flags["root_output_dir"] = str(self.files.root)
@@ -135,7 +138,7 @@ class Config(Parts):
         Defaults are left out, so that a release with new flags gives the same names.
         """
         changed = {
-            name: _absolute(value) if name in PATH_FLAGS else value
+            name: _absolute(name, value) if name in PATH_FLAGS else value
             for name, value, default in self._entries(identifying=True)
             if value != default and not (name == "total_rounds" and self.can_be_extended)
         }
@@ -172,8 +175,9 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _absolute(path: str) -> str:
-    return path if modelling.is_label(path) else str(Path(path).expanduser().resolve())
+def _absolute(flag: str, path: str) -> str:
+    is_name = modelling.is_label(path) or (flag, path) == ("client_speeds", LOGNORMAL)
+    return path if is_name else str(Path(path).expanduser().resolve())
 
 
 def _fields(section: Group | Choice, resolved: Resolved) -> dict[str, Setting]:

@@ -97,22 +97,6 @@ class Behaviour(Settings):
     corrupted_fraction: float = setting(
         0.0, "Share of the population that is corrupted, for the whole run.", at_least=0, at_most=1
     )
-    corruption: Literal["flip_sign", "scale", "flip_labels"] = setting(
-        "flip_sign", "What corrupted clients do to their updates, or their labels."
-    )
-    corruption_scale: float = setting(
-        10.0, "How many times too large a corrupted update is.", at_least=0, at_most=1e38
-    )
-
-    @property
-    def flips_labels(self) -> bool:
-        return self.corruption == "flip_labels"
-
-    @property
-    def update_scale(self) -> float:
-        """What a corrupted client multiplies its update by."""
-        scales = {"flip_sign": -self.corruption_scale, "scale": self.corruption_scale}
-        return scales.get(self.corruption, 1.0)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from fedopt.aggregators.base import Aggregator
 from fedopt.aggregators.clipping import Clipping
-from fedopt.aggregators.compression import Compression
+from fedopt.aggregators.compression import Compression, Feedback
+from fedopt.aggregators.premix import Premix
 from fedopt.algorithms.base import Algorithm
 from fedopt.data.partitions import Partition
 from fedopt.data.settings import DataSettings
@@ -15,7 +16,12 @@ from fedopt.flags.modelling import Modelling, Personalization
 from fedopt.flags.resolve import Resolved
 from fedopt.optimizers.base import Optimizer
 from fedopt.optimizers.transforms import Transforms
-from fedopt.privacy.settings import Privacy
+from fedopt.population.corruption import Corruption
+from fedopt.population.protocols import Protocol
+from fedopt.population.selection import Selection, Uniform
+from fedopt.population.speeds import Speeds
+from fedopt.privacy.base import Privacy
+from fedopt.privacy.coverage import Coverage
 from fedopt.schedules.base import Schedule
 from fedopt.tasks.base import Task
 
@@ -35,16 +41,41 @@ class Parts:
     server_transforms: Transforms
     algorithm: Algorithm
     aggregator: Aggregator
+    premix: Premix
     compression: Compression
+    feedback: Feedback
     personalization: Personalization
     clipping: Clipping
-    privacy: Privacy
+    dp_mechanism: Privacy
+    selection: Selection
+    protocol: Protocol
+    speeds: Speeds
     behaviour: Behaviour
+    corruption: Corruption
     monitoring: Monitoring
     output: Output
     extensions: Extensions
     execution: ExecutionSettings
     resolved: Resolved = dataclasses.field(compare=False, repr=False)
+
+    @property
+    def privacy(self) -> Privacy:
+        return self.dp_mechanism
+
+    @property
+    def coverage(self) -> Coverage | None:
+        """Privacy's checks, if it is on."""
+        return None if self.privacy.flag is None else Coverage(self.privacy, self.resolved.selected)
+
+    @property
+    def attack(self) -> Corruption | None:
+        """The corruption, if any client has it."""
+        return self.corruption if self.behaviour.corrupted_fraction else None
+
+    @property
+    def counts_participation(self) -> bool:
+        """Only where some clients may be favoured."""
+        return self.speeds.has_clock or type(self.selection) is not Uniform
 
     @property
     def is_personal(self) -> bool:

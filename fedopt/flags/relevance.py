@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 
 from fedopt.algorithms.base import Algorithm
 from fedopt.flags.table import Flag
+from fedopt.population.protocols import FedBuff
+from fedopt.population.speeds import LOGNORMAL, Speeds
+from fedopt.privacy import base as privacy
+from fedopt.settings import settings_of
 
 
 class Ignored(NamedTuple):
@@ -23,7 +27,8 @@ def ignored_flags(
     classes: Mapping[str, Any],
 ) -> dict[str, Ignored]:
     """By name. `values` need not be checked yet."""
-    reasons = {**dict(_dependents(values)), **classes["task"].ignored_flags(values)}
+    reasons = {name: why for name, why in _dependents(table, values) if _is_ours(table[name])}
+    reasons |= classes["task"].ignored_flags(values)
     ignored = {name: Ignored(reason) for name, reason in reasons.items()}
     algorithm, prefix = classes["algorithm"], f"--algorithm={selected['algorithm']}"
     if values.get("client_steps_per_round") is not None:
@@ -33,7 +38,16 @@ def ignored_flags(
         ignored |= {name: Ignored(reason) for name, flag in table.items() if _picks_model(flag)}
     if not _remembers(algorithm, values):
         ignored["max_client_state_mb"] = Ignored(f"{prefix} keeps nothing on clients. Drop it.")
-    if _is_private(values):
+    if selected["compression"] == "none" and _is_ours(table["compression_error_feedback"]):
+        reason = "nothing is compressed. Set --compression too."
+        ignored["compression_error_feedback"] = Ignored(reason, False)
+    if issubclass(classes["protocol"], FedBuff):
+        ignored |= {name: Ignored(why) for name, why in _of_other_discount(values)}
+        if classes["protocol"].mixes_models:
+            reason = f"--protocol={selected['protocol']} steps on each single arrival. Drop it."
+            ignored["clients_per_round"] = Ignored(reason, 1)
+            ignored["client_weighting"] = Ignored(reason, "uniform")
+    if privacy.is_on(values):
         ignored["client_weighting"] = Ignored("privacy needs uniform weights. Drop it.", "uniform")
     elif not classes["aggregator"].is_weighted:
         reason = f"--aggregator={selected['aggregator']} weighs all clients alike. Drop it."
@@ -61,11 +75,15 @@ def _lacks(algorithm: type[Algorithm]) -> Iterator[tuple[tuple[str, ...], str]]:
         server = ("server_optimizer", "server_transforms", "server_lr_schedule")
         yield server, "has no server optimizer"
     if not algorithm.uses_aggregator:
-        yield ("aggregator", "compression", "clipping"), "sends no update to aggregate"
+        yield (
+            ("aggregator", "premix", "compression", "feedback", "clipping"),
+            "sends no update to aggregate",
+        )
     if algorithm.pools_clients:
         cohorts = ("clients_per_round", "client_datasets_random_seed", "max_elements_per_client")
+        population = ("selection", "protocol", "speeds", "behaviour", "corruption")
         yield (
-            (*cohorts, *local_work, "behaviour", "personal_weights"),
+            (*cohorts, *local_work, *population, "personal_weights"),
             "makes one pass over all rows",
         )
 
@@ -76,18 +94,36 @@ def _picks_model(flag: Flag) -> bool:
 
 def _remembers(algorithm: type[Algorithm], values: Mapping[str, Any]) -> bool:
     has_memory = algorithm.init_memory is not Algorithm.init_memory
-    return has_memory or algorithm.is_personal or bool(values.get("personal_weights"))
+    keeps = values.get("personal_weights") or values.get("compression_error_feedback")
+    return has_memory or algorithm.is_personal or bool(keeps)
 
 
-def _is_private(values: Mapping[str, Any]) -> bool:
-    return any(
-        values.get(f"dp_{name}") is not None for name in ("noise_multiplier", "target_epsilon")
-    )
+def _is_ours(flag: Flag) -> bool:
+    """Not if a plug-in's flag of another kind of component hides it."""
+    return not flag.owners or flag.section.attribute in ("dp_mechanism", "protocol", "corruption")
 
 
-def _dependents(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    if not _is_private(values):
-        yield "dp_delta", "privacy is off. Set --dp_noise_multiplier or --dp_target_epsilon too."
+def _of_other_discount(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if values.get("staleness_weight") == "hinge":
+        yield "staleness_exponent", "--staleness_weight is hinge. Drop one."
+    else:
+        for name in ("staleness_hinge_after", "staleness_hinge_slope"):
+            yield name, "the discount is polynomial. Set --staleness_weight=hinge too."
+
+
+def _dependents(table: Mapping[str, Flag], values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    def flags_of(section: str) -> Iterator[str]:
+        return (name for name, flag in table.items() if flag.section.attribute == section)
+
+    if not privacy.is_on(values):
+        for name in set(flags_of("dp_mechanism")).difference(privacy.SWITCHES):
+            yield name, "privacy is off. Set --dp_noise_multiplier or --dp_target_epsilon too."
+    if values.get("client_speeds") is None:
+        for name in ("over_selection", "deadline_seconds"):
+            yield name, "there is no clock. Set --client_speeds too."
+    if values.get("client_speeds") != LOGNORMAL:
+        for name in settings_of(Speeds).keys() - {"client_speeds"}:
+            yield name, f"--client_speeds is not {LOGNORMAL}. Set that, or drop it."
     if values.get("clip_quantile") is None:
         yield "clip_learning_rate", "the bound is fixed. Set --clip_quantile too."
     if values.get("clip_norm") is None:
@@ -96,5 +132,5 @@ def _dependents(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if values.get("corruption") == "flip_labels":
         yield "corruption_scale", "--corruption is flip_labels, which scales nothing. Drop one."
     if not values.get("corrupted_fraction"):
-        for name in ("corruption", "corruption_scale"):
+        for name in flags_of("corruption"):
             yield name, "no client is corrupted. Set --corrupted_fraction too."

@@ -17,7 +17,7 @@ from fedopt.settings import settings_of
 
 DEFAULT_RATES = {"client": 0.1, "server": 1.0}
 """For sgd. No rate suits every other optimizer, so they have no default."""
-_ALGORITHM = next(choice for choice in CHOICES if choice.attribute == "algorithm")
+_BY_FLAG = {choice.attribute: choice for choice in CHOICES}
 _FEDAVG_WITH = {
     "fedavgm": "--server_sgd_momentum=0.9",
     **{f"fed{name}": f"--server_optimizer={name}" for name in ("adagrad", "adam", "yogi")},
@@ -137,17 +137,21 @@ def resolve(flags: Mapping[str, Any], revises: bool = True) -> Resolved:
             raise unknown_flag(name, table)
 
     def select(choice: Choice, values: Mapping[str, Any]) -> tuple[str, Any]:
+        if table[choice.attribute].section is not choice:  # A plug-in's flag hides it.
+            return choice.default, choice.registry[choice.default]
         name = checked(table[choice.attribute], values.get(choice.attribute, choice.default))
         return extras.get(choice.attribute) or (name, choice.registry[name])
 
     preset = dict(_preset_flags(extensions.preset))
     task = select(CHOICES[0], preset | given)[1]
-    algorithm = select(_ALGORITHM, {**task.defaults, **preset, **given})[1]
+    of_method: dict[str, Any] = {}
+    for flag in ("selection", "protocol", "algorithm"):
+        of_method |= select(_BY_FLAG[flag], {**task.defaults, **preset, **given})[1].flag_defaults
     revised = task.revised_defaults(preset | given) if revises else {}
     revised = {name: value for name, value in revised.items() if name not in preset | given}
     # With equal steps the rows processed are equal too, and say nothing of a client.
     by_size = {"client_weighting": "size"} if (preset | given).get("client_steps_per_round") else {}
-    defaults = {**by_size, **task.defaults, **revised, **algorithm.flag_defaults, **preset}
+    defaults = {**by_size, **task.defaults, **revised, **of_method, **preset}
 
     def select_all() -> tuple[dict[str, str], dict[str, type]]:
         chosen = {choice.attribute: select(choice, defaults | given) for choice in CHOICES}

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from fedopt import aggregators, algorithms, optimizers, schedules, tasks
-from fedopt.aggregators import compression
+from fedopt import aggregators, algorithms, optimizers, privacy, schedules, tasks
+from fedopt.aggregators import compression, premix
 from fedopt.aggregators.clipping import Clipping
 from fedopt.data import partitions
 from fedopt.data.settings import DataSettings
@@ -11,7 +11,8 @@ from fedopt.engines.settings import ExecutionSettings
 from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Training
 from fedopt.flags.modelling import Modelling, Personalization
 from fedopt.optimizers.transforms import Transforms
-from fedopt.privacy.settings import Privacy
+from fedopt.population import corruption, protocols, selection
+from fedopt.population.speeds import Speeds
 from fedopt.registry import Registry
 from fedopt.settings import Role, Setting, Settings
 
@@ -87,6 +88,7 @@ def _side(side: str) -> tuple[Group | Choice, ...]:
 
 _DATA, _METHOD, _FILES = "Task and data", "Algorithm and aggregation", "Files and extensions"
 _PRIVACY = "Clipping and differential privacy"
+_TIME, _BEHAVIOUR = "Selection and simulated time", "Unreliable and corrupted clients"
 
 SECTIONS: tuple[Group | Choice, ...] = (
     Choice("task", _DATA, tasks.base.registry, "digits", "What to learn.", role="scenario"),
@@ -107,6 +109,14 @@ SECTIONS: tuple[Group | Choice, ...] = (
     Choice("algorithm", _METHOD, algorithms.base.registry, "fedavg", "What a round computes."),
     Choice("aggregator", _METHOD, aggregators.base.registry, "mean", "How updates are combined."),
     Choice(
+        "premix",
+        _METHOD,
+        premix.registry,
+        "none",
+        "How updates are mixed before a robust aggregator.",
+        "premix_{field}",
+    ),
+    Choice(
         "compression",
         _METHOD,
         compression.registry,
@@ -114,10 +124,32 @@ SECTIONS: tuple[Group | Choice, ...] = (
         "How clients encode their updates.",
         "compression_{field}",
     ),
+    Group("feedback", _METHOD, compression.Feedback),
     Group("personalization", _METHOD, Personalization),
     Group("clipping", _PRIVACY, Clipping),
-    Group("privacy", _PRIVACY, Privacy, role="method"),
-    Group("behaviour", "Unreliable and corrupted clients", Behaviour, role="scenario"),
+    Choice(
+        "dp_mechanism",
+        _PRIVACY,
+        privacy.registry,
+        "gaussian",
+        "How private cohorts are drawn, and their updates noised.",
+        "dp_{field}",
+        role="method",
+    ),
+    Choice("selection", _TIME, selection.registry, "uniform", "Which clients are asked to train."),
+    Choice(
+        "protocol", _TIME, protocols.registry, "sync", "When the server steps.", "staleness_{field}"
+    ),
+    Group("speeds", _TIME, Speeds, role="scenario"),
+    Group("behaviour", _BEHAVIOUR, Behaviour, role="scenario"),
+    Choice(
+        "corruption",
+        _BEHAVIOUR,
+        corruption.registry,
+        "flip_sign",
+        "What corrupted clients do to their updates, or their rows.",
+        role="scenario",
+    ),
     Group("monitoring", "Evaluation and checkpoints", Monitoring, role="ignored"),
     Group("output", _FILES, Output, identifies=False),
     Group("extensions", _FILES, Extensions, identifies=False),

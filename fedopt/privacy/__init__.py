@@ -1,1 +1,9 @@
-"""User-level differential privacy: its settings, its mechanism and its accounting."""
+"""User-level differential privacy. A mechanism samples, adds noise and accounts for it."""
+
+from fedopt.privacy.base import Privacy, Sampling, registry
+
+get = registry.get
+names = registry.names
+register = registry.register
+
+__all__ = ["Privacy", "Sampling", "get", "names", "register"]

@@ -1,4 +1,4 @@
-"""DP-FedAvg's aggregate (McMahan et al., 2018), with a fixed or an adaptive bound."""
+"""The aggregate of DP-FedAvg (McMahan et al., 2018), with a fixed or an adaptive bound."""
 
 from dataclasses import dataclass, field
 
@@ -25,6 +25,10 @@ class PrivateMean(Clipped):
     def lift(self, update: Params, weight: Tensor, state: Tree, key: Tensor) -> Tree:
         return super().lift(update, xp.ones([]), state, key)
 
+    def correlated(self, fresh: Params, state: Tree) -> tuple[Params, Tree]:
+        """The noise to add, given this round's standard normal draws, and the state after it."""
+        return fresh, state
+
     def finish(self, partial: Tree, state: Tree, key: Tensor) -> Aggregate:
         bound, noise = state["bound"], xp.astype(state["noise_multiplier"], xp.float32)
         clipped, clients = xp.unstack(partial["counts"])
@@ -41,11 +45,12 @@ class PrivateMean(Clipped):
             )
             next_bound = self.clipping.next_bound(bound, count / self.expected_clients + 0.5)
         total = partial["inner"]["sum"]
-        noised = {
-            name: total[name]
-            + noise * bound * xp.random.normal(total[name].shape, xp.random.fold_in(key, i))
+        fresh = {
+            name: xp.random.normal(total[name].shape, xp.random.fold_in(key, i))
             for i, name in enumerate(sorted(total))
         }
+        draws, state = self.correlated(fresh, state)
+        noised = {name: total[name] + noise * bound * draws[name] for name in fresh}
         metrics = {
             "train/clip_norm": bound,
             "train/clipped_fraction": xp.divide_no_nan(clipped, clients),

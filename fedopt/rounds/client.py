@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedopt import trees, xp
+from fedopt.aggregators.compression import ErrorFeedback
+from fedopt.aggregators.staleness import StaleWeight
 from fedopt.algorithms.base import Client, Exchange, Reply
 from fedopt.algorithms.fedavg import Local
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
+from fedopt.privacy import coverage
+from fedopt.rounds import staleness, tampering
 from fedopt.rounds.batches import BatchPasses
 from fedopt.rounds.messages import Broadcast, Memory, Outcome, Partial, Work, is_used
 from fedopt.rounds.recipe import Recipe, pick
@@ -122,7 +126,8 @@ class ClientSide:
             if counts and self.exchange.trains_personal_weights:
                 own = {f"personal_{name}": count for name, count in counts.items()}
                 reply = reply._replace(counters={**dict(reply.counters), **own})
-        kept = Memory(memory.algorithm if reply.memory is None else reply.memory, personal)
+        remembered = memory.algorithm if reply.memory is None else reply.memory
+        kept = Memory(remembered, personal, memory.residual)
         # A count of batches is a statistic too, and its mean need not be whole.
         drift = {
             name: xp.astype(sent.weights[name] - progress.statistics[name], xp.float32)
@@ -133,22 +138,12 @@ class ClientSide:
         return Outcome(reply, kept, drift, progress.metrics, client.weight)
 
     def contribute(
-        self, sent: Broadcast, outcome: Outcome, key: Tensor, update_scale: Tensor
-    ) -> tuple[Partial, Tensor]:
-        """One client's partial, and whether it counts: a client that is not finite is dropped."""
-        reply, weight = outcome.reply, outcome.weight
-        if self.recipe.private_cohort and is_used((reply.means, reply.sums)):
-            raise FlagError(
-                "algorithm",
-                "sends `means` or `sums`, which get no noise, so ε would not cover them. "
-                "Privacy needs clients that send an update alone.",
-            )
-        update = lifted = reply.update if is_used(reply.update) else ()
-        if is_used(update):
-            is_scaled = xp.not_equal(update_scale, 1)
-            update = xp.when(is_scaled, lambda u: trees.scale(u, update_scale), update)
-            lift_key = xp.random.fold_in(key, -1)
-            lifted = self.recipe.aggregator.lift(update, weight, sent.aggregator, lift_key)
+        self, sent: Broadcast, outcome: Outcome, key: Tensor, standing: Tensor
+    ) -> tuple[Partial, Memory, Tensor]:
+        """One client's partial and memory, and whether they count: they must be finite."""
+        recipe, reply, weight = self.recipe, outcome.reply, outcome.weight
+        if recipe.private_cohort:
+            coverage.check_reply(reply)
         totals = {
             "means": trees.scale(reply.means, weight),
             "statistics": trees.scale(outcome.drift, weight),
@@ -158,8 +153,27 @@ class ClientSide:
             "weight": weight,
             "clients": xp.ones([]),
         }
-        changes = (update, reply.means, reply.sums, outcome.drift, outcome.memory.personal)
-        return Partial(lifted, totals), trees.is_finite(changes)
+        if recipe.stale:
+            totals |= staleness.totals(recipe, sent, outcome, weight * standing[1])
+        update, lifted, memory = reply.update, (), outcome.memory
+        if is_used(update):
+            if recipe.shows_honest_updates:
+                totals["honest"] = tampering.seen(sent, update, standing[0] > 0)
+            if recipe.corruption is not None:
+                update = tampering.tampered(recipe.corruption, sent, update, standing[0] > 0, key)
+            share = StaleWeight(weight, standing[1]) if recipe.stale else weight
+            lifted, memory = self._lifted(sent, update, share, memory, xp.random.fold_in(key, -1))
+        changes = (update, reply.means, reply.sums, outcome.drift, memory.personal, memory.residual)
+        return Partial(lifted, totals), memory, trees.is_finite(changes)
+
+    def _lifted(
+        self, sent: Broadcast, update: Tree, weight: Tensor, memory: Memory, key: Tensor
+    ) -> tuple[Tree, Memory]:
+        aggregator = self.recipe.aggregator
+        if isinstance(aggregator, ErrorFeedback):
+            update, residual = aggregator.transmit(update, memory.residual, key)
+            memory, key = memory._replace(residual=residual), xp.random.fold_in(key, 1)
+        return aggregator.lift(update, weight, sent.aggregator, key), memory
 
 
 def _mistake(problem: str) -> FlagError:

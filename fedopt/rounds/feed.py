@@ -10,9 +10,10 @@ import numpy as np
 from fedopt import nest, rng
 from fedopt.backend import Tree
 from fedopt.data.clients import ClientData, Records, count, take
+from fedopt.population.corruption import Poison
 from fedopt.rounds.messages import Work
 from fedopt.rounds.rows import Picked, sliced
-from fedopt.tasks.base import Preprocessor, Task
+from fedopt.tasks.base import Examples, Preprocessor, Task
 
 
 class Visit(NamedTuple):
@@ -20,10 +21,17 @@ class Visit(NamedTuple):
 
     client: int
     """Its index in the population."""
-    update_scale: float = 1.0
-    flips_labels: bool = False
+    is_corrupted: bool = False
     progress: float | None = None
     """For a straggler, from 0 to 1: where between its first and its last step it stops."""
+    turn: int = 0
+    """How often it has started from this round's model before."""
+    discount: float = 1.0
+    """For an update that will be stale when it arrives."""
+
+    def address(self, round_num: int) -> tuple[int, ...]:
+        """What its random draws depend on."""
+        return (round_num, self.client, self.turn) if self.turn else (round_num, self.client)
 
 
 class Cohort(NamedTuple):
@@ -59,12 +67,19 @@ class Feed:
     steps: int | None = None
     """In place of `epochs`: as many passes as fill this many batches."""
     classes: int = 0
-    """Known only where labels are flipped or counted."""
+    """Known only where a flag needs them."""
+    poison: Poison | None = None
+    """What corrupted clients do to their rows."""
     counts_labels: bool = False
     gives_data: bool = False
     """Whether the work comes with all of the client's rows, for `client.loss`."""
     purpose: str = ""
     """Keeps apart the shuffles and keys of two uses of a client in one round."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the records are the rows."""
+        return getattr(self.preprocess, "__func__", None) is Task.examples
 
     def _planned(self, records: int) -> int:
         """How many records a client of this size processes, unless it straggles."""
@@ -77,6 +92,10 @@ class Feed:
     def size(self, visit: Visit) -> int:
         """How many records the visit processes, known without loading them."""
         return self._finished(self._planned(self.clients.size(visit.client)), visit)
+
+    def rows(self, round_num: int, visit: Visit) -> int:
+        """How many rows it trains on. Only preprocessing tells how many a record makes."""
+        return self.size(visit) if self.is_plain else len(self.pick(round_num, visit).y)
 
     def _finished(self, rows: int, visit: Visit) -> int:
         """A straggler takes at least one step, and if it has several, never the last."""
@@ -94,20 +113,22 @@ class Feed:
     def pick(self, round_num: int, visit: Visit) -> Work:
         """Like `load`, but inputs that need no preprocessing are only `Picked`."""
         records = self.clients[visit.client]
-        draws = rng.generator(self.shuffle_seed, f"{self.purpose}shuffle", round_num, visit.client)
+        address = visit.address(round_num)
+        draws = rng.generator(self.shuffle_seed, f"{self.purpose}shuffle", *address)
         size = count(records)
         planned = self._planned(size)
         epochs = self.epochs if self.steps is None else math.ceil(planned / size)
         order = np.concatenate([shuffled(size, self.shuffle_buffer, draws) for _ in range(epochs)])
         x, y, size = self._rows(records, order[:planned], draws, visit)
+        x, y = self._poisoned(x, y, visit)
         facts, data = [visit.client, size], self._data(records, visit)
         if self.counts_labels:
             facts += np.bincount(data[1].ravel(), minlength=self.classes).tolist()
         return Work(
             x=x,
-            y=self._labels(y, visit),
-            key=rng.key(self.seed, f"{self.purpose}client", round_num, visit.client),
-            update_scale=np.float32(visit.update_scale),
+            y=y,
+            key=rng.key(self.seed, f"{self.purpose}client", *address),
+            standing=np.array([visit.is_corrupted, visit.discount], np.float32),
             facts=np.array(facts, np.int64),
             data=data if self.gives_data else (),
         )
@@ -117,7 +138,7 @@ class Feed:
     ) -> tuple[Tree, np.ndarray, int]:
         """The inputs and targets that the visit processes, and how many rows the client has."""
         size = count(records)
-        if getattr(self.preprocess, "__func__", None) is Task.examples:
+        if self.is_plain:
             x, y = self.preprocess(records, None)
             order = order[: self._finished(len(order), visit)]
             return nest.map_leaves(lambda pool: Picked(pool, order), x), y[order], size
@@ -133,8 +154,13 @@ class Feed:
     def _data(self, records: Records, visit: Visit) -> Tree:
         if not (self.gives_data or self.counts_labels):
             return ()
-        x, y = self.preprocess(records, None)
-        return x, self._labels(y, visit)
+        return self.all_rows(records, visit)
 
-    def _labels(self, y: np.ndarray, visit: Visit) -> np.ndarray:
-        return (self.classes - 1 - y).astype(y.dtype) if visit.flips_labels else y
+    def all_rows(self, records: Records, visit: Visit) -> Examples:
+        """Once each, and without augmentation."""
+        return self._poisoned(*self.preprocess(records, None), visit)
+
+    def _poisoned(self, x: Tree, y: np.ndarray, visit: Visit) -> Examples:
+        if self.poison is None or not visit.is_corrupted:
+            return x, y
+        return self.poison(nest.map_leaves(np.asarray, x), y)

@@ -26,6 +26,8 @@ class Memory(NamedTuple):
 
     algorithm: Tree
     personal: Params
+    residual: Tree = ()
+    """With error feedback: what compression has lost so far."""
 
 
 class Controls(NamedTuple):
@@ -45,6 +47,8 @@ class Broadcast(NamedTuple):
     aggregator: Tree
     lr: Tensor
     round_num: Tensor
+    honest: Tree = ()
+    """For a corruption that sees the round's honest updates: see `rounds.tampering`."""
 
 
 class Work(NamedTuple):
@@ -53,7 +57,8 @@ class Work(NamedTuple):
     x: Tree
     y: Tensor
     key: Tensor
-    update_scale: Tensor
+    standing: Tensor
+    """A pair: 1 if the client is corrupted and else 0, and the discount for its staleness."""
     facts: Tensor
     """The client's index, its size, and then any label counts."""
     data: Tree = ()

@@ -6,10 +6,12 @@ from typing import Literal
 
 from fedopt import trees, xp
 from fedopt.aggregators.base import Aggregator
+from fedopt.aggregators.compression import ErrorFeedback
 from fedopt.algorithms.base import Algorithm, Exchange, Server
 from fedopt.backend import Params, Tensor
 from fedopt.models.base import Model
 from fedopt.optimizers.base import Optimizer
+from fedopt.population.corruption import Corruption
 from fedopt.rounds.messages import Controls, Memory, State
 
 
@@ -49,6 +51,14 @@ class Recipe:
     private_cohort: int | None = None
     """With privacy, the expected number of clients. The true number is a secret."""
     finetunes: bool = False
+    corruption: Corruption | None = None
+    """None unless some clients tamper with their updates."""
+    stale: Literal["updates", "models"] | None = None
+    """What clients send, if the server may step while they train."""
+
+    @property
+    def shows_honest_updates(self) -> bool:
+        return self.corruption is not None and self.corruption.sees_honest_updates
 
     @property
     def exchanges(self) -> tuple[Exchange, ...]:
@@ -92,5 +102,9 @@ class Recipe:
 
     def initial_memory(self, weights: Params) -> Memory:
         """As NumPy arrays."""
-        own = self.algorithm.init_memory(pick(weights, self.roles.params))
-        return trees.map_leaves(xp.to_numpy, Memory(own, pick(weights, self.roles.personal)))
+        params = pick(weights, self.roles.params)
+        residual = trees.zeros_like(params) if isinstance(self.aggregator, ErrorFeedback) else ()
+        own = self.algorithm.init_memory(params)
+        return trees.map_leaves(
+            xp.to_numpy, Memory(own, pick(weights, self.roles.personal), residual)
+        )

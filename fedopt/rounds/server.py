@@ -8,6 +8,7 @@ from fedopt.aggregators.base import Aggregate, size_in_bytes
 from fedopt.algorithms.base import Exchange, Received, Server, Traffic
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
+from fedopt.rounds import staleness, tampering
 from fedopt.rounds.messages import Broadcast, Controls, Partial, State, Summary, is_used
 from fedopt.rounds.recipe import Recipe, pick
 from fedopt.rounds.scoring import Scorer
@@ -36,7 +37,12 @@ class ServerSide:
         message = self.exchange.broadcast(self.recipe.server(state, controls))
         message = trees.map_leaves(xp.asarray, message)
         return Broadcast(
-            state.weights, message, state.aggregator, controls.client_lr, controls.round_num
+            weights=state.weights,
+            message=message,
+            aggregator=self.recipe.aggregator.for_clients(state.aggregator),
+            lr=controls.client_lr,
+            round_num=controls.round_num,
+            honest=tampering.nothing_seen(self.recipe, state.weights),
         )
 
     def zero(self, update: Tree, totals: Tree) -> Partial:
@@ -83,6 +89,9 @@ class ServerSide:
         if not is_used(partial.update):
             return Aggregate(partial.update, state.aggregator), partial.totals["clients"] > 0
         aggregate = self.recipe.aggregator.finish(partial.update, state.aggregator, controls.key)
+        if self.recipe.stale == "models":
+            update = staleness.caught_up(aggregate.update, state, partial.totals)
+            aggregate = aggregate._replace(update=update)
         is_usable = trees.is_finite(aggregate.update)
         metrics = {"train/update_norm": trees.norm(aggregate.update), **aggregate.metrics}
         return aggregate._replace(metrics=metrics), is_usable
@@ -95,8 +104,10 @@ class ServerSide:
         """The mean of the clients' statistics. Only a round's last exchange moves them."""
         if self.exchange is not self.recipe.algorithm:
             return {}
-        averaged = {}
-        for name, drift in _mean(totals, "statistics").items():
+        averaged, drifts = {}, _mean(totals, "statistics")
+        if self.recipe.stale:
+            drifts = staleness.caught_up(drifts, state, totals)
+        for name, drift in drifts.items():
             start = state.weights[name]
             drift = drift if xp.is_floating(start) else xp.round(drift)
             averaged[name] = start - xp.astype(drift, start.dtype)

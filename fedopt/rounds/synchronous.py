@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fedopt.algorithms.base import Traffic
-from fedopt.rounds.feed import Cohort
+from fedopt.rounds import tampering
+from fedopt.rounds.feed import Cohort, Visit
 from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Controls, Partial, State, Summary
+from fedopt.rounds.messages import Broadcast, Controls, Partial, State, Summary
 from fedopt.rounds.scoring import Scorer
 from fedopt.rounds.workload import Block, Trainer
 
@@ -43,22 +44,40 @@ def run_exchange(
     memory: ClientMemory,
 ) -> tuple[State, Summary]:
     sent = trainer.broadcast(exchange, state, controls)
-    blocks = [Block(sent, cohort.round_num, part) for part in trainer.plan(cohort.visits, memory)]
-    partial = train_and_fold(trainer, exchange, blocks, memory)
+
+    def trained(sent: Broadcast, visits: Sequence[Visit]) -> Partial:
+        blocks = [Block(sent, cohort.round_num, part) for part in trainer.plan(visits, memory)]
+        return train_and_fold(trainer, exchange, blocks, memory)
+
+    first, attackers = tampering.in_order(trainer.workload.recipe, cohort.visits)
+    partial = trained(sent, first)
+    if attackers:
+        informed = tampering.informed(sent, partial, len(attackers))
+        partial = trainer.fold(exchange, [partial, trained(informed, attackers)])
     return trainer.apply(exchange, state, partial, controls)
 
 
-def report(summaries: Sequence[Summary], clients: int, scorer: Scorer) -> Report:
-    """From each of a round's exchanges. The last one gives the training metrics."""
+def report(
+    summaries: Sequence[Summary], scorer: Scorer, replies: int, starts: int, polls: int = 0
+) -> Report:
+    """From each of a round's exchanges. The last one gives the training metrics.
+
+    The counts are of the clients that replied, that began to train, and that only gave their loss.
+    """
     columns = {name: v.item() for summary in summaries for name, v in summary.columns.items()}
     is_finite = all(summary.is_finite for summary in summaries)
     if is_finite and not math.isfinite(columns.get("train/update_norm", 0)):
         del columns["train/update_norm"]
     last = summaries[-1]
     columns |= {f"train/{name}": value for name, value in scorer.read(last.metrics).items()}
-    columns["train/dropped_clients"] = clients - int(last.clients)
-    traffic = [Traffic(*summary.traffic.tolist()) for summary in summaries]
-    down = traffic[0].weights + sum(part.message for part in traffic)
-    columns["train/bytes_down"] = clients * down
-    columns["train/bytes_up"] = clients * sum(part.reply for part in traffic)
+    columns["train/dropped_clients"] = replies - int(last.clients)
+    traffic = traffic_of(summaries)
+    columns["train/bytes_down"] = (starts + polls) * traffic.weights + starts * traffic.message
+    columns["train/bytes_up"] = replies * traffic.reply
     return Report(columns, is_finite)
+
+
+def traffic_of(summaries: Sequence[Summary]) -> Traffic:
+    """One client's, over all of a round's exchanges."""
+    parts = [Traffic(*summary.traffic.tolist()) for summary in summaries]
+    return Traffic(parts[0].weights, sum(p.message for p in parts), sum(p.reply for p in parts))

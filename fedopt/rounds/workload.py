@@ -52,6 +52,8 @@ class Trained(NamedTuple):
 class Trainer(Protocol):
     """An engine, as a round sees it. `exchange` counts the round's exchanges from 0."""
 
+    workload: Workload
+
     def broadcast(self, exchange: int, state: State, controls: Controls) -> Broadcast: ...
 
     def plan(self, visits: Sequence[Visit], memory: ClientMemory) -> list[list[Visit]]:

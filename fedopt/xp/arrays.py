@@ -151,6 +151,11 @@ def tanh(x: Tensor) -> Tensor:
 
 
 @dispatched
+def normal_quantile(x: Tensor) -> Tensor:
+    """Φ⁻¹, the inverse of the standard normal distribution function."""
+
+
+@dispatched
 def floor(x: Tensor) -> Tensor:
     """Rounds down."""
 

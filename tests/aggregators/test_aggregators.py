@@ -20,6 +20,8 @@ from tests.support import ROOT, toy_task
 KEY = rng.key(1, "test")
 ADAPTIVE = Clipping(clip_norm=2.0, clip_quantile=0.5)
 EVERY = {name: get(name) for name in fedopt.aggregators.names()} | {
+    # Above 0, the last pick is a tie, which goes to the earlier update.
+    "bulyan": get("bulyan", byzantine=0),
     "clipped": ADAPTIVE.around(get("median")),
     "private": PrivateMean(get("mean"), ADAPTIVE, 5, 1.0),
     "quantized": compression.Quantize(2).around(get("mean")),
@@ -79,7 +81,9 @@ def test_any_grouping_gives_the_same_aggregate(each_xp, name, seed, size):
 @pytest.mark.parametrize("name", fedopt.aggregators.names())
 def test_no_clients_give_no_update_and_one_gives_its_own(name, each_xp):
     aggregator, (rows, _) = get(name), cohort(1)
-    nothing = aggregator.finish(aggregator.zero(as_params(rows[0])), (), KEY)
+    rows /= 10  # Within centered clipping's radius.
+    params = as_params(rows[0])
+    nothing = aggregator.finish(aggregator.zero(params), aggregator.init(params), KEY)
     assert np.isnan(as_row(nothing.update)).all()
     assert_allclose(combined(aggregator, rows, [3]), rows[0], rtol=1e-6)
 

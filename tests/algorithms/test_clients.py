@@ -56,9 +56,9 @@ def test_the_same_clients_are_corrupted_in_every_round():
     assert corrupted.sum() == 400
     for round_num in (1, 2):
         cohort, row = draw(round_num, corrupted_fraction=0.2)
-        expected = [-10 if corrupted[visit.client] else 1 for visit in cohort.visits]
-        assert [visit.update_scale for visit in cohort.visits] == expected
-        assert row["train/corrupted_clients"] == expected.count(-10)
+        expected = [corrupted[visit.client] for visit in cohort.visits]
+        assert [visit.is_corrupted for visit in cohort.visits] == expected
+        assert row["train/corrupted_clients"] == sum(expected)
 
 
 @pytest.mark.parametrize(("corruption", "factor"), [("scale", 3), ("flip_sign", -3)])
@@ -73,7 +73,7 @@ def test_flipped_labels_count_down_from_the_last_class():
     feed = assembly.prepared(config, assembly.load_data(config)).feed
     visit = Cohorts(config, feed).draw(1)[0].visits[0]
     bad, good = feed.load(1, visit), feed.load(1, Visit(visit.client))
-    assert np.array_equal(bad.x, good.x) and bad.update_scale == 1
+    assert np.array_equal(bad.x, good.x)
     assert np.array_equal(bad.y, 9 - good.y)
 
 

@@ -1,4 +1,4 @@
-"""List the tasks, optimizers, schedules, algorithms and aggregators, with their flags.
+"""List the tasks, optimizers, algorithms and other components, with their flags.
 
 usage: fedopt list [KIND [NAME]] [--plugin=FILE]
 
@@ -17,7 +17,12 @@ from fedopt.flags.table import Flag, flag_table
 from fedopt.registry import summary_of
 from fedopt.settings import settings_of
 
-_KINDS = {f"{choice.registry.kind}s": choice for choice in CHOICES}
+
+def _plural(kind: str) -> str:
+    return f"{kind}es" if kind.endswith("x") else f"{kind.removesuffix('s')}s"
+
+
+_KINDS = {_plural(choice.registry.kind): choice for choice in CHOICES}
 _PRESETS = "presets"
 
 
@@ -35,9 +40,10 @@ def main(arguments: Sequence[str]) -> int:
             print(f"{kind}:", *_summaries(_KINDS[kind]), "", sep="\n")
         print("`fedopt list KIND` adds the flags, and `fedopt list presets` gives the presets.")
         return 0
-    kind = _one_of(words[0].removesuffix("s") + "s", [*_KINDS, _PRESETS], "kind")
+    kind = _one_of(_plural(words[0]), [*_KINDS, _PRESETS], "kind")
     known = presets.available() if kind == _PRESETS else _KINDS[kind].registry
-    names = [_one_of(words[1], known, kind.removesuffix("s"))] if words[1:] else list(known)
+    what = "preset" if kind == _PRESETS else _KINDS[kind].registry.kind
+    names = [_one_of(words[1], known, what)] if words[1:] else list(known)
     details = (
         _preset(name) if kind == _PRESETS else _details(_KINDS[kind], name) for name in names
     )

@@ -102,7 +102,7 @@ class ExchangeGraphs:
         client = side.client(sent, work, memory)
         progress = trees.map_leaves(tf.convert_to_tensor, side.begin(sent, client, memory))
         outcome = side.end(sent, client, memory, progress)
-        return outcome.reply.update, side.contribute(sent, outcome, work.key, work.update_scale)[0]
+        return outcome.reply.update, side.contribute(sent, outcome, work.key, work.standing)[0]
 
     def _one_by_one(self, sent: Broadcast, block: Packed) -> tuple[Partial, Memory]:
         def outcome_of(i: Tensor) -> Outcome:
@@ -120,10 +120,10 @@ class ExchangeGraphs:
 
         def add_client(i: Tensor, total: Partial, memories: Tree) -> tuple:
             outcome, memory = outcome_of(i), block.memory(i)
-            key, scale = block.keys[i], block.update_scales[i]
-            partial, counts = self._client.contribute(sent, outcome, key, scale)
+            key, standing = block.keys[i], block.standings[i]
+            partial, kept, counts = self._client.contribute(sent, outcome, key, standing)
             if trees.leaves(memory):
-                memory = trees.select(counts, outcome.memory, memory)
+                memory = trees.select(counts, kept, memory)
             total = trees.when(counts, lambda t: self._server.merge(t, partial), total, shapes[1])
             return i + 1, total, trees.map_leaves(lambda a, m: a.write(i, m), memories, memory)
 

@@ -29,13 +29,13 @@ class Packed(NamedTuple):
     rows: Rows
     data: Rows | tuple[()]
     keys: Tensor
-    update_scales: Tensor
+    standings: Tensor
     facts: Tensor
     memories: Memory
 
     def work(self, i: Tensor) -> Work:
         data = self.data.of(i) if self.data else ()
-        return Work(*self.rows.of(i), self.keys[i], self.update_scales[i], self.facts[i], data)
+        return Work(*self.rows.of(i), self.keys[i], self.standings[i], self.facts[i], data)
 
     def memory(self, i: Tensor) -> Memory:
         return row_of(self.memories, i)
@@ -43,7 +43,7 @@ class Packed(NamedTuple):
 
 def packed_specs(work: Work, memory: Memory) -> Packed:
     rows = Rows(work.x, work.y, tf.TensorSpec([None], tf.int32))
-    others = stacked((work.key, work.update_scale, work.facts, memory))
+    others = stacked((work.key, work.standing, work.facts, memory))
     return Packed(rows, rows if work.data else (), *others)
 
 
@@ -58,7 +58,7 @@ def pack(works: Sequence[Work], memories: Sequence[Memory]) -> Packed:
         rows=_rows([(work.x, work.y) for work in works]),
         data=_rows([work.data for work in works]) if works[0].data else (),
         keys=np.array([work.key for work in works]),
-        update_scales=np.array([work.update_scale for work in works]),
+        standings=np.array([work.standing for work in works]),
         facts=np.array([work.facts for work in works]),
         memories=trees.map_leaves(lambda *leaves: np.stack(leaves), *memories),
     )

@@ -26,7 +26,7 @@ def train_stacked(side: ClientSide, sent: Broadcast, block: Packed) -> Callable[
     starts, ends = edges[:-1, None], edges[1:, None]
     counts = (ends - starts)[:, 0]
     # The rows themselves are gathered step by step.
-    clients = (Work((), (), block.keys, block.update_scales, block.facts), block.memories, counts)
+    clients = (Work((), (), block.keys, block.standings, block.facts), block.memories, counts)
 
     def step_all(sent: Broadcast, step: Tensor, *stacks: Tree) -> Progress:
         def step_one(client: Tree, progress: Progress, batch: Tree) -> Progress:

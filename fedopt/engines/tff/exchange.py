@@ -77,8 +77,8 @@ class FederatedExchange:
         work, before = client
         outcome = self._client.train(sent, work, before)
         self._update_specs = specs_of(outcome.reply.update)
-        partial, counts = self._client.contribute(sent, outcome, work.key, work.update_scale)
-        after = trees.map_leaves(lambda a, b: tf.where(counts, a, b), outcome.memory, before)
+        partial, kept, counts = self._client.contribute(sent, outcome, work.key, work.standing)
+        after = trees.map_leaves(lambda a, b: tf.where(counts, a, b), kept, before)
         return (partial, counts), after
 
     def _accumulate(self, total: Partial, contribution: tuple[Partial, Tensor]) -> Partial:

@@ -32,7 +32,7 @@ from fedopt.xp.torch import torch
 
 def _placed_work(work: Work) -> Work:
     x, y, facts, data = placed((joined([work.x]), work.y, work.facts, work.data))
-    return Work(x, y, xp.random.as_key(work.key), float(work.update_scale), facts, data)
+    return Work(x, y, xp.random.as_key(work.key), work.standing.tolist(), facts, data)
 
 
 def _placed_controls(controls: Controls) -> Controls:
@@ -62,7 +62,8 @@ class EagerExchange:
         """Trains one client, and returns its partial. Nothing but `broadcast` may come before."""
         work = _placed_work(work)
         outcome = self._client.train(sent, work, placed(memory))
-        partial, _ = self._client.contribute(sent, outcome, work.key, work.update_scale)
+        # As if it were corrupted, so that a corruption's mistakes show too.
+        partial, _, _ = self._client.contribute(sent, outcome, work.key, [1.0, 1.0])
         self._shapes = _meta((outcome.reply.update, partial.totals))
         pairs = zip(trees.leaves(self.zero()), trees.leaves(partial), strict=True)
         self.partial_grows = any(np.shape(none) != np.shape(one) for none, one in pairs)
@@ -84,12 +85,12 @@ class EagerExchange:
         total, kept = None, []
         outcomes = self.outcomes(sent, works, memories, stacked)
         for work, memory, outcome in zip(works, memories, outcomes, strict=True):
-            key, scale = xp.random.as_key(work.key), float(work.update_scale)
-            partial, counts = self._client.contribute(sent, outcome, key, scale)
+            key, standing = xp.random.as_key(work.key), work.standing.tolist()
+            partial, after, counts = self._client.contribute(sent, outcome, key, standing)
             if counts:
                 total = partial if total is None else self.merge(total, partial)
             if is_used(memory):
-                kept.append(trees.map_leaves(xp.to_numpy, outcome.memory) if counts else memory)
+                kept.append(trees.map_leaves(xp.to_numpy, after) if counts else memory)
         return Trained(_in_one_layout(self.zero() if total is None else total), kept)
 
     def outcomes(

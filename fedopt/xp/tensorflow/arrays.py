@@ -19,6 +19,7 @@ exp = tf.exp
 expm1 = tf.math.expm1
 log = tf.math.log
 tanh = tf.tanh
+normal_quantile = tf.math.ndtri
 floor = tf.floor
 round = tf.round
 isfinite = tf.math.is_finite

@@ -20,6 +20,7 @@ exp = torch.exp
 expm1 = torch.expm1
 log = torch.log
 tanh = torch.tanh
+normal_quantile = torch.special.ndtri
 floor = torch.floor
 round = torch.round
 isfinite = torch.isfinite

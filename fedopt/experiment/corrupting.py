@@ -1,0 +1,35 @@
+"""Fits a run's corruption to its task."""
+
+import logging
+
+import numpy as np
+
+from fedopt.data.clients import FederatedData
+from fedopt.flags.config import Config
+from fedopt.population.corruption import Poison, Victim
+from fedopt.rounds.feed import Feed
+from fedopt.rounds.messages import Work
+
+_log = logging.getLogger(__name__)
+
+
+def _victim(data: FederatedData, feed: Feed, sample: Work) -> Victim:
+    stored = feed.clients[int(sample.facts[0])].get("x")
+    # A table of 64 columns is no image of 8 by 8.
+    shape = stored.shape[1:] if isinstance(stored, np.ndarray) and not data.input_names else None
+    return Victim(sample.x, feed.classes, shape)
+
+
+def poison(config: Config, data: FederatedData, feed: Feed, sample: Work) -> Poison | None:
+    """What corrupted clients do to their rows, if anything."""
+    if config.attack is None:
+        return None
+    clients = config.training.clients_per_round
+    attackers = max(round(clients * config.behaviour.corrupted_fraction), 1)
+    if warning := config.attack.warning(clients, attackers):
+        _log.warning("%s", warning)
+    return config.attack.poison(_victim(data, feed, sample))
+
+
+def trigger(config: Config, data: FederatedData, feed: Feed, sample: Work) -> Poison | None:
+    return None if config.attack is None else config.attack.trigger(_victim(data, feed, sample))

@@ -1,0 +1,120 @@
+"""Refuses all that would let a client's data reach the model in a way that ε does not count."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fedopt import trees
+from fedopt.aggregators.base import Aggregator
+from fedopt.aggregators.clipping import Clipping
+from fedopt.algorithms.base import Algorithm, Reply
+from fedopt.errors import FlagError
+from fedopt.population.corruption import Corruption
+from fedopt.population.protocols import Protocol, Synchronous
+from fedopt.population.selection import Selection, Uniform, UniformFast
+from fedopt.privacy.base import Privacy
+from fedopt.tasks.base import Task
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The checks of a run whose privacy is on. `names` are its components', by selecting flag."""
+
+    privacy: Privacy
+    names: Mapping[str, str]
+
+    def _refusal(self, reason: str) -> FlagError:
+        return FlagError(str(self.privacy.flag), f"is set, but {reason}")
+
+    def _flag(self, name: str) -> str:
+        return f"--{name}={self.names[name]}"
+
+    def _unaccounted(self, sender: str, release: str) -> FlagError:
+        return self._refusal(
+            f"{sender} sends {release} without noise, which ε would not cover. Privacy needs "
+            "clients that send an update alone, as in fedavg, fedprox and fedsgd."
+        )
+
+    def check_aggregation(
+        self, algorithm: Algorithm, aggregator: Aggregator, clipping: Clipping, feeds_back: bool
+    ) -> None:
+        if not algorithm.uses_aggregator:
+            raise self._refusal(f"{self._flag('algorithm')} sends no update to clip and noise.")
+        if clipping.clip_norm is None:
+            problem = "needs --clip_norm, which bounds what one client can change."
+            raise FlagError(str(self.privacy.flag), problem)
+        if objection := self.privacy.objection(clipping):
+            raise FlagError("dp_mechanism", f"is {self.names['dp_mechanism']}, which {objection}")
+        if not aggregator.is_mean:
+            raise self._refusal(
+                f"the noise and ε hold for a sum of updates, not for {self._flag('aggregator')}. "
+                "Use mean."
+            )
+        if algorithm.also_sends:
+            raise self._unaccounted(self._flag("algorithm"), algorithm.also_sends)
+        if feeds_back:
+            raise self._refusal(
+                "with --compression_error_feedback an update depends on a client's earlier turns, "
+                "which ε would not cover. Drop one."
+            )
+
+    def check_population(
+        self, protocol: Protocol, selection: Selection, corruption: Corruption | None
+    ) -> None:
+        if not isinstance(protocol, Synchronous):
+            raise self._refusal(
+                f"with {self._flag('protocol')} speed decides how often a client counts, and ε "
+                "holds only for the mechanism's own sampler. Use sync."
+            )
+        if protocol.over_selection != 1:
+            raise self._refusal(
+                "with --over_selection one client can push another out of the cohort, which ε "
+                "would not cover. Use --deadline_seconds."
+            )
+        is_fast = type(selection) is UniformFast and self.privacy.follows_uniform_fast
+        if type(selection) is not Uniform and not is_fast:
+            raise self._refusal(
+                f"ε holds for the mechanism's own sampler, not for {self._flag('selection')}. "
+                "Drop one."
+            )
+        if corruption is not None and corruption.sees_honest_updates:
+            raise self._refusal(
+                f"with {self._flag('corruption')} an honest update shapes each attacker's too, so "
+                "one client could move the sum by more than --clip_norm. Drop one."
+            )
+
+    def check_state(
+        self, algorithm: Algorithm, *, statistics: bool, personal_weights: bool, memory: bool
+    ) -> None:
+        """Once the model is built, and it is known which of these a client has."""
+        if statistics:
+            raise self._unaccounted("this model", "batch statistics")
+        if personal_weights:
+            raise self._unaccounted("a client", "updates that its personal weights have shaped")
+        if memory and algorithm.memory_shapes_update:
+            raise self._unaccounted("this algorithm", "what clients remember of earlier rounds")
+        if algorithm.preliminaries():
+            raise self._unaccounted("this algorithm", "the replies of an extra exchange")
+
+    def warn(self, task: Task, population: int) -> None:
+        if self.privacy.dp_delta * population >= 1:
+            _log.warning(
+                "--dp_delta is %g, which would allow publishing a client's data outright. "
+                "Choose it well below 1/%d.",
+                self.privacy.dp_delta,
+                population,
+            )
+        if type(task).preprocessor is not Task.preprocessor:
+            _log.warning("ε treats what this task's preprocessing takes from the data as public.")
+
+
+def check_reply(reply: Reply) -> None:
+    """For a plug-in that has not declared what else it sends."""
+    if trees.leaves((reply.means, reply.sums)):
+        raise FlagError(
+            "algorithm",
+            "sends `means` or `sums`, which get no noise, so ε would not cover them. "
+            "Privacy needs clients that send an update alone.",
+        )

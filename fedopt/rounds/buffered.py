@@ -1,0 +1,119 @@
+"""Trains a buffer's clients, which began from different versions of the model.
+
+A client trains when its update is due and not when it begins, so that a client at work costs only
+its share of a version. Idle threads take on clients of later buffers, which changes no result.
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from fedopt.rounds import tampering
+from fedopt.rounds.feed import Visit
+from fedopt.rounds.memory import ClientMemory
+from fedopt.rounds.messages import Broadcast, Memory, Partial
+from fedopt.rounds.workload import Block, Trainer
+
+
+class Arrival(NamedTuple):
+    began: int
+    """The round whose broadcast it was sent."""
+    visit: Visit
+
+
+class _Wave(NamedTuple):
+    """Clients of one buffer that need nothing of each other. Waves train in their sorted order."""
+
+    waits_for_honest: bool
+    earlier_turns: int
+    """In the same buffer. They leave it the memory that it starts from."""
+
+
+class _Group(NamedTuple):
+    """A wave's clients that share a version, and so can share blocks."""
+
+    due: int
+    began: int
+    visits: tuple[Visit, ...]
+
+
+class _Result(NamedTuple):
+    partial: Partial
+    memories: list[tuple[int, Memory]]
+
+
+_FIRST_WAVE = _Wave(False, 0)
+
+
+class Buffers:
+    def __init__(self, trainer: Trainer, memory: ClientMemory) -> None:
+        self._trainer, self._memory = trainer, memory
+        self._early: dict[_Group, _Result] = {}
+
+    def partial(
+        self,
+        round_num: int,
+        buffers: Sequence[Sequence[Arrival]],
+        versions: Mapping[int, Broadcast],
+    ) -> Partial:
+        """That of the first buffer, which is this round's. New memories are left staged."""
+        partials: list[Partial] = []
+        is_informed = False
+        for wave, groups in sorted(self._waves(round_num, buffers[0]).items()):
+            if wave.waits_for_honest and not is_informed:
+                partials, is_informed = [self._trainer.fold(0, partials)], True
+                attackers = sum(arrival.visit.is_corrupted for arrival in buffers[0])
+                versions = {
+                    began: tampering.informed(sent, partials[0], attackers)
+                    for began, sent in versions.items()
+                }
+            if due := [group for group in groups if group not in self._early]:
+                later = self._later(round_num, buffers) if wave == _FIRST_WAVE else ()
+                self._train([*due, *later], versions)
+            for result in map(self._early.pop, groups):
+                partials.append(result.partial)
+                for client, kept in result.memories:
+                    self._memory.stage(client, kept)
+        return self._trainer.fold(0, partials)
+
+    def _waves(self, due: int, buffer: Sequence[Arrival]) -> dict[_Wave, list[_Group]]:
+        waits = self._trainer.workload.recipe.shows_honest_updates
+        turns: Counter[int] = Counter()
+        visits: dict[_Wave, dict[int, list[Visit]]] = defaultdict(lambda: defaultdict(list))
+        for began, visit in buffer:
+            visits[_Wave(waits and visit.is_corrupted, turns[visit.client])][began].append(visit)
+            turns[visit.client] += self._memory.is_used
+        return {
+            wave: [_Group(due, began, tuple(own)) for began, own in sorted(by_version.items())]
+            for wave, by_version in visits.items()
+        }
+
+    def _later(self, round_num: int, buffers: Sequence[Sequence[Arrival]]) -> Iterator[_Group]:
+        """Groups of later buffers whose version and memories are known already."""
+        unsettled: set[int] = set()
+        for due, (before, buffer) in enumerate(itertools.pairwise(buffers), round_num + 1):
+            if self._memory.is_used:
+                unsettled.update(arrival.visit.client for arrival in before)
+            for group in self._waves(due, buffer).get(_FIRST_WAVE, ()):
+                is_known = unsettled.isdisjoint(visit.client for visit in group.visits)
+                if is_known and group.began <= round_num and group not in self._early:
+                    yield group
+
+    def _train(self, groups: Sequence[_Group], versions: Mapping[int, Broadcast]) -> None:
+        plans = [self._trainer.plan(group.visits, self._memory) for group in groups]
+        blocks = [
+            Block(versions[group.began], group.began, visits)
+            for group, plan in zip(groups, plans, strict=True)
+            for visits in plan
+        ]
+        results = iter(self._trainer.train(0, blocks, self._memory))
+
+        def partials(plan: list[list[Visit]], kept: list[tuple[int, Memory]]) -> Iterator[Partial]:
+            for visits, trained in zip(plan, results, strict=False):
+                kept += zip((visit.client for visit in visits), trained.memories, strict=False)
+                yield trained.partial
+
+        for group, plan in zip(groups, plans, strict=True):
+            kept: list[tuple[int, Memory]] = []
+            self._early[group] = _Result(self._trainer.fold(0, partials(plan, kept)), kept)

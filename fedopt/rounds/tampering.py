@@ -1,0 +1,77 @@
+"""How a corrupted client changes its update, and what it is shown of the honest ones.
+
+Honest clients add their updates and squares to the partial. The attackers train afterwards, and
+get those sums with the broadcast.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fedopt import trees, xp
+from fedopt.backend import Params, Tensor, Tree
+from fedopt.errors import FlagError
+from fedopt.population.corruption import Corruption, Honest
+from fedopt.rounds.feed import Visit
+from fedopt.rounds.messages import Broadcast, Partial
+from fedopt.rounds.recipe import Recipe
+
+_UNSEEN = Honest({}, {}, None, None)
+
+
+def in_order(recipe: Recipe, visits: Sequence[Visit]) -> tuple[Sequence[Visit], Sequence[Visit]]:
+    """Those that can train at once, and those that wait to see their updates."""
+    if not recipe.shows_honest_updates:
+        return visits, []
+    return [v for v in visits if not v.is_corrupted], [v for v in visits if v.is_corrupted]
+
+
+def nothing_seen(recipe: Recipe, weights: Params) -> Tree:
+    """What `Broadcast.honest` holds until the honest clients have trained."""
+    if not recipe.shows_honest_updates:
+        return ()
+    zeros = {name: xp.zeros(weights[name].shape, xp.float64) for name in recipe.roles.params}
+    none = xp.zeros([], xp.float64)
+    return {"sums": zeros, "squares": zeros, "count": none, "attackers": none}
+
+
+def seen(sent: Broadcast, update: Params, is_corrupted: Tensor) -> Tree:
+    """One client's part of the sums. In single precision, a small deviation would drown."""
+    own = {
+        name: xp.where(is_corrupted, zero, xp.astype(update.get(name, zero), xp.float64))
+        for name, zero in trees.zeros_like(sent.honest["sums"]).items()
+    }
+    count = 1 - xp.astype(is_corrupted, xp.float64)
+    return {"sums": own, "squares": trees.map_leaves(xp.square, own), "count": count}
+
+
+def informed(sent: Broadcast, honest: Partial, attackers: int) -> Broadcast:
+    if "honest" not in honest.totals:  # This exchange carries no update.
+        return sent
+    return sent._replace(honest={**honest.totals["honest"], "attackers": np.float64(attackers)})
+
+
+def _moments(shown: Tree, names: Sequence[str]) -> Honest:
+    count, mean, deviation = shown["count"], {}, {}
+    for name in names:
+        total = shown["sums"][name]
+        mean[name] = xp.divide_no_nan(total, count)
+        spread = xp.maximum(shown["squares"][name] - total * mean[name], 0)
+        deviation[name] = xp.sqrt(spread / xp.maximum(count - 1, 1))
+    return Honest(mean, deviation, count, xp.asarray(shown["attackers"]))
+
+
+def tampered(
+    corruption: Corruption, sent: Broadcast, update: Params, is_corrupted: Tensor, key: Tensor
+) -> Params:
+    def tamper(own: Params) -> Params:
+        honest = _moments(sent.honest, list(own)) if corruption.sees_honest_updates else _UNSEEN
+        forged = corruption.tamper(own, honest, xp.random.fold_in(key, -4))
+        fits = isinstance(forged, Mapping) and forged.keys() == own.keys()
+        if not fits or not all(xp.has_shape(xp.asarray(forged[n]), own[n].shape) for n in own):
+            raise FlagError(
+                "corruption", "has a `tamper` whose result lacks the update's names and shapes."
+            )
+        return {name: xp.astype(forged[name], own[name].dtype) for name in own}
+
+    return xp.when(is_corrupted, tamper, update)
