@@ -7,6 +7,7 @@ import numpy as np
 from fedopt import trees, xp
 from fedopt.algorithms.base import Exchange
 from fedopt.backend import Params, Tensor, Tree
+from fedopt.engines.torch.replay import Replayer
 from fedopt.engines.torch.runtime import placed
 from fedopt.engines.torch.stacking import train_stacked
 from fedopt.rounds import personal
@@ -57,6 +58,10 @@ class EagerExchange:
         self._client = ClientSide(recipe, exchange, scorer)
         self._server = ServerSide(recipe, exchange, scorer)
         self.merge = self._server.merge
+        self.replayer: Replayer | None = None
+
+    def replay_steps(self) -> None:
+        self.replayer = Replayer(self._client)
 
     def learn_shapes(self, sent: Broadcast, work: Work, memory: Memory) -> Partial:
         """Trains one client, and returns its partial. Nothing but `broadcast` may come before."""
@@ -98,8 +103,9 @@ class EagerExchange:
     ) -> Iterator[Outcome]:
         if stacked:
             return train_stacked(self._client, sent, works, memories)
+        train = (self.replayer or self._client).train
         return (
-            self._client.train(sent, _placed_work(work), placed(memory))
+            train(sent, _placed_work(work), placed(memory))
             for work, memory in zip(works, memories, strict=True)
         )
 

@@ -16,6 +16,7 @@ from fedopt.xp.torch import torch
 # Weights times records.
 _LEAST_WORK_IN_A_BLOCK = 4_000_000
 _LARGEST_MODEL_STACKED = 2_000_000
+_LARGEST_MODEL_REPLAYED = 1_000_000
 
 
 class FrameworkEngine(LocalEngine):
@@ -40,6 +41,9 @@ class FrameworkEngine(LocalEngine):
                 "is set, but the model or algorithm cannot stack: it branches on a value, draws at "
                 "random, or lets a batch's rows affect each other.",
             )
+        if not self.is_accelerated and self.model_size <= _LARGEST_MODEL_REPLAYED:
+            for index in range(len(workload.recipe.exchanges)):
+                functions.exchange(index).replay_steps()
         return functions
 
     def stacks(self, clients: int) -> bool:

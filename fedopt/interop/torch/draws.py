@@ -12,16 +12,10 @@ from typing import Any
 
 from fedopt.backend import Tensor
 from fedopt.xp.torch import device, torch
+from fedopt.xp.torch.control import DispatchMode
 from fedopt.xp.torch.random import seed_of
 
 _locks: dict[Any, threading.Lock] = collections.defaultdict(threading.Lock)
-
-
-class _Mode(torch.utils._python_dispatch.TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Else the first op loads PyTorch's compiler, which takes seconds.
-        return False
 
 
 @functools.cache
@@ -34,7 +28,7 @@ def _takes_generator(op: Any) -> bool:
     return any(each.name == "generator" and each.kwarg_only for each in op._schema.arguments)
 
 
-class NotingDraws(_Mode):
+class NotingDraws(DispatchMode):
     """Notes whether any op draws, and whether one does so on the host, wherever the module is."""
 
     def __init__(self) -> None:
@@ -50,7 +44,7 @@ class NotingDraws(_Mode):
         return result
 
 
-class _KeyedOnHost(_Mode):
+class _KeyedOnHost(DispatchMode):
     def __init__(self, seed: int) -> None:
         super().__init__()
         self._generator = torch.Generator().manual_seed(seed)

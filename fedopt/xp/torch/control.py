@@ -14,6 +14,15 @@ _depth = contextvars.ContextVar("depth", default=0)
 scope = _depth.get
 
 
+class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
+    """Sees each op that this thread runs."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Else the first op loads PyTorch's compiler, which takes seconds.
+        return False
+
+
 def _nested() -> contextlib.AbstractContextManager[None]:
     return setting(_depth, _depth.get() + 1)
 

@@ -1,0 +1,87 @@
+"""Records the ops of one call, backward pass included, as a program that runs without Python.
+
+`make_fx` records too, but it loads PyTorch's compiler and patches `nn.Module` for every thread.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from fedopt import trees
+from fedopt.backend import Tensor, Tree
+from fedopt.xp.torch import torch
+from fedopt.xp.torch.control import DispatchMode
+
+Program = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+_VARYING = {
+    torch.Tag.data_dependent_output,
+    torch.Tag.dynamic_output_shape,
+    torch.Tag.nondeterministic_seeded,
+}
+# These reach a tensor's values without an op.
+_READERS = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__", "__repr__", "__format__"}
+
+
+class _Call(NamedTuple):
+    op: Any
+    arguments: Tree
+    options: Tree
+    results: Tree
+
+
+class _Ops(DispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[_Call] = []
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        if not _VARYING.isdisjoint(op.tags):
+            raise RuntimeError(f"{op} cannot be recorded.")
+        results = op(*args, **(kwargs or {}))
+        self.calls.append(_Call(op, args, kwargs or {}, results))
+        return results
+
+
+class _NoReading(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, call: Any, types: Any, args: tuple = (), kw: Any = None) -> Any:
+        if getattr(call, "__name__", "") in _READERS:
+            raise RuntimeError(f"{call.__name__} cannot be recorded.")
+        return call(*args, **(kw or {}))
+
+
+def recorded(function: Program, example: Sequence[Tensor]) -> Program:
+    """For inputs with the example's shapes and strides.
+
+    It raises a RuntimeError if the function draws at random, or reads a value to choose its ops.
+    """
+    # Tensors are known by their identity, so no two inputs may share one.
+    inputs = [tensor.detach() for tensor in example]
+    with _NoReading(), _Ops() as ops:
+        outputs = function(inputs)
+
+    def replay(*given: Tensor) -> tuple[Tensor, ...]:
+        now = {id(then): tensor for then, tensor in zip(inputs, given, strict=True)}
+
+        def current(tree: Tree) -> Tree:
+            return trees.map_leaves(lambda leaf: now.get(id(leaf), leaf), tree)
+
+        for call in ops.calls:
+            if call.op is torch.ops.aten.detach.default:
+                results = current(call.arguments[0])
+            else:
+                results = call.op(*current(call.arguments), **current(call.options))
+            pairs = zip(trees.leaves(call.results), trees.leaves(results), strict=True)
+            now |= {id(then): tensor for then, tensor in pairs if torch.is_tensor(then)}
+        return tuple(current(list(outputs)))
+
+    # oneDNN's LSTM keeps what its backward pass needs only while gradients are enabled.
+    with warnings.catch_warnings(action="ignore"), torch.enable_grad():
+        script = torch.jit.trace(replay, tuple(inputs), check_trace=False)
+
+    def program(given: Sequence[Tensor]) -> Sequence[Tensor]:
+        # Optimizing could fuse ops, and so change the rounding.
+        with torch.jit.optimized_execution(False), torch.enable_grad():
+            return script(*given)
+
+    return program
