@@ -18,7 +18,8 @@ def warn(source: str) -> None:
     )
 
 
-def _states() -> dict[str, object]:
+def generator_states() -> dict[str, object]:
+    """Of the global generators that belong to no framework."""
     _, words, position, *_ = np.random.get_state()
     return {
         "NumPy's global generator": (np.asarray(words).tobytes(), position),
@@ -28,8 +29,8 @@ def _states() -> dict[str, object]:
 
 @contextlib.contextmanager
 def watching() -> Iterator[None]:
-    before = _states()
+    before = generator_states()
     yield
-    for source, state in _states().items():
+    for source, state in generator_states().items():
         if state != before[source]:
             warn(source)

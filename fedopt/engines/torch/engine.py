@@ -16,7 +16,7 @@ from fedopt.xp.torch import torch
 # Weights times records.
 _LEAST_WORK_IN_A_BLOCK = 4_000_000
 _LARGEST_MODEL_STACKED = 2_000_000
-_LARGEST_MODEL_REPLAYED = 1_000_000
+_LARGEST_MODEL_REPLAYED = 500_000
 
 
 class FrameworkEngine(LocalEngine):

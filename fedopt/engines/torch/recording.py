@@ -54,6 +54,7 @@ def recorded(function: Program, example: Sequence[Tensor]) -> Program:
     """For inputs with the example's shapes and strides.
 
     It raises a RuntimeError if the function draws at random, or reads a value to choose its ops.
+    So it does for ops that the tracer lacks, such as the gradients of convolutions and norms.
     """
     # Tensors are known by their identity, so no two inputs may share one.
     inputs = [tensor.detach() for tensor in example]

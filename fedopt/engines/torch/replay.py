@@ -8,10 +8,12 @@ recording's first use and once in each round; after a failure, every step runs i
 import collections
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
 from fedopt import trees, xp
 from fedopt.algorithms.base import Client
 from fedopt.backend import Tensor, Tree
+from fedopt.engines import unkeyed
 from fedopt.engines.torch.recording import Program, recorded
 from fedopt.rounds.client import ClientSide, Progress
 from fedopt.rounds.messages import Broadcast, Memory, Outcome, Work
@@ -20,14 +22,14 @@ from fedopt.xp.torch import torch
 
 # Recording costs about as much as it saves in this many steps.
 _STEPS_BEFORE_RECORDING = 32
-_MOST_PROGRAMS = 128
+_MOST_RECORDINGS = 128
 _NOT_TENSORS = {"optimizer", "server_optimizer", "loss", "key"}
 
 
-def _flat(tree: Tree) -> list[Tensor]:
-    """The leaves in the order that `_like` takes them."""
+def _flat(template: Tree, tree: Tree) -> list[Tensor]:
+    """The tree's leaves, in the template's order."""
     leaves: list[Tensor] = []
-    trees.map_leaves(leaves.append, tree)
+    trees.map_leaves(lambda _, leaf: leaves.append(leaf), template, tree)
     return leaves
 
 
@@ -47,76 +49,87 @@ def _same_bits(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     )
 
 
+@dataclass
+class _Recording:
+    program: Program
+    is_checked: bool = False
+
+
 class Replayer:
     def __init__(self, side: ClientSide) -> None:
         self._side = side
         self.is_faithful = not side.recipe.algorithm.uses_client_loss
-        self.programs: dict[Hashable, Program] = {}
+        self.recordings: dict[Hashable, _Recording] = {}
         self._uses: collections.Counter[Hashable] = collections.Counter()
-        self._unchecked: set[Hashable] = set()
         self._checked_round = -1.0
         self._lock = threading.Lock()
 
     def train(self, sent: Broadcast, work: Work, memory: Memory) -> Outcome:
         side = self._side
-        if not self.is_faithful:
-            return side.train(sent, work, memory)
-        client = side.client(sent, work, memory)
-        progress = self._steps(sent, client, work, side.begin(sent, client, memory))
-        return side.end(sent, client, memory, progress)
+        if self.is_faithful:
+            try:
+                client = side.client(sent, work, memory)
+                progress = self._steps(sent, client, work, side.begin(sent, client, memory))
+                return side.end(sent, client, memory, progress)
+            except Exception:
+                # Training is pure, so it can start again. A user's mistake will show below.
+                self.is_faithful = False
+        return side.train(sent, work, memory)
 
     def _steps(self, sent: Broadcast, client: Client, work: Work, start: Progress) -> Progress:
-        own = {k: v for k, v in vars(client).items() if k not in _NOT_TENSORS and v is not None}
-        fixed, round_num = _flat((sent.weights, own)), float(sent.round_num)
+        side, round_num = self._side, float(sent.round_num)
+        fields = {k: v for k, v in vars(client).items() if k not in _NOT_TENSORS and v is not None}
+        given, rows = (sent.weights, fields), (work.x, work.y, full_mask(work.y))
+        template = (given, start, rows)
+        fixed = _flat(given, given)
+        kind = (*[path for path, _ in trees.named_leaves(template, "")], _layout(fixed))
 
-        def step(number: int, batch: Tree, progress: Progress) -> Progress:
-            def in_python() -> Progress:
+        def without_keys(leaves: Sequence[Tensor]) -> list[Tensor]:
+            (weights, fields), before, batch = _like(template, leaves)
+            keyless = client.replace(key=None, **fields)
+            after = side.step(sent._replace(weights=weights), keyless, before, batch, None)
+            return _flat(start, after)
+
+        # Between steps the progress stays flat, as building its tree would cost a tenth of a step.
+        def step(number: int, batch: Tree, progress: Sequence[Tensor]) -> Sequence[Tensor]:
+            def in_python() -> list[Tensor]:
                 key = xp.random.fold_in(work.key, number)
-                return self._side.step(sent, client, progress, batch, key)
+                return _flat(start, side.step(sent, client, _like(start, progress), batch, key))
 
-            def without_keys(leaves: Sequence[Tensor]) -> list[Tensor]:
-                weights, fields, before, rows = _like((sent.weights, own, progress, batch), leaves)
-                keyless = client.replace(key=None, **fields)
-                after = self._side.step(sent._replace(weights=weights), keyless, before, rows, None)
-                return _flat(trees.map_leaves(lambda _, leaf: leaf, before, after))
-
-            inputs = fixed + _flat((progress, batch))
-            if not self.is_faithful or not all(map(torch.is_tensor, inputs)):
+            varying = [*progress, *_flat(rows, batch)]
+            inputs = fixed + varying
+            recording = self._recording((kind, _layout(varying)), without_keys, inputs)
+            if recording is None:
                 return in_python()
-            layout = _layout(inputs)
-            with self._lock:
-                program = self.programs.get(layout)
-                if program is None:
-                    self._count(layout, without_keys, inputs)
-                elif layout in self._unchecked or round_num > self._checked_round:
-                    self._check(program, inputs, progress, in_python)
-                    self._unchecked.discard(layout)
-                    self._checked_round = max(round_num, self._checked_round)
-            if program is None or not self.is_faithful:
-                return in_python()
-            return _like(progress, program(inputs))
+            self._check(recording, inputs, in_python, round_num)
+            return recording.program(inputs)
 
-        rows = (work.x, work.y, full_mask(work.y))
-        return xp.fold_batches(step, start, rows, self._side.recipe.batch_size)
+        size = side.recipe.batch_size
+        return _like(start, xp.fold_batches(step, _flat(start, start), rows, size))
 
-    def _count(self, layout: Hashable, step: Program, inputs: Sequence[Tensor]) -> None:
-        if len(self.programs) == _MOST_PROGRAMS:
-            return
-        self._uses[layout] += 1
-        if self._uses[layout] == _STEPS_BEFORE_RECORDING:
-            try:
-                self.programs[layout] = recorded(step, inputs)
-                self._unchecked.add(layout)
-            except Exception:
-                # A mistake of the user's shows when the step runs in Python.
-                self.is_faithful = False
+    def _recording(self, kind: Hashable, step: Program, inputs: list[Tensor]) -> _Recording | None:
+        """The recording for this kind of step, once the kind is common."""
+        with self._lock:
+            recording = self.recordings.get(kind)
+            if recording is None and len(self.recordings) < _MOST_RECORDINGS:
+                self._uses[kind] += 1
+                if self._uses[kind] == _STEPS_BEFORE_RECORDING:
+                    before = unkeyed.generator_states()
+                    recording = self.recordings[kind] = _Recording(recorded(step, inputs))
+                    self.is_faithful &= unkeyed.generator_states() == before
+            return recording
 
     def _check(
         self,
-        program: Program,
-        inputs: Sequence[Tensor],
-        progress: Progress,
-        in_python: Callable[[], Progress],
+        recording: _Recording,
+        inputs: list[Tensor],
+        in_python: Callable[[], list[Tensor]],
+        round_num: float,
     ) -> None:
-        expected = _flat(trees.map_leaves(lambda _, leaf: leaf, progress, in_python()))
-        self.is_faithful &= _same_bits(program(inputs), expected)
+        with self._lock:
+            if self.is_faithful and (not recording.is_checked or round_num > self._checked_round):
+                self.is_faithful = _same_bits(recording.program(inputs), in_python())
+                recording.is_checked = True
+                self._checked_round = max(round_num, self._checked_round)
+            if not self.is_faithful:
+                raise RuntimeError("A recorded step differs from the step in Python.")
