@@ -45,7 +45,7 @@ class PretrainedModel(TorchModel):
         if self._base.head:
             self._head = [name for name in weights if is_within(name, self._base.head)]
         else:
-            last = set(map(id, module.model.get_output_embeddings().parameters()))
+            last = set(map(id, module.whole.get_output_embeddings().parameters()))
             self._head = [name for name, weight in weights.items() if id(weight) in last]
 
     def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:

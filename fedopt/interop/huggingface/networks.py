@@ -26,12 +26,12 @@ class Network(torch.nn.Module):
     def __init__(self, model: Any, last_layer: Any) -> None:
         super().__init__()
         shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
-        self.__dict__.update({name: vars(model)[name] for name in shared}, model=model)
+        self.__dict__.update({name: vars(model)[name] for name in shared}, whole=model)
         last_layer.register_forward_pre_hook(_note_input)
 
     def train(self, mode: bool = True) -> "Network":
         self.training = mode
-        self.model.train(mode)
+        self.whole.train(mode)
         for layer in self.modules():
             # A frozen batch norm keeps its statistics too.
             is_frozen = getattr(layer, "fedopt_is_frozen", False)
@@ -44,7 +44,7 @@ class Network(torch.nn.Module):
                 layer.fedopt_is_frozen = not any(w.requires_grad for w in layer.parameters())
 
     def forward(self, **x: Tensor) -> Tensor:
-        return self.model(**x).logits
+        return self.whole(**x).logits
 
 
 class TextClassifier(Network):
@@ -78,7 +78,7 @@ class TextClassifier(Network):
 
     def logits_of(self, group: dict[str, Tensor]) -> Tensor:
         ids, mask = group["input_ids"], group["attention_mask"].long()
-        return self.model(input_ids=ids, attention_mask=mask, **self._options).logits
+        return self.whole(input_ids=ids, attention_mask=mask, **self._options).logits
 
     def outputs_of(self, group: dict[str, Tensor]) -> Tensor:
         return self.logits_of(group)
