@@ -8,10 +8,9 @@ import functools
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from fedopt.data import fingerprint
 from fedopt.errors import FlagError
@@ -79,18 +78,6 @@ class Snapshot:
         """Of every file that is used, so that a commit which edits only the README changes none."""
         return fingerprint.of_files([*self.small_files(), *self.weight_files()])
 
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "revision": self.revision, "fingerprint": self.fingerprint}
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Snapshot":
-        """The very files that a run was trained from."""
-        name, revision = stored["name"], stored["revision"]
-        found = _of_folder(name) if revision is None else _from_hub(name, revision)
-        if found.fingerprint != stored["fingerprint"]:
-            raise found.error("whose files have changed since the run was trained. Put them back.")
-        return found
-
 
 @contextlib.contextmanager
 def _explained(name: str, revision: str | None) -> Iterator[None]:
@@ -142,13 +129,6 @@ def _checked(snapshot: Snapshot) -> Snapshot:
     return snapshot
 
 
-def _of_folder(name: str) -> Snapshot:
-    folder = Path(name).expanduser().absolute()
-    if not folder.is_dir():
-        raise FlagError("pretrained", f"names {name}, which is no folder.")
-    return _checked(Snapshot(str(folder), None, folder))
-
-
 @functools.cache
 def _from_hub(name: str, revision: str | None) -> Snapshot:
     """Asks once, so that all the runs of a process get one commit. Offline, the cache answers."""
@@ -162,10 +142,17 @@ def _from_hub(name: str, revision: str | None) -> Snapshot:
     return _checked(Snapshot(name, Path(folder).name, Path(folder)))
 
 
-def snapshot_of(name: str, revision: str | None) -> Snapshot:
+def is_folder(name: str) -> bool:
     """A folder wins over a model of the same name on the hub, as it does in Transformers."""
-    if not Path(name).expanduser().exists():
+    return os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112
+
+
+def snapshot_of(name: str, revision: str | None) -> Snapshot:
+    if os.path.isfile(name):  # noqa: PTH113
+        raise FlagError("pretrained", f"names {name}, which is a file. Name the model's folder.")
+    if not is_folder(name):
         return _from_hub(name, revision)
     if revision is not None:
         raise FlagError("pretrained_revision", "is set, but --pretrained is a folder. Drop it.")
-    return _of_folder(name)
+    folder = Path(name).expanduser().resolve()
+    return _checked(Snapshot(str(folder), None, folder))

@@ -1,7 +1,7 @@
 """Texts as token ids. They lie end to end, and are padded only when they are used."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -12,6 +12,8 @@ from fedopt.data import cache
 _VERSION = 1
 """Raise it whenever the same texts and tokenizer would give other rows."""
 _TEXTS_AT_ONCE = 2000
+
+Ids = list[int]
 
 
 class Tokenizer(Protocol):
@@ -28,11 +30,13 @@ class Tokenizer(Protocol):
     def marks(self) -> tuple[int, int]:
         """What begins and what ends a text, for a language model."""
 
-    def plain(self, texts: Sequence[str]) -> list[list[int]]:
+    def plain(self, texts: Sequence[str]) -> list[Ids]:
         """Without special tokens, and uncut."""
 
-    def framed(self, texts: Sequence[str], most: int) -> tuple[list[list[int]], list[bool]]:
+    def framed(self, texts: Sequence[str], most: int) -> tuple[list[Ids], list[bool]]:
         """With the special tokens that a classifier expects; and whether each was cut."""
+
+    def text_of(self, token: int) -> str: ...
 
 
 class Tokens(NamedTuple):
@@ -56,6 +60,28 @@ class Tokens(NamedTuple):
         return x
 
 
+class _Rows(NamedTuple):
+    ids: list[Ids]
+    unscored: list[int]
+    is_cut: list[bool]
+
+
+def _in_pieces(
+    encode: Callable[[list[str], list[str] | None], _Rows],
+    texts: np.ndarray,
+    prompts: np.ndarray | None,
+) -> Tokens:
+    """Lists of Python's numbers take many times the room of an array."""
+    pieces = []
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        some = slice(start, start + _TEXTS_AT_ONCE)
+        rows = encode(texts[some].tolist(), None if prompts is None else prompts[some].tolist())
+        parts = (list(itertools.chain(*rows.ids)), list(map(len, rows.ids)), *rows[1:])
+        pieces.append([np.array(part, np.int32) for part in parts])
+    ids, lengths, unscored, cut = map(np.concatenate, zip(*pieces, strict=True))
+    return Tokens(ids, lengths, lengths.cumsum(dtype=np.int64) - lengths, unscored, cut > 0)
+
+
 class Encoding(NamedTuple):
     tokenizer: Tokenizer
     most: int
@@ -63,43 +89,45 @@ class Encoding(NamedTuple):
     is_language: bool
 
     def of(self, texts: np.ndarray, prompts: np.ndarray | None) -> Tokens:
-        pieces = []
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            some = slice(start, start + _TEXTS_AT_ONCE)
-            if self.is_language:
-                rows, unscored, is_cut = self._continued(
-                    texts[some].tolist(), None if prompts is None else prompts[some].tolist()
-                )
-            else:
-                (rows, is_cut), unscored = (
-                    self.tokenizer.framed(texts[some].tolist(), self.most),
-                    [],
-                )
-            parts = (list(itertools.chain(*rows)), list(map(len, rows)), unscored, is_cut)
-            pieces.append([np.array(part, np.int32) for part in parts])
-        ids, lengths, given, cut = map(np.concatenate, zip(*pieces, strict=True))
-        return Tokens(ids, lengths, lengths.cumsum(dtype=np.int64) - lengths, given, cut > 0)
+        return _in_pieces(self._scored if self.is_language else self._framed, texts, prompts)
 
-    def _continued(
-        self, texts: list[str], prompts: list[str] | None
-    ) -> tuple[list[list[int]], list[int], list[bool]]:
+    def to_predict(self, texts: np.ndarray, prompts: np.ndarray | None) -> Tokens:
+        """Like `of`, but a language model's texts are left open, for the token that comes next."""
+        return _in_pieces(self._open if self.is_language else self._framed, texts, prompts)
+
+    def _framed(self, texts: list[str], prompts: list[str] | None) -> _Rows:
+        rows, is_cut = self.tokenizer.framed(texts, self.most)
+        return _Rows(rows, [], is_cut)
+
+    def _pairs(self, texts: list[str], prompts: list[str] | None) -> Iterator[tuple[Ids, Ids]]:
+        """Each prompt and text, without the marks, which chat templates write out."""
+        first, last = self.tokenizer.marks()
+        leads = [[]] * len(texts) if prompts is None else self.tokenizer.plain(prompts)
+        for prompt, text in zip(leads, self.tokenizer.plain(texts), strict=True):
+            yield (
+                prompt[1:] if prompt[:1] == [first] else prompt,
+                text[:-1] if text[-1:] == [last] else text,
+            )
+
+    def _scored(self, texts: list[str], prompts: list[str] | None) -> _Rows:
         """The first mark, the prompt, the text and the last mark.
 
         A row that is too long loses the text's end and the prompt's start, the longer one first.
         """
-        first, last = self.tokenizer.marks()
-        leads = [[]] * len(texts) if prompts is None else self.tokenizer.plain(prompts)
-        rows, unscored, is_cut, room = [], [], [], self.most - 1
-        for prompt, text in zip(leads, self.tokenizer.plain(texts), strict=True):
-            # Chat templates write the marks out.
-            prompt = prompt[1:] if prompt[:1] == [first] else prompt
-            text = text if text[-1:] == [last] else [*text, last]
-            is_cut.append(len(prompt) + len(text) > room)
-            text = text[: max(room - len(prompt), room - room // 2)]
+        (first, last), room, made = self.tokenizer.marks(), self.most - 1, _Rows([], [], [])
+        for prompt, text in self._pairs(texts, prompts):
+            made.is_cut.append(len(prompt) + len(text) + 1 > room)
+            text = [*text, last][: max(room - len(prompt), room - room // 2)]
             prompt = prompt[max(len(prompt) + len(text) - room, 0) :]
-            rows.append([first, *prompt, *text])
-            unscored.append(1 + len(prompt))
-        return rows, unscored, is_cut
+            made.ids.append([first, *prompt, *text])
+            made.unscored.append(1 + len(prompt))
+        return made
+
+    def _open(self, texts: list[str], prompts: list[str] | None) -> _Rows:
+        """The first mark, the prompt and the text. A row that is too long loses its start."""
+        (first, _), room = self.tokenizer.marks(), self.most - 1
+        rows = [prompt + text for prompt, text in self._pairs(texts, prompts)]
+        return _Rows([[first, *row[-room:]] for row in rows], [], [len(row) > room for row in rows])
 
     def cached(self, texts: np.ndarray, prompts: np.ndarray | None, fingerprint: str) -> Tokens:
         """Like `of`, once for each `fingerprint` of the texts."""

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from fedopt.data.clients import FederatedData
-from fedopt.flags.config import PATH_FLAGS, Config
+from fedopt.flags.config import Config, is_path
 from fedopt.records import atomic
 from fedopt.rounds.workload import Workload
 from fedopt.tasks.base import Task
@@ -24,7 +24,7 @@ def keep(config: Config, data: FederatedData, workload: Workload) -> None:
     content: dict[str, Any] = {
         "format_version": FORMAT,
         "backend": workload.backend,
-        "paths": {name: flags[name] for name in PATH_FLAGS if isinstance(flags.get(name), str)},
+        "paths": {n: v for n, v in flags.items() if isinstance(v, str) and is_path(n, v)},
         "plugins": flags["plugin"],
         "task": task_of(config, data).kept(data),
     }

@@ -9,7 +9,7 @@ from fedopt.experiment.loop import Observer
 from fedopt.flags.config import Config
 from fedopt.records.metrics import Row
 
-_HEADLINES = ("train/loss", "eval/loss", "eval/accuracy", "privacy/epsilon")
+_HEADLINES = ("train/loss", "eval/loss", "eval/perplexity", "eval/accuracy", "privacy/epsilon")
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_REDRAWS = 0.2
 

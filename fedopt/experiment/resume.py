@@ -76,13 +76,16 @@ def check_pretrained(config: Config, earlier: Manifest) -> None:
     now, revision = config.task.snapshot(), earlier.model.get("revision")
     if (revision and now.revision == revision) or now.fingerprint == earlier.model["pretrained"]:
         return
-    if revision and now.revision:
+    name, mend = earlier.settings["pretrained"], f"{identity.mend(earlier)}."
+    if name != config.task.pretrained:
+        change = f"{name} there, {config.task.pretrained} now"
+    elif revision and now.revision:
         change = f"revision {revision} there, {now.revision} now"
+        mend += f" To go on, set --pretrained_revision={revision} --experiment_name={config.name}."
     else:
         change = f"the files in {now.name} have changed"
     raise InputError(
-        f"{config.files.results} holds another experiment:\n  --pretrained: {change}\n"
-        f"{identity.mend(earlier)}."
+        f"{config.files.results} holds another experiment:\n  --pretrained: {change}\n{mend}"
     )
 
 

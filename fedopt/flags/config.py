@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedopt import plugins
+from fedopt.data import hub
 from fedopt.errors import FlagError, InputError, SettingError
 from fedopt.flags import combinations, modelling
 from fedopt.flags.parts import Parts
@@ -18,6 +19,7 @@ from fedopt.population.speeds import LOGNORMAL
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.settings import REQUIRED, Setting, Settings, settings_of
+from fedopt.tasks.pretrained import is_pretrained
 
 PATH_FLAGS = ("data_path", "initial_weights", "model", "client_speeds")
 """Flags that name files. A run is known by the files' contents, so they may move."""
@@ -107,7 +109,7 @@ class Config(Parts):
     def portable(self) -> dict[str, Any]:
         """Flags that make this config again, from any working directory."""
         flags = {name: _plain(value) for name, value in self.resolved.given.items()}
-        flags |= {name: _absolute(name, flags[name]) for name in PATH_FLAGS if flags.get(name)}
+        flags |= {name: _absolute(name, v) for name, v in flags.items() if is_path(name, v)}
         if self.resolved.build is not None:
             flags["model"] = self.resolved.build
         flags["root_output_dir"] = str(self.files.root)
@@ -120,10 +122,13 @@ class Config(Parts):
         A flag that the earlier settings lack is newer than they are, and counts as its default.
         """
         earlier = {**earlier, "backend": self.identifying_backend(earlier.get("backend"))}
+        known_by_contents = set(PATH_FLAGS)
+        if earlier.get("pretrained") and is_pretrained(self.task):
+            known_by_contents |= {"pretrained", "pretrained_revision"}
         return {
             name: (earlier.get(name, default), value)
             for name, value, default in self._entries(identifying=True)
-            if name not in PATH_FLAGS and earlier.get(name, default) != value
+            if name not in known_by_contents and earlier.get(name, default) != value
         }
 
     @property
@@ -138,7 +143,7 @@ class Config(Parts):
         Defaults are left out, so that a release with new flags gives the same names.
         """
         changed = {
-            name: _absolute(name, value) if name in PATH_FLAGS else value
+            name: _absolute(name, value) if is_path(name, value) else value
             for name, value, default in self._entries(identifying=True)
             if value != default and not (name == "total_rounds" and self.can_be_extended)
         }
@@ -173,6 +178,11 @@ class Config(Parts):
 
 def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
+
+
+def is_path(flag: str, value: Any) -> bool:
+    """--pretrained may also be a name on the hub."""
+    return bool(value) and (flag in PATH_FLAGS or (flag == "pretrained" and hub.is_folder(value)))
 
 
 def _absolute(flag: str, path: str) -> str:

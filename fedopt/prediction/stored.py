@@ -11,18 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from fedopt import plugins
+from fedopt.data import hub
 from fedopt.data.clients import FederatedData
 from fedopt.data.spelling import some_of
 from fedopt.errors import FlagError, InputError
 from fedopt.experiment import assembly, in_memory, kept
 from fedopt.flags import modelling
 from fedopt.flags.config import Config
-from fedopt.flags.resolve import resolve, unknown_flag
+from fedopt.flags.resolve import resolve
 from fedopt.flags.sections import CHOICES
 from fedopt.flags.table import flag_table
 from fedopt.records import checkpoints
 from fedopt.records.layout import MANIFEST_FILE, RunFiles
 from fedopt.records.manifest import Manifest
+from fedopt.tasks import pretrained
 
 _log = logging.getLogger(__name__)
 
@@ -146,6 +148,22 @@ class StoredRun:
             _log.warning("%s has changed since %s was trained.", file, self.name)
         return model
 
+    @functools.cached_property
+    def _pretrained(self) -> dict[str, str | None]:
+        """The flags that name the very files which the run began with. It has no copy of them."""
+        given, revision = self.settings["pretrained"], self.manifest.model.get("revision")
+        name = self._overrides.get("pretrained") or (
+            given if revision else self._found(self.kept.get("paths", {}).get("pretrained"), given)
+        )
+        if name is None:
+            raise FlagError("pretrained", f"was {given}, which is gone. Say where it is now.")
+        name = os.fspath(name)
+        revision = None if hub.is_folder(name) else revision
+        found = pretrained.snapshot(name, revision)
+        if found.fingerprint != self.manifest.model.get("pretrained"):
+            raise found.error(f"whose files are not those that {self.name} was trained from.")
+        return {"pretrained": name, "pretrained_revision": revision}
+
     def config(self, sections: Collection[str] = (), **further: Any) -> Config:
         """Of the model's flags, and those of these sections. The others keep their defaults."""
         flags: dict[str, Any] = {"plugin": self._plugins}
@@ -166,10 +184,9 @@ class StoredRun:
             if (owners or {table[name].section.attribute}) & (wanted - objects):
                 flags[name] = self.settings[name]
         flags |= {"data_path": None, "initial_weights": None, "experiment_name": self.name}
-        for name in self._overrides.keys() & {"pretrained", "backend", "devices"}:
-            if name not in table:
-                raise unknown_flag(name, table)
-            flags[name] = self._overrides[name]
+        flags |= {n: self._overrides[n] for n in self._overrides.keys() & {"backend", "devices"}}
+        if self.settings.get("pretrained"):
+            flags |= self._pretrained
         if self.settings.get("model"):
             flags["model"] = self._model
         return Config.from_flags(self._without_strays(flags | further))

@@ -16,6 +16,7 @@ from fedopt.data.clients import ClientData, FederatedData, Records
 from fedopt.data.formats import image_folder, reading
 from fedopt.data.formats.splits import UNSPLIT, Splits
 from fedopt.data.holdout import TEST_FRACTION, with_test_split
+from fedopt.data.image_shapes import as_image, has_channels_first, is_image
 from fedopt.data.images import ImageData, Images
 from fedopt.data.scaling import Scaling
 from fedopt.data.settings import DataSettings
@@ -27,13 +28,13 @@ from fedopt.settings import setting
 from fedopt.tasks import pictures
 from fedopt.tasks.base import Examples, Preprocessor, Task, registry
 from fedopt.tasks.predictors import outline
+from fedopt.tasks.predictors.base import Predictor
+from fedopt.tasks.predictors.pictures import PicturePredictor
 from fedopt.tasks.pretrained import FineTuning, library
 
 _log = logging.getLogger(__name__)
 
-_SMALLEST_FLAT_IMAGE = 16
 _SMALLEST_CNN_SIDE = 4
-_MOST_CHANNELS = 4
 _CHUNK_VALUES = 2**20
 _scalings: weakref.WeakKeyDictionary[ClientData, dict[str, Scaling | None]] = (
     weakref.WeakKeyDictionary()
@@ -65,44 +66,18 @@ def _joined(pieces: Iterator[np.ndarray], rows: int, width: int) -> np.ndarray:
     return whole
 
 
-def _has_channels_first(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[0] <= _MOST_CHANNELS < shape[2]
-
-
-def _as_image(shape: tuple[int, ...]) -> tuple[int, int, int] | None:
-    """Height, width and channels. A flat example can only be a square in one channel."""
-    match shape:
-        case (size,) if math.isqrt(size) ** 2 == size:
-            return math.isqrt(size), math.isqrt(size), 1
-        case (height, width):
-            return height, width, 1
-        case (first, second, third):
-            return (second, third, first) if _has_channels_first(shape) else (first, second, third)
-    return None
-
-
-def _is_image(shape: tuple[int, ...]) -> bool:
-    image = _as_image(shape)
-    return len(shape) > 1 or (image is not None and image[0] >= _SMALLEST_FLAT_IMAGE)
+def _white(data: FederatedData) -> int:
+    if isinstance(data, ImageData):
+        return 255
+    splits = filter(None, (data.train, data.test, data.validation))
+    return pictures.white_of(records["x"] for split in splits for records in split)
 
 
 def _opener(data: FederatedData) -> tuple[str, pictures.Opener]:
     """The feature that holds the images, and what makes Pillow's images of it."""
     if isinstance(data, ImageData):
-        if data.images.mode == "F":
-            raise FlagError("pretrained", "needs images of 8 bits, and these have more.")
-        return "image", lambda numbers: list(map(data.images.original, numbers.tolist()))
-    shape = _shape(data)
-    if (image := _as_image(shape)) is None or image[2] > _MOST_CHANNELS or not _is_image(shape):
-        raise FlagError("pretrained", f"needs images, but an example has the shape {shape}.")
-    splits = filter(None, (data.train, data.test, data.validation))
-    white = pictures.white_of(records["x"] for split in splits for records in split)
-
-    def images_of(x: np.ndarray) -> list:
-        x = x.transpose(0, 2, 3, 1) if _has_channels_first(shape) else x
-        return pictures.as_images(x.reshape(-1, *image), white)
-
-    return "x", images_of
+        return "image", pictures.file_opener(data.images)
+    return "x", pictures.array_opener(_shape(data), _white(data))
 
 
 @registry.register("classification")
@@ -200,7 +175,7 @@ class Classification(FineTuning):
             return data.scaling
         shape, mode = _shape(data), self.scaling
         if mode == "auto":
-            mode = "overall" if _is_image(shape) or self.model_id == "cnn" else "feature"
+            mode = "overall" if is_image(shape) or self.model_id == "cnn" else "feature"
         fitted = _scalings.setdefault(data.train, {})
         if mode not in fitted:
             _log.info("  scaling: %s", mode)
@@ -213,15 +188,22 @@ class Classification(FineTuning):
         return self._scaling(data) or (lambda x: np.nan_to_num(x.astype(np.float32), copy=False))
 
     def kept(self, data: FederatedData) -> dict[str, Any]:
+        if self.pretrained is not None:
+            return outline.of(data) | {"white": _white(data)}
         # A subclass with a preprocessor of its own may have records that cannot be scaled.
-        is_scaled = type(self).preprocessor is Classification.preprocessor and not self.pretrained
+        is_scaled = type(self).preprocessor is Classification.preprocessor
         return outline.of(data, self._scaling(data) if is_scaled else None)
+
+    def predictor(self, kept: Mapping[str, Any]) -> Predictor:
+        if self.pretrained is None:
+            return super().predictor(kept)
+        return PicturePredictor(kept, library().image_processor(self.snapshot()))
 
     def for_own_model(self, data: FederatedData) -> Task:
         """Images keep their shape, as they do for the cnn."""
         shape = _shape(data)
-        image = _as_image(shape)
-        fits_cnn = _is_image(shape) and image is not None and min(image[:2]) >= _SMALLEST_CNN_SIDE
+        image = as_image(shape)
+        fits_cnn = is_image(shape) and image is not None and min(image[:2]) >= _SMALLEST_CNN_SIDE
         return dataclasses.replace(self, model_id="cnn" if fits_cnn else "linear")
 
     def preprocessor(self, data: FederatedData) -> Preprocessor:
@@ -229,14 +211,14 @@ class Classification(FineTuning):
             processor = library().image_processor(self.snapshot())
             return pictures.preprocessor(*_opener(data), processor)
         scale, shape = self._scaler(data), _shape(data)
-        image = _as_image(shape) if self.model_id == "cnn" else None
+        image = as_image(shape) if self.model_id == "cnn" else None
 
         def flat(x: np.ndarray) -> np.ndarray:
             return scale(x.reshape(-1, math.prod(shape)))
 
         def examples(records: Records, rng: np.random.Generator | None) -> Examples:
             x = _joined(map(flat, _inputs(data, records)), len(records["y"]), math.prod(shape))
-            if image and _has_channels_first(shape):
+            if image and has_channels_first(shape):
                 x = x.reshape(-1, *shape).transpose(0, 2, 3, 1).copy()
             return x.reshape(-1, *image) if image else x, records["y"]
 
@@ -249,7 +231,7 @@ class Classification(FineTuning):
         if self.model_id != "cnn":
             hidden = (200, 200) if self.model_id == "mlp" else ()
             return MLP((math.prod(shape), *hidden, classes))
-        image = _as_image(shape)
+        image = as_image(shape)
         if image is None or min(image[:2]) < _SMALLEST_CNN_SIDE:
             raise FlagError(
                 "classification_model_id",

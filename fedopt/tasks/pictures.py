@@ -9,7 +9,9 @@ import numpy as np
 from fedopt import trees, xp
 from fedopt.backend import Tree
 from fedopt.data.clients import Records
-from fedopt.errors import InputError
+from fedopt.data.image_shapes import MOST_CHANNELS, as_image, has_channels_first, is_image
+from fedopt.data.images import Images
+from fedopt.errors import FlagError, InputError
 from fedopt.models.wrappers import Wrapper
 from fedopt.tasks.base import Compactable, Examples
 from fedopt.tasks.pretrained import ImageProcessor
@@ -33,12 +35,26 @@ def white_of(arrays: Iterable[np.ndarray]) -> int:
     return 1 if high <= 1 else 255
 
 
-def as_images(x: np.ndarray, white: int) -> list["Image"]:
-    """`x` has the axes image, height, width and channel."""
+def file_opener(images: Images) -> Opener:
+    if images.mode == "F":
+        raise FlagError("pretrained", "needs images of 8 bits, and these have more.")
+    return lambda numbers: list(map(images.original, numbers.tolist()))
+
+
+def array_opener(shape: tuple[int, ...], white: int) -> Opener:
+    """For examples of this shape."""
     import PIL.Image
 
-    pixels = np.rint(x * np.float32(255 / white)).astype(np.uint8)
-    return [PIL.Image.fromarray(image[..., 0] if x.shape[3] == 1 else image) for image in pixels]
+    layout = as_image(shape)
+    if layout is None or layout[2] > MOST_CHANNELS or not is_image(shape):
+        raise FlagError("pretrained", f"needs images, but an example has the shape {shape}.")
+
+    def images_of(x: np.ndarray) -> list["Image"]:
+        x = x.transpose(0, 2, 3, 1) if has_channels_first(shape) else x
+        pixels = np.rint(x * np.float32(255 / white)).astype(np.uint8).reshape(-1, *layout)
+        return [PIL.Image.fromarray(image[..., 0] if layout[2] == 1 else image) for image in pixels]
+
+    return images_of
 
 
 @dataclass(frozen=True)

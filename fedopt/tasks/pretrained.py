@@ -76,8 +76,7 @@ class FineTuning(Task):
     def snapshot(self) -> Snapshot:
         """The files that --pretrained names today."""
         assert self.pretrained is not None
-        _require_extra()
-        return snapshot_of(self.pretrained, self.pretrained_revision)
+        return snapshot(self.pretrained, self.pretrained_revision)
 
 
 def is_pretrained(task: Task) -> bool:
@@ -102,6 +101,11 @@ def _require_extra() -> None:
             f"--pretrained needs {missing[0]}, which is not installed. "
             "Run: pip install 'fedopt[huggingface]'"
         )
+
+
+def snapshot(name: str, revision: str | None) -> Snapshot:
+    _require_extra()
+    return snapshot_of(name, revision)
 
 
 def library() -> Library:

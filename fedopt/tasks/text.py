@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from fedopt.data import corpus
-from fedopt.data.clients import FederatedData, Records
+from fedopt.data.clients import FederatedData, InMemoryClients, Records
 from fedopt.data.holdout import TEST_FRACTION
 from fedopt.data.hub import Snapshot
 from fedopt.data.settings import DataSettings
@@ -20,11 +20,14 @@ from fedopt.errors import FlagError, SettingError
 from fedopt.models.base import Model
 from fedopt.settings import setting
 from fedopt.tasks.base import Examples, Preprocessor, registry
+from fedopt.tasks.predictors.base import Predictor
+from fedopt.tasks.predictors.texts import TextPredictor
 from fedopt.tasks.pretrained import FineTuning, Objective, library
 
 _log = logging.getLogger(__name__)
 
 _USUAL_MOST_TOKENS = 512
+_STAND_IN = "stand-in"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +100,9 @@ class Text(FineTuning):
             raise FlagError("data_path", "is required, as --task is text.")
         return self.load_table(source.path, source.partition_seed)
 
+    def _layout(self) -> Layout:
+        return Layout({}, self.client_column, header=self.header, sheet=self.sheet, task="text")
+
     def load_table(self, table: Source, seed: int) -> TextData:
         """Like `load`, from a path or a pandas DataFrame."""
         snapshot = self.snapshot()
@@ -105,10 +111,7 @@ class Text(FineTuning):
             columns[corpus.PROMPT] = self.prompt_column
         if not self.is_language and self.label_column is not None:
             columns[corpus.LABEL] = self.label_column
-        layout = Layout(
-            columns, self.client_column, self.split_column, self.header, self.sheet, task="text"
-        )
-        rows = corpus.read(table, layout)
+        rows = corpus.read(table, self._layout()._replace(columns=columns, split=self.split_column))
         splits = reading.divided(rows.arrays, rows.client_ids, self.test_fraction, seed, "text")
         return TextData(
             splits["train"],
@@ -141,7 +144,7 @@ class Text(FineTuning):
         told = f"{cut:,} of {len(data.texts):,} texts are cut at {encoding.most:,} tokens"
         if cut:
             _log.warning("%s (--text_max_tokens).", told)
-        else:
+        elif data.fingerprint != _STAND_IN:
             _log.info("  tokens: %s; %s", f"{len(tokens.ids):,}", told)
 
         def examples(records: Records, rng: np.random.Generator | None) -> Examples:
@@ -154,3 +157,23 @@ class Text(FineTuning):
         assert isinstance(data, TextData)
         objective: Objective = "language" if self.is_language else "texts"
         return library().model(data.snapshot, self, objective, data.class_names)
+
+    def kept(self, data: FederatedData) -> dict[str, Any]:
+        return {"class_names": list(data.class_names)}
+
+    def predictor(self, kept: Mapping[str, Any]) -> Predictor:
+        snapshot = self.snapshot()
+        records = {"text": np.zeros(1, np.int32), "y": np.zeros(1, np.int32)}
+        clients = InMemoryClients({_STAND_IN: records})
+        stand_in = TextData(
+            clients,
+            clients,
+            fingerprint=_STAND_IN,
+            class_names=kept["class_names"],
+            texts=np.array(["a"], object),
+            prompts=None,
+            snapshot=snapshot,
+        )
+        inputs = tuple(name for name in (self.column, self.prompt_column) if name is not None)
+        layout = self._layout()._replace(inputs=inputs)
+        return TextPredictor(kept, layout, self.encoding(snapshot), stand_in)

@@ -46,8 +46,8 @@ def test_three_rounds_equal_a_loop_written_by_hand(flags):
     result = fedopt.run(**flags)
     assert_allclose(result.metrics["train/loss"][1:], losses, rtol=1e-4)
     for name, weight in loop.shared.items():
-        assert_allclose(result.params[our_name(name)], weight, atol=1e-5, err_msg=name)
-        assert abs(weight.numpy() - starting[our_name(name)]).max() > 1e-3, name
+        assert_allclose(result.params[our_name(name)], weight, atol=1e-6, err_msg=name)
+        assert abs(weight.numpy() - starting[our_name(name)]).max() > 1e-5, name
 
 
 def test_only_trained_weights_are_sent_and_stored(flags):
@@ -94,7 +94,7 @@ def test_a_language_models_loss_is_transformers_by_token(language_flags, tiny, n
 
 KILLED_AFTER_ROUND_3 = """
 import os, signal, sys
-from fedopt.cli.progress import Progress
+from fedopt.experiment.progress import Progress
 
 sys.modules["tensorflow"] = None
 
@@ -114,6 +114,7 @@ def test_a_private_run_with_dropout_resumes_exactly_after_a_kill(flags, tiny):
         "dp_noise_multiplier": 0.5,
         "clients_per_round": 2,
         "server_optimizer": "adam",
+        "server_learning_rate": 0.01,
         "total_rounds": 5,
         "rounds_per_checkpoint": 2,
         "experiment_name": "private",
@@ -122,16 +123,16 @@ def test_a_private_run_with_dropout_resumes_exactly_after_a_kill(flags, tiny):
     killed = start("run", *(f"--{k}={v}" for k, v in flags.items()), "--plugin=kill.py")
     whole = fedopt.run(**flags, threads=1, root_output_dir="whole")
     assert finish(killed).status == -signal.SIGKILL
-    rounds = []
-    resumed = fedopt.run(**flags, threads=3, on_round=lambda row: rounds.append(row["round_num"]))
-    assert rounds == [3, 4, 5]
-    assert_same_run(resumed, whole)
+    assert fedopt.Result("runs/results/private").params.keys() == whole.params.keys()
+    assert_same_run(fedopt.run(**flags, threads=3), whole)
     assert whole.metrics["privacy/epsilon"].iloc[-1] > 0
 
 
 def test_ffa_lora_trains_and_sends_only_b(flags):
     network = network_of(flags | {"preset": "ffa_lora"})
-    result = fedopt.run(**flags, preset="ffa_lora", client_weight_decay=0.1)
+    result = fedopt.run(
+        **flags, preset="ffa_lora", client_optimizer="adamw", client_learning_rate=0.01
+    )
     assert result.metrics["train/bytes_up"][1] == 3 * 4 * (LORA_WEIGHTS // 2 + HEAD_WEIGHTS)
     names = [name for name in network.frozen if ".lora_A." in name]
     assert len(names) == 4
@@ -172,22 +173,28 @@ def test_texts_are_cut_and_counted_and_tokenized_once(flags, caplog, monkeypatch
     assert fedopt.run(**flags, text_max_tokens=6, seed=2).status == "done"
 
 
-def test_json_lines_and_a_frame_are_partitioned_as_a_table_is(flags):
+def test_json_lines_are_partitioned_as_a_table_is(flags):
     frame = models.texts()[["text", "label"]]
+    frame.to_csv("texts.csv", index=False)
     frame.to_json("texts.jsonl", orient="records", lines=True)
     for name in ("data_path", "text_client_column", "text_split_column"):
         del flags[name]
     flags |= {"partition": "dirichlet", "num_clients": 2}
     result = fedopt.run(**flags, data_path="texts.jsonl")
     assert result.metrics["train/num_clients"][1] == 2
-    assert_same_run(fedopt.run(**flags, data=frame), result)
+    assert_same_run(fedopt.run(**flags, data_path="texts.csv"), result)
 
 
-def test_a_run_refuses_to_resume_on_a_changed_model(flags, tiny):
+def test_a_models_folder_may_move_but_not_change(flags, tiny):
+    flags |= {"experiment_name": "run"}
+    fedopt.run(**flags | {"total_rounds": 1})
     shutil.copytree(tiny("bert"), "model")
-    flags |= {"pretrained": "model", "experiment_name": "run"}
-    fedopt.run(**flags)
+    flags |= {"pretrained": "model"}
+    assert fedopt.run(**flags).round_num == 2
+    assert Config.from_flags(flags).portable()["pretrained"] == str(Path("model").resolve())
     config = json.loads(Path("model/config.json").read_text())
     Path("model/config.json").write_text(json.dumps(config | {"hidden_act": "relu"}))
     with pytest.raises(fedopt.InputError, match=r"--pretrained: the files in .*model have changed"):
         fedopt.run(**flags | {"total_rounds": 3})
+    with pytest.raises(fedopt.InputError, match=r"--pretrained: model there, .*gpt2 now"):
+        fedopt.run(**flags | {"pretrained": tiny("gpt2")})

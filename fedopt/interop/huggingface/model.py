@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from fedopt.backend import Tensor
-from fedopt.interop.huggingface import adapters, networks, probing
+from fedopt.interop.huggingface import adapters, networks, probing, saving
 from fedopt.interop.huggingface.loading import Base, is_within
 from fedopt.interop.torch.module import Habits, named_weights
 from fedopt.interop.torch_model import TorchModel
-from fedopt.models.base import Score
+from fedopt.models.base import Arrays, Score
 from fedopt.rounds.scoring import Exponential
 from fedopt.tasks.pretrained import FineTuning
 
@@ -17,6 +18,7 @@ from fedopt.tasks.pretrained import FineTuning
 class PretrainedModel(TorchModel):
     """A classifier. Its weights are named as in Transformers, with PEFT's layers among them."""
 
+    export_format = "folder"
     _text_network = networks.TextClassifier
 
     def __init__(self, base: Base, task: FineTuning) -> None:
@@ -50,6 +52,9 @@ class PretrainedModel(TorchModel):
 
     def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
         return {**super().weight_groups(names), "head": self._head}
+
+    def export_to(self, path: Path, weights: Arrays) -> None:
+        saving.save(self._base, self._task, weights, path)
 
 
 class LanguageModel(PretrainedModel):

@@ -108,16 +108,23 @@ class TokenPredictor(TextClassifier):
     """Gives each row's summed loss over its scored tokens, and how many of them it got right.
 
     The logits are a vocabulary wide, so they are made only for those tokens, and not returned.
+    Where no token is scored, it gives the logits of the token that would follow each row.
     """
 
     def __init__(self, model: Any, last_layer: Any, mixes_lengths: bool) -> None:
         last_layer.register_forward_pre_hook(_keep_predicting_tokens)
         super().__init__(model, last_layer, mixes_lengths)
 
-    def outputs_of(self, group: dict[str, Tensor]) -> Tensor:
-        marks, targets = _before_scored(group), group["input_ids"][group["is_scored"]]
+    def _logits_at(self, group: dict[str, Tensor], marks: Tensor) -> Tensor:
         with setting(_predicting, marks):
-            logits = self.logits_of(group).squeeze(0).float()
+            return self.logits_of(group).squeeze(0).float()
+
+    def outputs_of(self, group: dict[str, Tensor]) -> Tensor:
+        if "is_scored" not in group:
+            mask = group["attention_mask"]
+            return self._logits_at(group, mask & (mask.cumsum(1) == mask.sum(1, keepdim=True)))
+        marks, targets = _before_scored(group), group["input_ids"][group["is_scored"]]
+        logits = self._logits_at(group, marks)
         losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
         hits = logits.detach().max(1).indices == targets
         return _summed_by_row(torch.stack([losses, hits.float()], 1), marks)

@@ -1,7 +1,7 @@
 """Spares a text model the work on padding, which is half of a typical batch of sentences.
 
 A batch runs in groups of like length. Within a group, the layers that treat each token by itself
-are given only the real tokens. Neither changes an output, and `holds_for` checks that.
+are given only the real tokens. Neither changes an output, and `probing` checks that.
 """
 
 import contextvars

@@ -57,6 +57,9 @@ class Tokenizer:
                 rows[place] = row
         return [row or [self.padding] for row in rows], is_cut
 
+    def text_of(self, token: int) -> str:
+        return self._own.decode([token])
+
     def save(self, folder: Path) -> None:
         """With the padding that the model was trained with."""
         own = opened(transformers.AutoTokenizer, self._snapshot, "tokenizer", padding_side="right")
