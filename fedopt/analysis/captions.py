@@ -8,7 +8,7 @@ from fedopt.analysis.ranking import Outcome, Ranking
 from fedopt.analysis.runs import Run
 from fedopt.analysis.scenarios import eval_split_of
 from fedopt.analysis.tables import target_text
-from fedopt.analysis.words import counted, listed
+from fedopt.analysis.words import counted, in_a_sentence
 
 
 def over_window(measure: Measure, window: int | None, runs: Sequence[Run]) -> str:
@@ -54,7 +54,7 @@ def of_the_tuning(rankings: Sequence[Ranking], subject: str = "method") -> Itera
     scored = [run for ranking in rankings for run in ranking.scored_runs]
     usual_first = sorted(users, key=lambda rule: rule[1] != rankings[0].select_by)
     for number, (label, measure) in enumerate(usual_first):
-        exception = f"For {listed(users[label, measure])}, it is the one"
+        exception = f"For {in_a_sentence(list(users[label, measure]), 'and')}, it is the one"
         yield (
             f"{exception if number else f'Each {subject} has its setting'} with the "
             f"{'highest' if measure.sign > 0 else 'lowest'} mean {label} "

@@ -8,7 +8,7 @@ from typing import Any
 from fedopt.analysis.measures import mean, spread
 from fedopt.analysis.ranking import Outcome, Ranking
 from fedopt.analysis.tables import Table, number_format
-from fedopt.analysis.words import NOTHING, listed
+from fedopt.analysis.words import NOTHING, in_a_sentence
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ def ties_sentence(differences: Sequence[Difference]) -> str:
     names = [one.outcome.method.name for one in differences if one.is_tie]
     if not names:
         return ""
-    return f"The seeds cannot tell {listed(names)} from {differences[0].best.method.name}."
+    best = differences[0].best.method.name
+    return f"The seeds cannot tell {in_a_sentence(names, 'or')} from {best}."
 
 
 def table_of(ranking: Ranking, differences: Sequence[Difference]) -> Table:

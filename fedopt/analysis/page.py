@@ -59,7 +59,8 @@ def _commands(ranking: Ranking) -> Iterator[dict[str, Any]]:
         if outcome.runs:
             lines = list(filter(None, map(command_of, outcome.runs)))
             seeds = counted(len(outcome.runs), "seed")
-            yield {"method": outcome.method.name, "seeds": seeds, "lines": lines}
+            folder = outcome.runs[0].folder if lines else None
+            yield {"method": outcome.method.name, "seeds": seeds, "lines": lines, "folder": folder}
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Values, names and counts as a report writes them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 NOTHING = "–"
@@ -38,6 +38,13 @@ def listed(names: Iterable[object]) -> str:
     words = [str(name) for name in names]
     rest = len(words) - _MOST_LISTED
     return ", ".join(words[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def in_a_sentence(names: Sequence[str], word: str) -> str:
+    """As in `A, B or C`."""
+    if not 1 < len(names) <= _MOST_LISTED:
+        return listed(names)
+    return f"{listed(names[:-1])} {word} {names[-1]}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -32,7 +32,11 @@ def run_and_flags(
     """The run's folder, and the flags that were given."""
     given, runs = parse(arguments, flags_of(settings))
     if len(runs) != 1:
-        raise InputError(f"Name one run's folder, such as runs/results/NAME, not {len(runs)}.")
+        files = "--data_path and --out" if "data_path" in flags_of(settings) else "--out"
+        hint = f" Other paths go in {files}." if runs else ""
+        raise InputError(
+            f"Name one run's folder, such as runs/results/NAME, not {len(runs)}.{hint}"
+        )
     try:
         settings(**given)
     except SettingError as error:

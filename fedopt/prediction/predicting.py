@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 MOST_CELLS = 200_000_000
-_CHOOSE = "Name a client with --client, or give the data the run's client column."
 
 Group = tuple[Arrays, np.ndarray]
 """Weights that take the place of shared ones, and the rows that get them."""
@@ -115,7 +114,7 @@ def _groups(
     run: StoredRun, model: TrainedModel, inputs: Inputs, client: str | None
 ) -> Iterator[Group]:
     if not run.is_personal or (client is None and inputs.clients is None):
-        personal.use_shared_model(run, _CHOOSE)
+        personal.use_shared_model(run, _how_to_name_clients(run))
         yield {}, np.arange(inputs.count)
         return
     clients = personal.Clients(run, model)
@@ -128,6 +127,15 @@ def _groups(
         yield {}, theirs
     if rows:
         yield from zip(clients.weights(list(rows)), rows.values(), strict=True)
+
+
+def _how_to_name_clients(run: StoredRun) -> str:
+    flag, other = f"{run.settings['task']}_client_column", ""
+    if column := run.settings.get(flag):
+        other = f", or give the data the column {column!r}"
+    elif flag in run.settings and run.settings.get("partition") == "natural":
+        other = ", or give a folder of tables, one for each of several clients"
+    return f"Name a client with --client{other}."
 
 
 def _rows_by_client(owners: Sequence[str]) -> dict[str, np.ndarray]:

@@ -13,7 +13,6 @@ from typing import Any
 from fedopt import plugins
 from fedopt.data import hub
 from fedopt.data.clients import FederatedData
-from fedopt.data.spelling import some_of
 from fedopt.errors import FlagError, InputError
 from fedopt.experiment import assembly, in_memory, kept
 from fedopt.flags import modelling
@@ -34,13 +33,20 @@ _MODEL = ("task", "modelling")
 """The sections of the flags that shape a model."""
 
 
+def _hint(place: Path) -> str:
+    if (named := Path("runs", "results", place.name) / MANIFEST_FILE).is_file():
+        return f" Did you mean {named.parent}?"
+    inside = sorted(path.parent for path in place.glob(f"**/{MANIFEST_FILE}"))
+    if len(inside) > 1:
+        return f" It holds {len(inside):,}, such as {inside[0]}. A report's page names the winners."
+    return f" Did you mean {inside[0]}?" if inside else ""
+
+
 def _files_of(run: Path) -> RunFiles:
     if run.name == MANIFEST_FILE:
         run = run.parent
     if not (run / MANIFEST_FILE).is_file():
-        inside = sorted(str(path.parent) for path in run.glob(f"**/{MANIFEST_FILE}"))
-        hint = f" Name one of those in it: {some_of(inside, 3)}." if inside else ""
-        raise InputError(f"{run} is not a run's folder, such as runs/results/NAME.{hint}")
+        raise InputError(f"{run} is not a run's folder, such as runs/results/NAME.{_hint(run)}")
     return RunFiles.holding(Path(os.path.normpath(run.absolute())))
 
 

@@ -73,6 +73,13 @@ def test_names_stay_text_and_the_page_stands_alone(cli):
         assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 
 
+def test_the_page_names_the_winners_folder(cli):
+    make_run("worse", [0.2, 0.3], client_learning_rate=0.01)
+    make_run("better", [0.2, 0.6], client_learning_rate=0.1)
+    assert cli("report", "runs", "--noplots").status == 0
+    assert [text for text in Page().texts if text.startswith("runs/")] == ["runs/results/better"]
+
+
 @pytest.mark.parametrize(
     "text, latex, markdown",
     [

@@ -88,13 +88,30 @@ def test_each_row_gets_its_clients_model(clinic, tabular, flags, needs_rows):
 def test_the_shared_model_is_used_only_with_a_word(clinic, tabular, caplog):
     result, test = fedopt.run(**tabular, algorithm="ditto"), clinic[clinic.part == "test"]
     for rows, words in [
-        (test.drop(columns="ward"), "this is the shared model"),
+        (
+            test.drop(columns="ward"),
+            "shared model. Name a client with --client, or give the data the",
+        ),
         (test.assign(ward="south"), "no model for 'south'"),
     ]:
         assert loss_of(result.predict(rows), test.outcome) == logged(result, "loss_global")
         assert words in caplog.text
     with pytest.raises(InputError, match="Did you mean 'west'"):
         result.predict(test, client="wets")
+
+
+def test_clients_that_were_files_are_known_by_a_folders_files(clinic, tabular):
+    Path("wards").mkdir()
+    for ward, rows in clinic.groupby("ward"):
+        rows.drop(columns="ward").to_csv(f"wards/{ward}.csv", index=False)
+    del tabular["tabular_client_column"]
+    result = fedopt.run(**tabular | {"data_path": "wards"}, algorithm="local")
+    with pytest.raises(InputError, match="folder of tables"):
+        result.predict(clinic)
+    predicted = result.predict("wards")
+    west = predicted[predicted.file == "wards/west.csv"].drop(columns="file")
+    alone = result.predict("wards/west.csv", client="west")
+    pd.testing.assert_frame_equal(west.reset_index(drop=True), alone)
 
 
 def test_without_a_shared_model_a_stranger_is_refused(clinic, tabular):
@@ -121,6 +138,8 @@ def test_mistakes_are_named_and_nothing_is_overwritten(clinic, tabular, cli):
         ([RUN, data], "--out is required"),
         ([RUN, data, out, "--client=west"], "one model for all clients"),
         (["runs", data, out], RUN),
+        (["clinic", data, out], f"Did you mean {RUN}?"),
+        ([RUN, "clinic.csv", out], "go in --data_path"),
     ]:
         status, _, err = cli("predict", *arguments)
         assert (status, words in err) == (2, True), err
