@@ -12,6 +12,7 @@ from fedopt.analysis import sheets
 from fedopt.analysis.dialects import Columns
 from fedopt.analysis.runs import Run, in_order
 from fedopt.analysis.words import shown
+from fedopt.data.spelling import word_of
 from fedopt.data.tables import delimited
 from fedopt.data.tables.columns import Column, Table, key_of
 from fedopt.errors import InputError, SettingError
@@ -174,9 +175,9 @@ def _rows_by_run(table: Table, compared: str | None) -> dict[tuple, list[int]]:
 
 
 def _values_of(column: Column, setting: str) -> list[Any]:
-    """Each row's value. Texts that differ only in case or spacing take their first spelling."""
+    """Each row's value. Spellings of one word, as a table's labels have them, take the first."""
     spellings: dict[str, str] = {}
-    values = [spellings.setdefault(key_of(text), text) for text in column.texts.to_pylist()]
+    values = [spellings.setdefault(word_of(text), text) for text in column.texts.to_pylist()]
     if flag := flag_table().get(setting):
         values = [text and _typed(flag.spec, text) for text in values]
     return [values[code] for code in column.codes]

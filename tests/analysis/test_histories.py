@@ -84,8 +84,9 @@ def test_one_file_of_many_runs_keeps_names_that_look_like_gaps():
     assert set(found.comparison.seeds) == {2}
 
 
-def test_rows_of_one_run_may_be_spelt_unevenly():
-    write("x/all.csv", "Method;Seed;Round;Acc\nFedAvg;0;1;0,25\nfedavg ;0,0;2;0,5\n")
+@pytest.mark.parametrize("other", ["fedavg ", "Fed Avg.", "ＦｅｄＡｖｇ"])
+def test_rows_of_one_run_may_be_spelt_unevenly(other):
+    write("x/all.csv", f"Method;Seed;Round;Acc\nFedAvg;0;1;0,25\n{other};0,0;2;0,5\n")
     frame = load_runs("x")[["run", "method", "seed", "eval/accuracy"]]
     assert frame.to_numpy().tolist() == [["all/FedAvg/0", "FedAvg", 0, v] for v in (0.25, 0.5)]
 

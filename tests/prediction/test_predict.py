@@ -50,6 +50,23 @@ def test_a_table_is_predicted_by_column_names_after_the_data_is_gone(clinic, tab
         pd.testing.assert_frame_equal(alone, written.set_index(test.index).loc[[row]])
 
 
+def test_cells_that_the_model_never_met_draw_a_warning(clinic, tabular, caplog):
+    clinic.loc[5, "dose"] = np.nan
+    clinic.to_csv("clinic.csv", index=False)
+    result = fedopt.run(**tabular)
+    for row, words in [
+        ("50,never,", ""),
+        (",never,500", "row 3, column age is empty, where the run had a number"),
+        ("50,never,inf", "row 3, column dose holds 'inf'"),
+        ("50,pipe,500", "a category that the run never saw"),
+        ("-,,-", "row 3 has none of the model's inputs"),
+    ]:
+        caplog.clear()
+        Path("new.csv").write_text(f"age,smoker,dose\n40,never,400\n{row}\n")
+        assert len(result.predict("new.csv")) == 2
+        assert words in caplog.text if words else not caplog.text
+
+
 def test_a_regression_is_in_the_labels_own_unit(clinic, tabular):
     flags = {"tabular_label_column": "age", "tabular_objective": "regression"}
     result, test = fedopt.run(**tabular | flags), clinic[clinic.part == "test"]

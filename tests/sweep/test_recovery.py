@@ -1,6 +1,5 @@
 """A sweep over damaged, interrupted or older runs ends as a fresh one does."""
 
-
 import pytest
 
 import fedopt

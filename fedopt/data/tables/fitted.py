@@ -16,8 +16,19 @@ from fedopt.data.tables.rows import Layout, Schema
 
 if TYPE_CHECKING:
     from fedopt.data.tables.columns import Column, Table
+    from fedopt.data.tables.numbers import Survey
 
 _log = logging.getLogger(__name__)
+
+
+def _warn_of_empty_rows(table: "Table", records: Records) -> None:
+    is_empty = np.isnan(records["numbers"]).all(1) & (records["categories"] < 0).all(1)
+    if is_empty.any():
+        row = int(is_empty.argmax())
+        _log.warning(
+            "In %s, row %d has none of the model's inputs. Such rows (%s) still get a prediction.",
+            *(table.places.path(row), table.rows[row], f"{is_empty.sum():,}"),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +81,25 @@ class FittedTable:
         numbers = [marks.values(survey, "") for survey in surveys.values()]
         categories = [self._codes(name, columns[name]) for name in self.schema.categories]
         every = np.ones(len(table), bool)
-        return {
+        records = {
             "numbers": side_by_side(numbers, np.float64, every),
             "categories": side_by_side(categories, np.int32, every),
         }
+        self._warn_of_gaps(list(surveys.values()))
+        _warn_of_empty_rows(table, records)
+        return records
+
+    def _warn_of_gaps(self, surveys: Sequence["Survey"]) -> None:
+        """A gap is worth a word where the model never met one, and infinity anywhere."""
+        pairs = zip(surveys, self.encoding.scaling.has_gaps, strict=True)
+        odd = [(one.column, one.infinite if is_usual else ~one.numbers) for one, is_usual in pairs]
+        if found := [(column, cells) for column, cells in odd if cells.any()]:
+            column, cells = found[0]
+            _log.warning(
+                "%s, where the run had a number. Such cells (%s) count as their column's mean.",
+                column.first(cells),
+                f"{sum(column.counts[cells].sum() for column, cells in found):,}",
+            )
 
     def made_up_records(self) -> Records:
         """Two rows that `encoding` takes, which hold nobody's values."""
