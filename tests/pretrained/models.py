@@ -28,13 +28,16 @@ _TEXT = _LAYERS | {"vocab_size": len(VOCABULARY), "max_position_embeddings": POS
 _DECODER = _TEXT | {"bos_token_id": 2, "eos_token_id": 3}
 _BERT = _TEXT | {"intermediate_size": 32}
 _NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+_LLAMA = {"intermediate_size": 32, "tie_word_embeddings": True, "num_key_value_heads": 1}
 _ARCHITECTURES = {
     "bert": ("bert", _BERT | _NO_DROPOUT),
     "bert_with_dropout": ("bert", _BERT),
     "roberta": ("roberta", _BERT | {"pad_token_id": 0}),
+    "mpnet": ("mpnet", _BERT),
+    "convbert": ("convbert", _BERT | {"embedding_size": 16, "conv_kernel_size": 3}),
     "distilbert": ("distilbert", _TEXT | {"hidden_dim": 32}),
     "gpt2": ("gpt2", _DECODER | {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}),
-    "llama": ("llama", _DECODER | {"intermediate_size": 32, "tie_word_embeddings": True}),
+    "llama": ("llama", _DECODER | _LLAMA),
     "vit": ("vit", _LAYERS | {"intermediate_size": 32, "image_size": 16, "patch_size": 8}),
     "resnet": ("resnet", {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}),
 }

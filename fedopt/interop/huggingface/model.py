@@ -1,18 +1,21 @@
 """A pretrained model with its adapter, as a run trains it."""
 
+import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from fedopt.backend import Tensor
-from fedopt.interop.huggingface import adapters, networks, probing, saving
+from fedopt.backend import Params, Tensor
+from fedopt.interop.huggingface import adapters, dropout, networks, probing, saving
 from fedopt.interop.huggingface.loading import Base, is_within
+from fedopt.interop.torch import draws
 from fedopt.interop.torch.module import Habits, named_weights
 from fedopt.interop.torch_model import TorchModel
 from fedopt.models.base import Arrays, Score
 from fedopt.rounds.scoring import Exponential
 from fedopt.tasks.pretrained import FineTuning
+from fedopt.xp.torch import device
 
 
 class PretrainedModel(TorchModel):
@@ -24,7 +27,7 @@ class PretrainedModel(TorchModel):
     def __init__(self, base: Base, task: FineTuning) -> None:
         super().__init__(self._network, "cross_entropy", ["accuracy"])
         self._base, self._task, self.snapshot = base, task, base.snapshot
-        self._mixes_lengths = base.objective != "images" and probing.ignores_padding(base)
+        self._skipper = None if base.objective == "images" else probing.skipper_for(base)
 
     def _network(self) -> networks.Network:
         model = adapters.adapted(self._base, self._task)
@@ -32,14 +35,14 @@ class PretrainedModel(TorchModel):
         if self._base.objective == "images":
             network = networks.Network(model, last_layer)
         else:
-            network = self._text_network(model, last_layer, self._mixes_lengths)
+            network = self._text_network(model, last_layer, self._skipper)
         network.freeze_statistics()
         return network
 
     def _take_up(self, module: Any, habits: Habits) -> None:
         # The network notes its features itself.
         super()._take_up(module, dataclasses.replace(habits, head=None))
-        self.stackable = False
+        self.stackable, self._is_watched = False, bool(habits.draws)
         weights, _ = named_weights(module)
         self.restorable_weights = frozenset(
             name for name in weights if not (adapters.is_lora(name) or name in self._base.new)
@@ -49,6 +52,21 @@ class PretrainedModel(TorchModel):
         else:
             last = set(map(id, module.whole.get_output_embeddings().parameters()))
             self._head = [name for name, weight in weights.items() if id(weight) in last]
+
+    def _keyed(self, key: Tensor) -> contextlib.AbstractContextManager[None]:
+        """The trial on a CPU saw none of our dropout, which on a GPU is PyTorch's again."""
+        if device().type == "cpu":
+            return dropout.keyed(key)
+        return contextlib.nullcontext() if self._is_watched else draws.keyed(key, {"device"})
+
+    def apply(self, params: Params, x: Tensor, key: Tensor, training: bool) -> Tensor:
+        if training:
+            return self.forward(params, x, key)[0]
+        return super().apply(params, x, key, training)
+
+    def forward(self, params: Params, x: Tensor, key: Tensor) -> tuple[Tensor, Params]:
+        with self._keyed(key):
+            return super().forward(params, x, key)
 
     def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
         return {**super().weight_groups(names), "head": self._head}

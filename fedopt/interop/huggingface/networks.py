@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from fedopt.backend import Tensor
-from fedopt.interop.huggingface import padding
+from fedopt.interop.huggingface import dropout, padding
 from fedopt.models.features import note_features, noting_features, wants_features
 from fedopt.xp.dispatch import setting
 from fedopt.xp.torch import torch
@@ -48,14 +48,16 @@ class Network(torch.nn.Module):
 
 
 class TextClassifier(Network):
-    """`mixes_lengths` is false for a model whose outputs change with the padding."""
+    """Without a `skipper`, only rows of one length run together."""
 
-    def __init__(self, model: Any, last_layer: Any, mixes_lengths: bool) -> None:
+    def __init__(self, model: Any, last_layer: Any, skipper: padding.Skipper | None) -> None:
         super().__init__(model, last_layer)
-        self._mixes_lengths = mixes_lengths
+        self._mixes_lengths = skipper is not None
         has_cache = "use_cache" in inspect.signature(model.forward).parameters
         self._options = {"use_cache": False} if has_cache else {}
-        padding.skip_in(model.base_model)
+        dropout.use_in(model)
+        if skipper is not None:
+            skipper(model)
 
     def forward(self, **x: Tensor) -> Tensor:
         mask = x["attention_mask"]
@@ -111,9 +113,9 @@ class TokenPredictor(TextClassifier):
     Where no token is scored, it gives the logits of the token that would follow each row.
     """
 
-    def __init__(self, model: Any, last_layer: Any, mixes_lengths: bool) -> None:
+    def __init__(self, model: Any, last_layer: Any, skipper: padding.Skipper | None) -> None:
         last_layer.register_forward_pre_hook(_keep_predicting_tokens)
-        super().__init__(model, last_layer, mixes_lengths)
+        super().__init__(model, last_layer, skipper)
 
     def _logits_at(self, group: dict[str, Tensor], marks: Tensor) -> Tensor:
         with setting(_predicting, marks):

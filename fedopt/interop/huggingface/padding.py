@@ -1,17 +1,22 @@
 """Spares a text model the work on padding, which is half of a typical batch of sentences.
 
 A batch runs in groups of like length. Within a group, the layers that treat each token by itself
-are given only the real tokens. Neither changes an output, and `probing` checks that.
+are given only the real tokens: whole blocks by `packing`, or failing that the linear layers. None
+of this changes an output, and `probing` checks that.
 """
 
 import contextvars
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import peft
 
 from fedopt.backend import Tensor
 from fedopt.interop.huggingface.adapters import LINEAR
+
+Skipper = Callable[[Any], None]
+"""Makes a model skip padding."""
 
 
 class Real(NamedTuple):
@@ -25,6 +30,14 @@ class Real(NamedTuple):
     def of(cls, mask: Tensor) -> "Real | None":
         places = mask.flatten().nonzero()[:, 0]
         return cls(tuple(mask.shape), places) if len(places) < mask.numel() else None
+
+    def packed(self, padded: Tensor) -> Tensor:
+        """Its first two axes, row and token, become one."""
+        return padded.flatten(0, 1).index_select(0, self.places)
+
+    def padded(self, packed: Tensor) -> Tensor:
+        room = packed.new_zeros(math.prod(self.shape), *packed.shape[1:])
+        return room.index_copy_(0, self.places, packed).unflatten(0, self.shape)
 
 
 real: contextvars.ContextVar[Real | None] = contextvars.ContextVar("real", default=None)
@@ -48,22 +61,23 @@ def _drop_padding(layer: Any, inputs: tuple) -> tuple | None:
     if tokens is None or len(inputs) != 1 or inputs[0].shape[:-1] != tokens.shape:
         return None
     vars(layer)["fedopt_tokens"] = tokens
-    return (inputs[0].flatten(0, 1).index_select(0, tokens.places),)
+    return (tokens.packed(inputs[0]),)
 
 
 def _pad_again(layer: Any, inputs: tuple, outputs: Tensor) -> Tensor | None:
-    if (tokens := vars(layer).pop("fedopt_tokens", None)) is None:
-        return None
-    rows, width = tokens.shape
-    padded = outputs.new_zeros(rows * width, outputs.shape[1])
-    return padded.index_copy_(0, tokens.places, outputs).view(rows, width, -1)
+    tokens = vars(layer).pop("fedopt_tokens", None)
+    return None if tokens is None else tokens.padded(outputs)
 
 
-def skip_in(module: Any) -> None:
-    """Makes its linear layers skip whatever `real` calls padding."""
+def skip_in(model: Any) -> None:
+    """Makes the linear layers of its body skip whatever `real` calls padding."""
+    _skip_within(model.base_model)
+
+
+def _skip_within(module: Any) -> None:
     for layer in module.children():
         if isinstance(layer, (*LINEAR, peft.tuners.lora.Linear)):
             layer.register_forward_pre_hook(_drop_padding)
             layer.register_forward_hook(_pad_again)
         else:
-            skip_in(layer)
+            _skip_within(layer)

@@ -6,7 +6,8 @@ import numpy as np
 
 from fedopt.backend import Tensor
 from fedopt.engines.torch.runtime import one_thread
-from fedopt.interop.huggingface import padding
+from fedopt.errors import FlagError
+from fedopt.interop.huggingface import packing, padding
 from fedopt.interop.huggingface.loading import Base
 from fedopt.interop.huggingface.opening import first_line, quietly
 from fedopt.interop.huggingface.preprocessing import Tokenizer
@@ -38,20 +39,32 @@ def _rows(base: Base) -> tuple[Tensor, Tensor]:
     return torch.tensor(ids), torch.tensor(np.arange(width) < [[len(row)] for row in rows])
 
 
-def ignores_padding(base: Base) -> bool:
-    """Whether rows that are padded, and whose padding is skipped, give what each gives alone."""
+def skipper_for(base: Base) -> padding.Skipper | None:
+    """The quickest with which padded rows give what each gives alone, if there is one."""
+    ids, mask = _rows(base)
+    plain, lengths = _seeded_copy(base), mask.sum(1).tolist()[: len(_TEXTS)]
+    alone = [
+        _logits(base, plain, ids[None, row, :length], mask[None, row, :length])[0]
+        for row, length in enumerate(lengths)
+    ]
+    skippers = [packing.use_in] if packing.may_suit(plain) else []
+    for skipper in (*skippers, padding.skip_in):
+        skipper(model := _seeded_copy(base))
+        try:
+            with setting(padding.real, padding.Real.of(mask)):
+                together = _logits(base, model, ids, mask)
+        except FlagError:
+            continue
+        # A language model's logits have an axis of tokens, which is cut to the row's.
+        if all(_agree(together[row, : len(own)], own) for row, own in enumerate(alone)):
+            return skipper
+    return None
+
+
+def _seeded_copy(base: Base) -> Any:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        model = base.copy().eval()
-    padding.skip_in(model.base_model)
-    ids, mask = _rows(base)
-    with setting(padding.real, padding.Real.of(mask)):
-        together = _logits(base, model, ids, mask)
-    for row, length in enumerate(mask.sum(1).tolist()[: len(_TEXTS)]):
-        alone = _logits(base, model, ids[None, row, :length], mask[None, row, :length])[0]
-        if not _agree(together[row, :length] if alone.ndim > 1 else together[row], alone):
-            return False
-    return True
+        return base.copy().eval()
 
 
 def check_causal(base: Base) -> None:
