@@ -12,6 +12,7 @@ from typing import Any
 import fedopt
 from fedopt.backend import Backend
 from fedopt.data.clients import FederatedData
+from fedopt.data.spelling import some_of
 from fedopt.engines import runtime
 from fedopt.errors import FlagError, InputError
 from fedopt.flags import modelling
@@ -87,6 +88,20 @@ def _run_holding(path: Path) -> Manifest | None:
     return None
 
 
+def _difference(theirs: list[str], ours: list[str]) -> str | None:
+    if theirs == ours:
+        return None
+    shared = set(theirs) & set(ours)
+    sides = [
+        f"{some_of(own, _NAMES_SHOWN)} only {where}"
+        for names, where in ((theirs, "there"), (ours, "here"))
+        if (own := [name for name in names if name not in shared])
+    ]
+    if sides:
+        return f"other columns: {'; '.join(sides)}"
+    return f"these columns in another order: {some_of(theirs)}"
+
+
 def _check_inputs(initial_weights: Path, data: FederatedData) -> None:
     """Weights of the right shape may still have been trained on other columns."""
     source = _run_holding(initial_weights)
@@ -95,12 +110,11 @@ def _check_inputs(initial_weights: Path, data: FederatedData) -> None:
     if "inputs" not in source.data:
         _log.warning("--initial_weights does not say which columns it was trained on. Check them.")
         return
-    pairs = zip(source.data["inputs"], data.input_names, strict=False)
-    if odd := [f"{theirs!r} there, {ours!r} here" for theirs, ours in pairs if theirs != ours]:
+    if difference := _difference(source.data["inputs"], list(data.input_names)):
         raise FlagError(
             "initial_weights",
-            f"was trained on other columns: {'; '.join(odd[:_NAMES_SHOWN])}. Rename them in the "
-            "table, or give the weights as an .npz file to use them as they are.",
+            f"was trained on {difference}. Make the table match, or give the weights as an .npz "
+            "file to use them as they are.",
         )
     if (classes := source.data.get("classes", [])) != list(data.class_names):
         _log.warning(

@@ -219,6 +219,22 @@ def test_what_the_release_read_rightly_keeps_its_fingerprint_and_rows(name, task
 def test_a_warm_start_onto_a_renamed_column_is_refused_with_both_names():
     flags = {"task": "tabular", "tabular_label_column": "outcome", "tabular_client_column": "site"}
     first = fedopt.run(**flags, data_path=INPUTS / "warm-start-renamed/first.csv", total_rounds=0)
-    with pytest.raises(fedopt.InputError, match=r"'age' there.*'patient_age' here"):
+    with pytest.raises(fedopt.InputError, match=r": age only there; patient_age only here\."):
         renamed = INPUTS / "warm-start-renamed/renamed.csv"
         fedopt.run(**flags, data_path=renamed, initial_weights=first.folder)
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [("a,age,b,c", r": age only here\."), ("b,c", r": a only there\.")],
+)
+def test_a_warm_start_names_only_the_columns_that_differ(header, message, tmp_path):
+    def run(columns, **flags):
+        path, numbers = tmp_path / f"{columns}.csv", range(columns.count(",") + 1)
+        rows = [",".join(str((i + j) % 7 / 2) for j in numbers) + f",{i % 2},s" for i in range(20)]
+        path.write_text("\n".join([f"{columns},y,site", *rows]))
+        flags |= {"tabular_label_column": "y", "tabular_client_column": "site"}
+        return fedopt.run(task="tabular", data_path=path, total_rounds=0, **flags)
+
+    with pytest.raises(fedopt.InputError, match=message):
+        run(header, initial_weights=run("a,b,c").folder)
