@@ -5,6 +5,7 @@ import logging
 import os
 import typing
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from fedopt.settings import Role
 
 _log = logging.getLogger(__name__)
 
+_THREADS = 2
+
 
 def read_runs(
     places: Iterable[str | os.PathLike[str]],
@@ -33,16 +36,24 @@ def read_runs(
 
     `compared` is a flag that another tool's file may have as a column.
     """
-    runs, skipped = [], {}
-    for found in find_runs(places):
-        try:
-            if found.is_history:
-                runs += histories.read(found.name, found.path, found.parts, keep, compared)
-            else:
-                runs.append(_read(found.name, found.path, keep))
-        except InputError as error:
-            skipped[found.name] = str(error)
-            _log.warning("Skipped the run %s: %s", found.name, error)
+    runs, skipped, every = [], {}, find_runs(places)
+    # Parsing is half of a large report's time, and PyArrow lets go of the GIL for it.
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        ours = {
+            one: pool.submit(_read, one.name, one.path, keep) for one in every if not one.is_history
+        }
+        for found in every:
+            try:
+                if found.is_history:
+                    runs += histories.read(found.name, found.path, found.parts, keep, compared)
+                else:
+                    runs.append(ours[found].result())
+            except InputError as error:
+                skipped[found.name] = str(error)
+                _log.warning("Skipped the run %s: %s", found.name, error)
+    finally:
+        pool.shutdown(cancel_futures=True)
     if not runs:
         raise InputError(f"No run can be read. {next(iter(skipped.values()))}")
     return runs, skipped
