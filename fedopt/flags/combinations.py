@@ -6,6 +6,7 @@ from fedopt.aggregators.premix import Unmixed
 from fedopt.algorithms.base import Exchange
 from fedopt.errors import FlagError
 from fedopt.flags.parts import Parts
+from fedopt.population.corruption import Corruption
 from fedopt.population.protocols import FedBuff, Synchronous
 
 
@@ -27,6 +28,7 @@ def check(config: Parts) -> None:
     _check_classes(config)
     _check_backend(config)
     _check_corruption(config)
+    _check_format(config)
     if (coverage := config.coverage) is not None:
         feeds_back = config.feedback.compression_error_feedback
         coverage.check_aggregation(config.algorithm, config.aggregator, config.clipping, feeds_back)
@@ -47,16 +49,20 @@ def _of_protocol(config: Parts) -> str | None:
         return "needs --client_speeds."
     if config.execution.engine == "tff":
         return "has clients on several versions of the model, and --engine=tff on one. Drop one."
-    has_own_step = type(algorithm).apply is not Exchange.apply
-    if has_own_step or algorithm.preliminaries() or not algorithm.uses_aggregator:
+    named = _flag(config, "algorithm")
+    if not algorithm.uses_aggregator:
+        return f"steps on discounted updates, and {named} sends none. Use sync."
+    if algorithm.preliminaries():
         return (
-            f"steps on discounted updates, and {_flag(config, 'algorithm')} has a server rule of "
-            "its own, for clients that start together. Use sync."
+            f"lets clients start at any time, and {named} has rounds of several stages. Use sync."
+        )
+    if type(algorithm).apply is not Exchange.apply:
+        return (
+            f"steps on discounted updates, and {named} has a server rule of its own, for clients "
+            "that start together. Use sync."
         )
     if protocol.mixes_models and not algorithm.takes_local_steps:
-        return (
-            f"mixes in clients' models, and {_flag(config, 'algorithm')} trains none. Use fedbuff."
-        )
+        return f"mixes in clients' models, and {named} trains none. Use fedbuff."
     if protocol.mixes_models and isinstance(config.aggregator, CohortAggregator):
         return (
             f"takes updates singly, so {_flag(config, 'aggregator')} cannot compare. Use fedbuff."
@@ -104,11 +110,30 @@ def _check_corruption(config: Parts) -> None:
             f"is {name}, but {_flag(config, 'algorithm')} sends no update to corrupt. "
             "Use flip_labels.",
         )
-    if config.attack.sees_honest_updates and config.execution.engine == "tff":
+    if not config.attack.sees_honest_updates:
+        return
+    if config.training.clients_per_round == 1:
+        raise FlagError(
+            "corruption",
+            f"is {name}, which works from the honest updates of the same round, but each round "
+            "has a single update. Use flip_sign, or sync or fedbuff with more --clients_per_round.",
+        )
+    if config.execution.engine == "tff":
         raise FlagError(
             "corruption",
             f"is {name}, whose clients wait to see the honest updates, but --engine=tff trains "
             "all at once. Drop one.",
+        )
+
+
+def _check_format(config: Parts) -> None:
+    if config.monitoring.metrics_format != "reference":
+        return
+    if config.speeds.has_clock:
+        raise FlagError("metrics_format", "is reference, which has no column for the clock. Drop it.")
+    if config.attack is not None and type(config.attack).trigger is not Corruption.trigger:
+        raise FlagError(
+            "metrics_format", "is reference, which has no column for a backdoor's success. Drop it."
         )
 
 
