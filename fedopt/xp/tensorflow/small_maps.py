@@ -12,6 +12,7 @@ import numpy as np
 from fedopt.backend import Tensor
 from fedopt.xp.dispatch import for_accelerator
 from fedopt.xp.tensorflow import tf
+from fedopt.xp.tensorflow.products import products
 
 # Larger tiles save more products, but lose digits in float32.
 _LARGEST_TILE = 3
@@ -55,8 +56,8 @@ def convolve_maps(x: Tensor, kernel: Tensor, size: tuple[int, int]) -> Tensor:
         points = len(of_kernel)
         tiles = tf.matmul(of_input, tf.reshape(x, [x.shape[0], -1]))
         taps = tf.matmul(of_kernel, tf.reshape(kernel, [9, -1]))
-        products = tf.matmul(
+        multiplied = products(
             tf.reshape(tiles, [points, -1, channels]), tf.reshape(taps, [points, channels, filters])
         )
-        out = tf.matmul(of_output, tf.reshape(products, [len(of_input), -1]))
+        out = tf.matmul(of_output, tf.reshape(multiplied, [len(of_input), -1]))
     return tf.reshape(out, [x.shape[0], -1, filters])

@@ -14,6 +14,7 @@ import numpy as np
 from fedopt.backend import Tensor
 from fedopt.xp.tensorflow import tf
 from fedopt.xp.tensorflow.dense import rows_of
+from fedopt.xp.tensorflow.products import products
 
 _TILE = 6
 # With infinity, the six points of interpolation. These round less than the usual 0, ±1, ±2.
@@ -34,20 +35,6 @@ def _transforms(size: int) -> tuple[np.ndarray, ...]:
     # Outputs come out sorted by their corner of the pool's window, so pooling moves no data.
     by_corner = np.arange(stride**2).reshape(stride // 2, 2, stride // 2, 2).transpose(1, 3, 0, 2)
     return tiles, kernel, outputs[by_corner.ravel()]
-
-
-def _products(tiles: Tensor, kernels: Tensor) -> tuple[Tensor, Callable]:
-    """A batched matmul, taken apart: TensorFlow's plain matmul has the faster kernel."""
-
-    def each(left: Tensor, right: Tensor, **transposes: bool) -> Tensor:
-        pairs = zip(tf.unstack(left), tf.unstack(right), strict=True)
-        return tf.stack([tf.matmul(a, b, **transposes) for a, b in pairs])
-
-    def gradient(up: Tensor) -> tuple[Tensor, Tensor]:
-        up = tf.ensure_shape(up, [_TILE**2, None, kernels.shape[2]])
-        return each(up, kernels, transpose_b=True), each(tiles, up, transpose_a=True)
-
-    return each(tiles, kernels), gradient
 
 
 def _largest_of_four(corners: Tensor) -> tuple[Tensor, Callable]:
@@ -116,7 +103,6 @@ def convolve_and_pool(x: Tensor, kernel: Tensor, padding: str) -> Tensor:
     for_tiles, for_kernel, for_outputs = _transforms(size)
     tiles = _transformed(for_tiles, _tiles(x, counts, stride), _TILE**2, -1, channels)
     kernels = _transformed(for_kernel, kernel, _TILE**2, channels, filters)
-    products = tf.custom_gradient(_products)(tiles, kernels)
-    corners = _transformed(for_outputs, products, 4, -1, filters)
+    corners = _transformed(for_outputs, products(tiles, kernels), 4, -1, filters)
     pooled = tf.custom_gradient(_largest_of_four)(corners)
     return _untiled(pooled, tf.shape(x)[0], counts, [side // 2 for side in sides], stride // 2)
