@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fedopt.experiment.api import run
     from fedopt.records.result import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["REQUIRED", "InputError", "Result", "run", "setting", "tf", "xp"]
 
 _HOMES = {"run": "fedopt.experiment.api", "Result": "fedopt.records.result"}
