@@ -46,10 +46,19 @@ def describe(flag: Flag, default: Any = None) -> str:
     return entry(f"  --{flag.name}{_shown(default)}", " ".join(notes))
 
 
-def command_help(usage: str | None, flags: Iterable[Flag], **defaults: Any) -> str:
-    """A command's docstring, then its flags under their titles."""
-    parts = [inspect.cleandoc(usage or "")]
-    for title, members in itertools.groupby(flags, lambda flag: flag.section.title):
+def command_help(
+    usage: str | None, flags: Iterable[Flag], first: Sequence[Flag] = (), **defaults: Any
+) -> str:
+    """A command's docstring, the flags to show `first`, then the others under their titles."""
+
+    def group(title: str, members: Iterable[Flag]) -> str:
         lines = (describe(flag, defaults.get(flag.name)) for flag in members)
-        parts.append("\n".join([f"{title}:", *lines]))
+        return "\n".join([f"{title}:", *lines])
+
+    parts = [inspect.cleandoc(usage or "")]
+    if first:
+        parts.append(group("What most runs need", first))
+    others = [flag for flag in flags if flag not in first]
+    for title, members in itertools.groupby(others, lambda flag: flag.section.title):
+        parts.append(group(title, members))
     return "\n\n".join(parts)

@@ -77,7 +77,10 @@ def test_help_lists_and_errors_load_no_heavy_library():
 
 def test_help_is_short_and_lists_give_the_components_flags(cli):
     text = cli("run", "--help").out
-    assert "--client_learning_rate=0.1" in text
+    first_group = text.split("\n\n")[3]
+    assert first_group.count("\n  --") == 12
+    assert "--client_learning_rate=0.1" in first_group
+    assert text.count("\n  --total_rounds") == 1
     assert "--server_lr_decay_steps" in text
     assert "adam_beta_1" not in text
     adam = cli("list", "optimizers", "adam").out

@@ -21,6 +21,20 @@ from fedopt.flags.table import Flag, flag_table
 from fedopt.records.result import Result
 
 _DIVERGED = 3
+_COMMON_FLAGS = (
+    "task",
+    "data_path",
+    "model",
+    "algorithm",
+    "total_rounds",
+    "clients_per_round",
+    "client_batch_size",
+    "client_learning_rate",
+    "server_optimizer",
+    "server_learning_rate",
+    "seed",
+    "experiment_name",
+)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -57,9 +71,10 @@ def _is_general(flag: Flag) -> bool:
 
 
 def _help() -> str:
-    flags = [flag for flag in flag_table().values() if _is_general(flag)]
+    table = flag_table()
+    flags = [flag for flag in table.values() if _is_general(flag)]
     rates = {f"{side}_learning_rate": rate for side, rate in DEFAULT_RATES.items()}
-    return command_help(__doc__, flags, **rates)
+    return command_help(__doc__, flags, [table[name] for name in _COMMON_FLAGS], **rates)
 
 
 def _final_test(config: Config, result: Result) -> str:
