@@ -63,6 +63,39 @@ def test_format_1_resumes_with_the_frozen_weights_in_its_checkpoint(frozen):
     assert_agree(resumed, fedopt.run(**flags, root_output_dir="straight"))
 
 
+def test_format_2_opens_and_predicts_without_its_data():
+    shutil.copytree(FIXTURES / "format_2", "runs")
+    stored = fedopt.Result("runs/results/buffered")
+    assert (stored.status, stored.round_num) == ("done", 3)
+    assert stored.metrics["clock/seconds"][3] == 8.117272568620631
+    assert stored.client_metrics["updates_used"].tolist() == [3, 2, 1, 0]
+    assert stored.params.keys() == {"output/bias", "output/kernel"}
+    rows = FIXTURES / "inputs" / "csv-per-client" / "hospital_east.csv"
+    probabilities = stored.predict(rows, client="hospital_east")["probability/no"]
+    assert probabilities[:2].tolist() == pytest.approx([0.605234, 0.730924], abs=1e-6)
+
+
+def test_format_2_resumes_with_personal_models_and_clients_at_work():
+    shutil.copytree(FIXTURES / "format_2", "runs")
+    flags = {
+        "task": "tabular",
+        "data_path": FIXTURES / "inputs" / "csv-per-client",
+        "tabular_label_column": "outcome",
+        "protocol": "fedbuff",
+        "clients_per_round": 2,
+        "concurrency": 3,
+        "algorithm": "ditto",
+        "freeze": "output/bias",
+        "server_sgd_momentum": 0.5,
+        "experiment_name": "buffered",
+        "total_rounds": 6,
+    }
+    stored = fedopt.Result("runs/results/buffered").metrics["time/train_seconds"]
+    resumed = fedopt.run(**flags)
+    np.testing.assert_array_equal(resumed.metrics["time/train_seconds"][:4], stored)
+    assert_agree(resumed, fedopt.run(**flags, root_output_dir="straight"))
+
+
 def test_a_run_on_a_table_that_the_release_misread_opens_and_is_told_so(frozen):
     assert fedopt.Result("runs/results/misread").params["output/bias"].shape == (4,)
     with pytest.raises(fedopt.InputError, match=r"misread this data: .*income"):
