@@ -130,7 +130,9 @@ def _check_format(config: Parts) -> None:
     if config.monitoring.metrics_format != "reference":
         return
     if config.speeds.has_clock:
-        raise FlagError("metrics_format", "is reference, which has no column for the clock. Drop it.")
+        raise FlagError(
+            "metrics_format", "is reference, which has no column for the clock. Drop it."
+        )
     if config.attack is not None and type(config.attack).trigger is not Corruption.trigger:
         raise FlagError(
             "metrics_format", "is reference, which has no column for a backdoor's success. Drop it."

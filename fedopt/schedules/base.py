@@ -17,7 +17,9 @@ Number: TypeAlias = Any
 class Schedule(Settings, ABC):
     """A learning rate for each round. Round r uses index r − 1."""
 
-    learning_rate: float = setting(REQUIRED, "The rate before any schedule.", at_least=0, at_most=1e38)
+    learning_rate: float = setting(
+        REQUIRED, "The rate before any schedule.", at_least=0, at_most=1e38
+    )
 
     @abstractmethod
     def __call__(self, round_index: int) -> float: ...
