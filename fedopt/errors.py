@@ -12,7 +12,7 @@ class FedoptError(Exception):
 
 
 class InputError(FedoptError, ValueError):
-    """A bad flag, file or argument. The message names it and says how to mend it."""
+    """A bad flag, file or argument. The message names it and says how to fix it."""
 
     exit_status = 2
 
@@ -53,7 +53,7 @@ def did_you_mean(word: str, candidates: Iterable[str], template: str = "{}") -> 
     """A sentence to append that offers the nearest candidate, or nothing if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in candidates}
     word = word.lower()
-    # Likeness alone takes "adma" for adamax, and finds nothing for "acc".
+    # Similarity alone takes "adma" for adamax, and finds nothing for "acc".
     jumbled = [name for name in by_lower_case if sorted(name) == sorted(word)]
     begun = [name for name in by_lower_case if len(word) > 2 and name.startswith(word)]
     nearest = difflib.get_close_matches(word, jumbled or by_lower_case, n=1)

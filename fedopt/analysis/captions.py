@@ -19,7 +19,7 @@ def over_window(measure: Measure, window: int | None, runs: Sequence[Run]) -> st
     if measure.split == "test" or windows in ([], [1]):
         return f"after {total or 'the last round'}"
     span = windows[0] if len(windows) == 1 else f"{windows[0]} to {windows[-1]}"
-    return f"over the last {span} {f'of {total}' if total else 'rounds'}"
+    return f"over the last {span} of {total}" if total else f"over the last {span} rounds"
 
 
 def _outcomes(rankings: Sequence[Ranking]) -> list[Outcome]:
@@ -28,6 +28,12 @@ def _outcomes(rankings: Sequence[Ranking]) -> list[Outcome]:
 
 def _has_spread(rankings: Sequence[Ranking]) -> bool:
     return any(len(outcome.runs) > 1 for outcome in _outcomes(rankings))
+
+
+def of_the_scores(ranking: Ranking, select_by: Measure) -> str:
+    """For a plot of the settings that were tried."""
+    when = over_window(select_by, ranking.window, ranking.scored_runs)
+    return f"Mean {ranking.label(select_by)} {when}, averaged over seeds."
 
 
 def of_the_result(rankings: Sequence[Ranking]) -> str:
@@ -39,7 +45,7 @@ def of_the_result(rankings: Sequence[Ranking]) -> str:
         f"{label} {over_window(metric, rankings[0].window, runs)}"
         for (label, metric), runs in winners.items()
     )
-    spread = ": mean ± standard deviation over seeds" * _has_spread(rankings)
+    spread = ": mean ± standard deviation over seeds" if _has_spread(rankings) else ""
     if replicates := {name: None for one in rankings for name in one.scenario.replicates}:
         spread += f", with each {' and '.join(replicates)} counted as a seed"
     return f"{text[:1].upper()}{text[1:]}{spread}."
@@ -53,14 +59,14 @@ def of_the_tuning(rankings: Sequence[Ranking], subject: str = "method") -> Itera
             users[ranking.label(outcome.select_by), outcome.select_by][outcome.method.name] = None
     scored = [run for ranking in rankings for run in ranking.scored_runs]
     usual_first = sorted(users, key=lambda rule: rule[1] != rankings[0].select_by)
+    averaged = ", averaged over seeds" if _has_spread(rankings) else ""
     for number, (label, measure) in enumerate(usual_first):
-        exception = f"For {in_a_sentence(list(users[label, measure]), 'and')}, it is the one"
-        yield (
-            f"{exception if number else f'Each {subject} has its setting'} with the "
-            f"{'highest' if measure.sign > 0 else 'lowest'} mean {label} "
-            f"{over_window(measure, rankings[0].window, scored)}"
-            f"{', averaged over seeds' * _has_spread(rankings)}."
-        )
+        opening = f"Each {subject} has its setting"
+        if number > 0:
+            opening = f"For {in_a_sentence(list(users[label, measure]), 'and')}, it is the one"
+        best = "highest" if measure.sign > 0 else "lowest"
+        when = over_window(measure, rankings[0].window, scored)
+        yield f"{opening} with the {best} mean {label} {when}{averaged}."
     yield from _of_halving(rankings)
 
 
@@ -87,7 +93,7 @@ def of_the_target(rankings: Sequence[Ranking]) -> str:
     goals = {f"the {one.label(one.curve)} first reaches {target_text(one)}" for one in aiming}
     goal = goals.pop() if len(goals) == 1 else "the learning curve first reaches the target"
     what = {"round": "Rounds", "bytes": "Bytes, up and down,", "clock": "Simulated seconds"}
-    averaged = ", and averaged over seeds" * _has_spread(rankings)
+    averaged = ", and averaged over seeds" if _has_spread(rankings) else ""
     return f"{what[rankings[0].cost.name]} are counted until {goal}{averaged}."
 
 

@@ -49,12 +49,12 @@ def _of_personal_methods(ranking: Ranking) -> Iterator[str]:
     for outcome in ranking.outcomes:
         method, rule = outcome.method, outcome.select_by
         if outcome.is_tuned and method.is_personal and rule.split == "train":
-            mend = "It has no validation rows: run with --validation_fraction"
+            advice = "It has no validation rows: run with --validation_fraction"
             if eval_split_of(method.runs) == "validation":
-                mend = f"Select by eval/{rule.name}"
+                advice = f"Select by eval/{rule.name}"
             yield (
                 f"{method.name} is personal, and was tuned by {rule.column}, which always favours "
-                f"the most local setting. {mend}."
+                f"the most local setting. {advice}."
             )
 
 

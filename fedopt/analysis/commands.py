@@ -41,7 +41,9 @@ def _left_out(components: tuple[tuple[str, str, type], ...]) -> Mapping[str, Any
 
 def _words(name: str, value: Any) -> Iterator[str]:
     for item in value if isinstance(value, list) else [value]:
-        text = "" if item is None else str(item).lower() if isinstance(item, bool) else str(item)
+        text = "" if item is None else str(item)
+        if isinstance(item, bool):
+            text = text.lower()
         yield f"--{name}={shlex.quote(text) if text else ''}"
 
 

@@ -132,7 +132,7 @@ def table_of(comparison: Comparison) -> Table:
             if outcome is None:
                 cells.append(NOTHING)
                 continue
-            cells.append(tables.result_text(outcome, number) + " †" * outcome.is_provisional)
+            cells.append(tables.marked_if_unfinished(tables.result_text(outcome, number), outcome))
             if ranking.is_best(outcome):
                 bold.add((len(rows), column))
             elif outcome in ties:
@@ -140,10 +140,9 @@ def table_of(comparison: Comparison) -> Table:
         rows.append(cells)
         if set(shared[1:]) != {NOTHING}:
             rows.append(shared)
-    key = "Bold is a column's best." * bool(bold)
-    key += " Italics mark a result that the seeds cannot tell from it, at the 95% level." * bool(
-        italic
-    )
+    key = "Bold is a column's best." if bold else ""
+    if italic:
+        key += " Italics mark a result that the seeds cannot tell from it, at the 95% level."
     caption, header = " ".join(_caption(comparison)), _header(comparison)
     label = comparison.flag_label
     return Table(comparison.title, caption, header, rows, bold, italic, key, label, can_wrap=True)
@@ -189,7 +188,8 @@ def cost_table_of(comparison: Comparison) -> Table | None:
         for column, ranking in enumerate(rankings, 1):
             header[column] += f" (to {tables.target_text(ranking)})" if ranking in aiming else ""
     title, caption = f"{comparison.title}: {goal}", captions.of_the_target(rankings)
-    key, label = "Bold is a column's least." * bool(bold), comparison.flag_label
+    key = "Bold is a column's least." if bold else ""
+    label = comparison.flag_label
     return Table(title, caption, header, rows, bold, key=key, spanner=label, can_wrap=True)
 
 

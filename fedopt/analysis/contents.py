@@ -20,8 +20,8 @@ from fedopt.analysis.rule import Rule
 from fedopt.analysis.runs import Run
 from fedopt.analysis.scenarios import Scenario
 from fedopt.analysis.tables import Table
-from fedopt.analysis.words import counted, listed, slug
-from fedopt.errors import FlagError, did_you_mean
+from fedopt.analysis.words import counted, listed, slug, unknown_name
+from fedopt.errors import FlagError
 
 if TYPE_CHECKING:
     from fedopt.analysis.plots.style import Plot
@@ -139,8 +139,7 @@ def gather(
 
 def _check_known(flag: str, name: str, known: Collection[str], what: str) -> None:
     if name not in known:
-        hint = did_you_mean(name, known) or f" There are {listed(known)}." * bool(known)
-        raise FlagError(flag, f"names {name!r}, but no run has that {what}.{hint}")
+        raise unknown_name(flag, name, known, what)
 
 
 def _check_against_runs(

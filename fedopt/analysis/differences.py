@@ -86,15 +86,15 @@ def table_of(ranking: Ranking, differences: Sequence[Difference]) -> Table:
         interval, verdict = NOTHING, "one seed"
         if not math.isnan(one.low):
             interval = f"{number(one.low)} to {number(one.high)}"
-            verdict = "cannot tell" if one.is_tie else "worse"
-            # The seeds that both have may rank them otherwise than all seeds do.
-            verdict = "better" if verdict == "worse" and metric.sign * one.mean > 0 else verdict
+            if one.is_tie:
+                verdict = "cannot tell"
+            else:
+                # The seeds that both have may rank them otherwise than all seeds do.
+                verdict = "better" if metric.sign * one.mean > 0 else "worse"
         pairs = str(one.pairs or NOTHING)
         rows.append([one.outcome.method.name, number(one.mean), interval, pairs, verdict])
-    sentences = [
-        f"Each method's {ranking.label(metric)} less that of {best.method.name}"
-        f"{', in percentage points' * metric.is_share}."
-    ]
+    unit = ", in percentage points" if metric.is_share else ""
+    sentences = [f"Each method's {ranking.label(metric)} less that of {best.method.name}{unit}."]
     if any(one.pairs for one in differences):
         sentences.append("Runs are paired by their seed, and the interval is Student's.")
     if any(not one.pairs and not math.isnan(one.low) for one in differences):

@@ -65,7 +65,7 @@ def _at(place: Path) -> list[Found]:
 
 def _history(path: Path, parts: tuple[str, ...], inner: int) -> Found:
     """The last `inner` parts lie inside the place that the user named."""
-    return Found("/".join(histories.telling_parts(parts, inner)), path, True, parts)
+    return Found("/".join(histories.naming_parts(parts, inner)), path, True, parts)
 
 
 def _under(top: Path) -> Iterator[Found]:

@@ -37,10 +37,7 @@ class ReportFolder:
 
     def check(self, names: Iterable[str]) -> None:
         """Refuses unless these files can be written without loss."""
-        folder = self.path.absolute()
-        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise FlagError("out", f"needs {nearest} to be a writable folder.")
+        atomic.require_writable(self.path.absolute(), "out")
         ours = self._ours()
         if taken := [n for n in names if n not in ours and os.path.lexists(self.path / n)]:
             raise FlagError(

@@ -18,11 +18,11 @@ from fedopt.analysis.scenarios import (
     hashable,
     varying,
 )
+from fedopt.analysis.sweeps import SEEDS
 from fedopt.analysis.words import assignments, natural_order, with_note
 from fedopt.errors import FlagError
 
 _LENGTH = "total_rounds"
-_USUAL_SEEDS = ("seed", "client_datasets_random_seed")
 
 
 def scenarios_of(runs: Sequence[Run], asked: ReportSettings) -> list[Scenario]:
@@ -96,7 +96,7 @@ class _Grouper:
         return members
 
     def _replicates(self, runs: list[Run]) -> list[str]:
-        names = [name for name in self._roles.named("seed") if name not in _USUAL_SEEDS]
+        names = [name for name in self._roles.named("seed") if name not in SEEDS]
         seeds = [{n: run.settings[n] for n in names if n in run.settings} for run in runs]
         return varying(seeds, self._defaults)
 

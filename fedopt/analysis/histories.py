@@ -38,7 +38,7 @@ _METHOD_COLUMNS = ("method", "algorithm", "strategy")
 _SEED_COLUMNS = ("seed", "run", "trial")
 _SEED = re.compile(r"(?i)(?:^|[-_. ,]+)(?:seed|run|trial)[-_= ]?([0-9]{1,18})(?=$|[-_. ,])")
 _SETTING = re.compile(r"(?:^|,)(\w+)=([^,]+)")
-_SAYS_NOTHING = re.compile(r"(?i)(history|histories|metrics|results?|logs?|progress|outputs?)?")
+_GENERIC_NAME = re.compile(r"(?i)(history|histories|metrics|results?|logs?|progress|outputs?)?")
 _SAMPLE_BYTES = 4096
 
 
@@ -83,15 +83,15 @@ def _method_in(part: str, flags: Mapping[str, Any]) -> str:
     """What is left of a file's or folder's name without its seed and its settings."""
     part = _SETTING.sub(lambda found: "" if found[1] in flags else found[0], part)
     name = _SEED.sub("", part).strip("-_. ,")
-    return "" if _SAYS_NOTHING.fullmatch(name) else name
+    return "" if _GENERIC_NAME.fullmatch(name) else name
 
 
-def telling_parts(parts: Sequence[str], inner: int) -> list[str]:
+def naming_parts(parts: Sequence[str], inner: int) -> list[str]:
     """The last `inner` parts of a path, and as many more as it takes to name a method."""
     flags, names = flag_table(), _without_ending(parts)
     while inner < len(names) and not any(_method_in(name, flags) for name in names[-inner:]):
         inner += 1
-    return [name for name in names[-inner:] if not _SAYS_NOTHING.fullmatch(name)] or names[-1:]
+    return [name for name in names[-inner:] if not _GENERIC_NAME.fullmatch(name)] or names[-1:]
 
 
 def _typed(spec: Setting, text: str) -> Any:

@@ -14,7 +14,7 @@ from fedopt.analysis.contents import Contents
 from fedopt.analysis.measures import Measure
 from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.runs import Run
-from fedopt.analysis.scenarios import RATES
+from fedopt.analysis.sweeps import RATES
 from fedopt.analysis.words import brief, counted, is_number
 
 

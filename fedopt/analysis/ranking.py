@@ -104,7 +104,8 @@ class Ranking:
         choices = []
         if method.is_imported:
             choices = [self.select_by, *_usual_measures(SPLITS)]
-            choices += map(self._rule.metric.on, SPLITS) if self._rule.metric else ()
+            if self._rule.metric:
+                choices += map(self._rule.metric.on, SPLITS)
         elif method.is_personal and self._rule.select_by is None:
             # A training metric always favours the most local setting.
             has_validation = eval_split_of(method.runs) == "validation"
@@ -185,7 +186,8 @@ class Ranking:
     def heading(self, measure: Measure) -> str:
         """Such as `Test accuracy (%)`."""
         label = self.label(measure)
-        return label[:1].upper() + label[1:] + " (%)" * measure.is_share
+        unit = " (%)" if measure.is_share else ""
+        return label[:1].upper() + label[1:] + unit
 
 
 def _usual_measures(splits: Sequence[str]) -> list[Measure]:

@@ -17,7 +17,7 @@ from fedopt.analysis.finding import METRICS_FILES, find_runs
 from fedopt.analysis.runs import STATUSES, Run, in_order
 from fedopt.analysis.sweeps import HALVING_LABEL
 from fedopt.errors import InputError
-from fedopt.records import layout
+from fedopt.records import integrity, layout
 from fedopt.records.manifest import Manifest
 from fedopt.settings import Role
 
@@ -64,7 +64,7 @@ def _read(name: str, path: Path, keep: Callable[[str], bool]) -> Run:
     files = [path] if path.is_file() else [folder / file for file in METRICS_FILES]
     manifest = _manifest(folder / layout.MANIFEST_FILE)
     settings = manifest.settings if manifest else _hparams(folder / layout.HPARAMS_FILE)
-    is_closed = manifest is None or manifest.status in ("done", "stopped", "diverged")
+    is_closed = manifest is None or manifest.status in integrity.AT_REST
     raw = _longest(files, is_closed)
     columns, is_tested = dialects.standardized(raw, settings.get("total_rounds"))
     status, reason = ("done", "") if is_tested else ("unfinished", "it has no final test")

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from fedopt.analysis.methods import method_order
 from fedopt.analysis.options import ReportSettings
 from fedopt.analysis.scenarios import Method, Scenario
-from fedopt.analysis.words import listed
-from fedopt.errors import FlagError, did_you_mean
+from fedopt.analysis.words import unknown_name
+from fedopt.errors import FlagError
 
 
 class Rows:
@@ -51,18 +51,13 @@ class Rows:
         return [scenario for scenario in scenarios if scenario.methods]
 
 
-def _unknown(flag: str, name: str, known: Collection[str]) -> FlagError:
-    hint = did_you_mean(name, known) or f" There are {listed(known)}."
-    return FlagError(flag, f"names {name!r}, but no run has that method.{hint}")
-
-
 def _parse_renames(texts: Sequence[str], known: Collection[str]) -> dict[str, str]:
     new_names = {}
     for text in texts:
         # Either name may hold an equals sign, as in `FedProx (fedprox_mu=1)`.
         old = max((name for name in known if text.startswith(f"{name}=")), key=len, default=None)
         if old is None:
-            raise _unknown("rename", text.rpartition("=")[0], known)
+            raise unknown_name("rename", text.rpartition("=")[0], known, "method")
         if old in new_names:
             raise FlagError("rename", f"is given twice for {old}. Drop one.")
         new_names[old] = text.removeprefix(f"{old}=").strip()
@@ -79,6 +74,6 @@ def _split(text: str, known: Collection[str]) -> Iterator[str]:
             if (name := ",".join(pieces[:count]).strip()) in known:
                 break
         else:
-            raise _unknown("methods", pieces[0].strip(), known)
+            raise unknown_name("methods", pieces[0].strip(), known, "method")
         yield name
         del pieces[:count]

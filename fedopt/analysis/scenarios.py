@@ -12,7 +12,6 @@ from fedopt.analysis.words import assignments, shown, with_note
 
 T = TypeVar("T")
 
-RATES = ("client_learning_rate", "server_learning_rate")
 LENGTHS = ("total_rounds", "client_lr_total_steps", "server_lr_total_steps")
 UNKNOWN_TASK = "unknown task"
 

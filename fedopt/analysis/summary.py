@@ -10,7 +10,7 @@ from fedopt.analysis.commands import command_of
 from fedopt.analysis.costs import ROUNDS
 from fedopt.analysis.measures import mean, spread
 from fedopt.analysis.ranking import Outcome, Ranking
-from fedopt.analysis.scenarios import RATES
+from fedopt.analysis.sweeps import RATES
 from fedopt.analysis.tables import Table
 from fedopt.analysis.words import NOTHING, assignments, brief
 
@@ -19,7 +19,7 @@ def table_of(ranking: Ranking) -> Table:
     outcomes, number = ranking.outcomes, tables.result_format(ranking)
     has_shared = any(outcome.has_shared_result for outcome in outcomes)
     columns = {
-        "Method": [one.method.name + " †" * one.is_provisional for one in outcomes],
+        "Method": [tables.marked_if_unfinished(one.method.name, one) for one in outcomes],
         ranking.heading(ranking.metric): [tables.result_text(one, number) for one in outcomes],
     }
     if has_shared:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
+SEEDS = ("seed", "client_datasets_random_seed")
+RATES = ("client_learning_rate", "server_learning_rate")
 HALVING_LABEL = "halving_metric"
 """The label in run.json by which a stopped run tells the metric that it was ranked by."""
 

@@ -61,9 +61,14 @@ def result_text(outcome: Outcome, number: NumberFormat) -> str:
     return outcome.failure or mean_and_spread(outcome.finals, number)
 
 
+def marked_if_unfinished(text: str, outcome: Outcome) -> str:
+    return f"{text} †" if outcome.is_provisional else text
+
+
 def target_text(ranking: Ranking) -> str:
     assert ranking.target is not None
-    return f"{ranking.target * ranking.curve.scale:g}{'%' * ranking.curve.is_share}"
+    unit = "%" if ranking.curve.is_share else ""
+    return f"{ranking.target * ranking.curve.scale:g}{unit}"
 
 
 def _total_costs(ranking: Ranking, outcome: Outcome) -> list[float]:

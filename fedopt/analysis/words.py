@@ -1,8 +1,10 @@
 """Values, names and counts as a report writes them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
+
+from fedopt.errors import FlagError, did_you_mean
 
 NOTHING = "–"
 _MOST_LISTED = 5
@@ -48,7 +50,15 @@ def in_a_sentence(names: Sequence[str], word: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def unknown_name(flag: str, name: str, known: Collection[str], what: str) -> FlagError:
+    """The error for a flag that names a method, metric or setting that no run has."""
+    hint = did_you_mean(name, known)
+    if known and not hint:
+        hint = f" There are {listed(known)}."
+    return FlagError(flag, f"names {name!r}, but no run has that {what}.{hint}")
 
 
 def one_line(text: str) -> str:

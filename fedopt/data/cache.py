@@ -43,7 +43,7 @@ def writing(target: Path) -> Iterator[None]:
     except OSError as error:
         raise StorageError(
             f"Cannot write {target}: {error.strerror or error}. "
-            "Mend that, or set FEDOPT_CACHE_DIR to another folder."
+            "Fix that, or set FEDOPT_CACHE_DIR to another folder."
         ) from error
 
 

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 _COUNT_GPUS = (
     "import sys; from fedopt.engines import runtime; print(runtime.of(sys.argv[1]).count_gpus())"
 )
-_MENDS = {
+_GPU_ADVICE = {
     "tensorflow": "It needs a driver and its CUDA build: pip install 'fedopt[cuda]'.",
     "torch": "It needs a driver and a CUDA build of torch.",
 }
@@ -87,12 +87,12 @@ def warn_of_idle_gpus(framework: Backend) -> None:
             "This process has a GPU, but %s cannot use it, so the work is done on the CPU. %s "
             "With --devices=cpu, this is not said again.",
             backend.NAMES[framework],
-            _MENDS[framework],
+            _GPU_ADVICE[framework],
         )
 
 
 def absent(name: str, found: list[str], framework: Backend) -> FlagError:
-    hint = f" for {backend.NAMES[framework]}. {_MENDS[framework]}"
+    hint = f" for {backend.NAMES[framework]}. {_GPU_ADVICE[framework]}"
     listed = ", ".join(found) + (hint if is_accelerator(name) else ".")
     return FlagError("devices", f"names {name}, but there is only {listed}")
 

@@ -1,24 +1,21 @@
 """Builds a run's aggregator, and makes the checks of it that need the model or the data."""
 
-import contextlib
 import logging
 import math
-from pathlib import Path
 
+from fedopt import machine
 from fedopt.aggregators.base import Aggregator
 from fedopt.aggregators.staleness import Discounted
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError
 from fedopt.flags.config import Config
+from fedopt.machine import GIB
 from fedopt.population.protocols import FedBuff
 from fedopt.privacy.base import Sampling
 from fedopt.rounds.messages import is_used
 from fedopt.rounds.workload import Workload
 
 _log = logging.getLogger(__name__)
-
-_GIB = 2**30
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def aggregator_of(config: Config, population: int) -> Aggregator:
@@ -49,22 +46,12 @@ def check_privacy(config: Config, workload: Workload) -> None:
     coverage.warn(config.task, recipe.population)
 
 
-def _machine_memory() -> int:
-    import psutil
-
-    limits = [psutil.virtual_memory().total]
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
-
-
 def _room(workload: Workload) -> tuple[str, int]:
     """The device that holds the server, in words, and its bytes."""
     device = workload.devices[0]
     if devices.is_accelerator(device) and (room := runtime.of(workload.backend).memory_of(device)):
         return f"The server's device, {device},", room
-    return "This machine", _machine_memory()
+    return "This machine", machine.total_memory()
 
 
 def check_room(config: Config, workload: Workload) -> None:
@@ -79,8 +66,8 @@ def check_room(config: Config, workload: Workload) -> None:
     holder, room = _room(workload)
     cost = (
         f"is {config.resolved.selected['aggregator']}, which holds {clients:,} updates of "
-        f"{parameters:,} numbers at once, in up to {needed / _GIB:,.1f} GiB. {holder} has "
-        f"{room / _GIB:,.1f} GiB."
+        f"{parameters:,} numbers at once, in up to {needed / GIB:,.1f} GiB. {holder} has "
+        f"{room / GIB:,.1f} GiB."
     )
     if needed > room:
         raise FlagError("aggregator", f"{cost} Lower --clients_per_round, or use mean.")

@@ -12,7 +12,7 @@ from fedopt import rng, xp
 from fedopt.data.clients import ClientData, FederatedData, InMemoryClients, join
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError, InputError
-from fedopt.experiment import aggregation, corrupting, modelling
+from fedopt.experiment import aggregation, corrupting, kept, modelling
 from fedopt.experiment.modelling import Network
 from fedopt.flags.config import Config
 from fedopt.population.protocols import FedBuff
@@ -48,7 +48,8 @@ def _pooled(clients: ClientData) -> ClientData:
     parts, size = [], 0
     for index in filter(clients.size, range(len(clients))):
         parts.append(clients[index])
-        if (size := size + size_of(parts[-1])) > _MOST_POOLED_BYTES:
+        size += size_of(parts[-1])
+        if size > _MOST_POOLED_BYTES:
             raise FlagError(
                 "algorithm", "pools all training rows in memory, and they are over 8 GiB."
             )
@@ -81,7 +82,7 @@ def _sample(feed: Feed) -> Work:
 
 
 def prepared(config: Config, data: FederatedData) -> Prepared:
-    task = config.task.for_own_model(data) if config.modelling.model else config.task
+    task = kept.task_of(config, data)
     uses_gpus = not devices.keeps_to_cpus(config.execution.devices)
     is_torch = config.modelling.backend == "torch"
     with contextlib.nullcontext() if is_torch else runtime.ready_for_tensorflow(uses_gpus):
@@ -94,8 +95,8 @@ def prepared(config: Config, data: FederatedData) -> Prepared:
         model = modelling.chosen_model(config, task_model, sample.x, sample.y)
     network = modelling.network_of(config, model, sample.x, sample.y)
     algorithm = config.algorithm
-    if user := _user_of_classes(config):
-        feed = dataclasses.replace(feed, classes=_classes(user, network, sample))
+    if needed_by := _flag_needing_classes(config):
+        feed = dataclasses.replace(feed, classes=_count_classes(network, sample, *needed_by))
     if algorithm.uses_label_counts and not network.model.gives_logits:
         raise FlagError("algorithm", "changes the logits, but the model gives probabilities.")
     feed = dataclasses.replace(
@@ -107,7 +108,7 @@ def prepared(config: Config, data: FederatedData) -> Prepared:
     return Prepared(network, feed)
 
 
-def _user_of_classes(config: Config) -> tuple[str, str] | None:
+def _flag_needing_classes(config: Config) -> tuple[str, str] | None:
     """A flag that needs one class for each example, and its value."""
     if config.attack is not None and config.attack.needs_classes:
         return "corruption", config.resolved.selected["corruption"]
@@ -118,9 +119,9 @@ def _user_of_classes(config: Config) -> tuple[str, str] | None:
     return None
 
 
-def _classes(user: tuple[str, str], network: Network, sample: Work) -> int:
+def _count_classes(network: Network, sample: Work, flag: str, value: str) -> int:
     if sample.y.size != len(sample.y) or not np.issubdtype(sample.y.dtype, np.integer):
-        raise FlagError(user[0], f"is {user[1]}, but this task's targets are not one class each.")
+        raise FlagError(flag, f"is {value}, but this task's targets are not one class each.")
     library = runtime.of(network.backend)
     with library.on("cpu:0"):
         weights, x = library.placed((network.weights | network.frozen, sliced(sample.x, 0, 1)))

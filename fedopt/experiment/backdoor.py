@@ -18,15 +18,16 @@ def success(
     split, batch = evaluator.test, evaluator.batch_size
 
     def counts(weights: Params, index: int) -> tuple[int, int]:
-        inputs, own = split.examples(index)
-        x, hoped = trigger(inputs, own)
+        inputs, labels = split.examples(index)
+        x, targets = trigger(inputs, labels)
         outputs = [
             evaluator.scoring.outputs(weights, sliced(x, start, start + batch))
-            for start in range(0, len(own), batch)
+            for start in range(0, len(labels), batch)
         ]
-        answers = probabilities(np.concatenate(outputs), gives_logits).argmax(1)
-        is_other = (hoped != own).ravel()
-        return int((answers == hoped.ravel())[is_other].sum()), int(is_other.sum())
+        predicted = probabilities(np.concatenate(outputs), gives_logits).argmax(1)
+        is_relabelled = (targets != labels).ravel()
+        is_hit = predicted == targets.ravel()
+        return int(is_hit[is_relabelled].sum()), int(is_relabelled.sum())
 
     def own_counts(sent: Broadcast, index: int) -> tuple[int, int]:
         return counts(evaluator.own_weights(sent, controls, split, index), index)
@@ -35,5 +36,5 @@ def success(
         found = evaluator.scoring.map(own_counts, evaluator.sent(state, controls), split.chosen)
     else:
         found = evaluator.scoring.map(counts, state.weights, split.chosen)
-    fooled, rows = np.sum(list(found), 0).tolist()
-    return {"test/backdoor_accuracy": fooled / rows} if rows else {}
+    hits, rows = np.sum(list(found), 0).tolist()
+    return {"test/backdoor_accuracy": hits / rows} if rows else {}

@@ -17,17 +17,21 @@ from fedopt.population.timeline import Flight, Moment, Step, Timeline
 from fedopt.rounds import synchronous
 from fedopt.rounds.buffered import Arrival, Buffers
 from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Broadcast, Controls, State
+from fedopt.rounds.messages import PLACEHOLDER_CONTROLS, Broadcast, Controls, State
 from fedopt.rounds.workload import Trainer
 
 _CLIENTS_PER_THREAD = 4
-_UNUSED_CONTROLS = Controls(np.float32(0), np.float32(0), np.float32(1), np.zeros(2, np.int64))
 
 
-class _Standing(NamedTuple):
+class _Snapshot(NamedTuple):
     moment: Moment
     versions: dict[int, Broadcast]
     """What the clients at work were sent, by the round in which they began."""
+
+
+def _versions_in_use(moment: Moment) -> list[int]:
+    """The rounds whose broadcasts some client has yet to train on."""
+    return sorted({flight.round_num for flight in moment.flights if flight.reports})
 
 
 class BufferedPacing(Pacing):
@@ -45,7 +49,7 @@ class BufferedPacing(Pacing):
         at_once = _CLIENTS_PER_THREAD * max(execution.thread_count, execution.workers or 1)
         self._rounds_ahead = min(at_once, concurrency) // buffer
         self._steps: collections.deque[tuple[Step, list[Arrival]]] = collections.deque()
-        self._standing = self._staged = _Standing(Moment(), {})
+        self._committed = self._staged = _Snapshot(Moment(), {})
 
     def _work(self, round_num: int, client: int, turn: int) -> tuple[float, bool] | None:
         if not self._engine.workload.feed.clients.size(client):
@@ -61,7 +65,7 @@ class BufferedPacing(Pacing):
     def _plan(self, rounds: int) -> None:
         """Works out the next steps. No model has a say in who arrives when."""
         while len(self._steps) < rounds:
-            before = self._steps[-1][0].after if self._steps else self._standing.moment
+            before = self._steps[-1][0].after if self._steps else self._committed.moment
             step = self._timeline.step(before)
             arrivals = [self._arrival(flight, step.after.round_num) for flight in step.arrivals]
             self._steps.append((step, arrivals))
@@ -71,31 +75,31 @@ class BufferedPacing(Pacing):
         step, arrivals = self._steps[0]
         assert step.after.round_num == round_num
         sent = self._trainer.broadcast(0, state, controls)
-        versions = {r: v._replace(honest=sent.honest) for r, v in self._standing.versions.items()}
+        versions = {r: v._replace(honest=sent.honest) for r, v in self._committed.versions.items()}
         versions[round_num] = sent
         buffers = [buffer for _, buffer in self._steps]
         partial = self._buffers.partial(round_num, buffers, versions)
         state, summary = self._trainer.apply(0, state, partial, controls)
 
-        held = sorted({flight.round_num for flight in step.after.flights if flight.reports})
-        self._staged = _Standing(step.after, {r: versions[r]._replace(honest=()) for r in held})
+        in_use = {r: versions[r]._replace(honest=()) for r in _versions_in_use(step.after)}
+        self._staged = _Snapshot(step.after, in_use)
         if self.participation is not None:
             self.participation.stage(step.starts, (flight.client for flight in step.arrivals))
         scorer = self._engine.scoring.scorer
         report = synchronous.report([summary], scorer, len(arrivals), len(step.starts))
-        row = report.columns | self._cohorts.census([a.visit for a in arrivals], step.dropouts)
+        row = report.columns | self._cohorts.counts([a.visit for a in arrivals], step.dropouts)
         row["train/staleness"] = sum(round_num - a.began for a in arrivals) / len(arrivals)
         row["clock/seconds"] = step.after.seconds
         return Round(state, row, report.is_finite)
 
     def commit(self) -> None:
         super().commit()
-        if self._staged is not self._standing:
-            self._standing = self._staged
+        if self._staged is not self._committed:
+            self._committed = self._staged
             self._steps.popleft()
 
     def arrays(self) -> Iterator[tuple[str, np.ndarray]]:
-        moment, versions = self._standing
+        moment, versions = self._committed
         yield from itertools.chain(super().arrays(), moment.arrays())
         for began, sent in versions.items():
             yield from trees.named_leaves(self._engine.to_host(sent), f"versions/{began}")
@@ -103,8 +107,9 @@ class BufferedPacing(Pacing):
     def restore(self, read: Callable[[str], np.ndarray], round_num: int) -> None:
         super().restore(read, round_num)
         moment = Moment.restored(read, round_num)
-        like = self._trainer.broadcast(0, self._engine.workload.state, _UNUSED_CONTROLS)
-        held = sorted({flight.round_num for flight in moment.flights if flight.reports})
-        versions = {r: trees.fill(like._replace(honest=()), f"versions/{r}", read) for r in held}
-        placed = {began: self._engine.to_device(sent) for began, sent in versions.items()}
-        self._standing = self._staged = _Standing(moment, placed)
+        template = self._trainer.broadcast(0, self._engine.workload.state, PLACEHOLDER_CONTROLS)
+        versions = {}
+        for began in _versions_in_use(moment):
+            sent = trees.fill(template._replace(honest=()), f"versions/{began}", read)
+            versions[began] = self._engine.to_device(sent)
+        self._committed = self._staged = _Snapshot(moment, versions)

@@ -20,26 +20,26 @@ def check_size(rows: int, classes: int) -> None:
         )
 
 
-def _auc(y: np.ndarray, chances: np.ndarray) -> float | None:
+def _auc(y: np.ndarray, probs: np.ndarray) -> float | None:
     """With more than two classes: each against the rest, averaged over those that occur."""
     from sklearn.metrics import roc_auc_score
 
     present = np.unique(y)
     if len(present) < 2:
         return None
-    positives = [1] if chances.shape[1] == 2 else present
-    return float(np.mean([roc_auc_score(y == label, chances[:, label]) for label in positives]))
+    positives = [1] if probs.shape[1] == 2 else present
+    return float(np.mean([roc_auc_score(y == label, probs[:, label]) for label in positives]))
 
 
-def class_metrics(names: Sequence[str], y: np.ndarray, chances: np.ndarray) -> dict[str, float]:
+def class_metrics(names: Sequence[str], y: np.ndarray, probs: np.ndarray) -> dict[str, float]:
     """As scikit-learn gives them. One that is undefined is left out."""
     from sklearn.metrics import balanced_accuracy_score, f1_score
 
-    if not np.isfinite(chances).all():
+    if not np.isfinite(probs).all():
         return {}
-    y, predicted = y.reshape(-1), chances.argmax(1)
+    y, predicted = y.reshape(-1), probs.argmax(1)
     measures = {
-        "auc": lambda: _auc(y, chances),
+        "auc": lambda: _auc(y, probs),
         "balanced_accuracy": lambda: balanced_accuracy_score(y, predicted),
         "macro_f1": lambda: f1_score(y, predicted, average="macro"),
     }

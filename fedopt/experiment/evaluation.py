@@ -1,5 +1,6 @@
 """Scores a model on a split, pooled over its clients."""
 
+import functools
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -46,18 +47,20 @@ class Evaluator:
         self.chunk_size = self.batch_size * _BATCHES_PER_CHUNK
         monitoring = config.monitoring
         self._extra_metrics = monitoring.metrics
-        common = (
-            self._workload.feed.preprocess,
-            config.data.partition_seed,
-            monitoring.max_eval_clients,
+        split_of = functools.partial(
+            Split,
+            preprocess=self._workload.feed.preprocess,
+            seed=config.data.partition_seed,
+            most_clients=monitoring.max_eval_clients,
         )
-        self.test = self.validation = Split(data.test, *common)
+        self.test = self.validation = split_of(data.test)
         rows = monitoring.num_validation_examples
-        if data.validation is not None or rows > 0:
-            self.validation = Split(
-                data.validation or data.test, *common, rows if rows > 0 else None
-            )
-        splits = {"test": self.test} | ({"validation": self.validation} if data.validation else {})
+        most_rows = rows if rows > 0 else None
+        if data.validation is not None or most_rows:
+            self.validation = split_of(data.validation or data.test, most_rows=most_rows)
+        splits = {"test": self.test}
+        if data.validation:
+            splits["validation"] = self.validation
         self.personal = (
             PersonalModels(config, data.train, engine, memory) if config.is_personal else None
         )
@@ -77,7 +80,8 @@ class Evaluator:
         else:
 
             def of_client(sent: Broadcast, job: tuple[int, Examples]) -> Scored:
-                return self.scored(self.own_weights(sent, controls, split, job[0]), job[1])
+                index, examples = job
+                return self.scored(self.own_weights(sent, controls, split, index), examples)
 
             parts = self.scoring.map(of_client, self.sent(state, controls), split.by_client())
         row = prefixed("eval", self.metrics_of(parts))
@@ -110,8 +114,8 @@ class Evaluator:
         metrics = self.scoring.scorer.read(sums)
         if not self._extra_metrics:
             return metrics
-        chances = probabilities(outputs, self._workload.recipe.model.gives_logits)
-        return metrics | class_metrics.class_metrics(self._extra_metrics, labels, chances)
+        probs = probabilities(outputs, self._workload.recipe.model.gives_logits)
+        return metrics | class_metrics.class_metrics(self._extra_metrics, labels, probs)
 
 
 def _together(parts: list[Scored]) -> Scored:

@@ -77,23 +77,16 @@ class FinalTest:
         notes = journal.read()
         if notes and isinstance(notes[-1], dict):
             return Final(**notes[-1])
-        start, chosen, pieces = time.perf_counter(), self._split.chosen, _Pieces(journal, notes)
-        further = self._by_client(state, controls, chosen[len(pieces.done) :])
-        pieces.extend(further, lambda done: progress(done, len(chosen)))
+        start = time.perf_counter()
+        chosen = self._split.chosen
+        pieces = _Pieces(journal, notes)
+        remaining = self._by_client(state, controls, chosen[len(pieces.done) :])
+        pieces.extend(remaining, lambda done: progress(done, len(chosen)))
         by_client = pieces.done[: len(chosen)]
-        clients = [
-            {
-                "client_id": self._split.clients.ids[index],
-                **self._scoring.scorer.read(piece[0].sums),
-            }
-            for index, piece in sorted(
-                zip(chosen, by_client, strict=True), key=lambda pair: pair[0]
-            )
-        ]
-        is_validation, is_evaluated = (
-            self._evaluator.validation is self._split,
-            "eval/num_examples" in row,
-        )
+        clients = self._client_rows(by_client)
+
+        is_validation = self._evaluator.validation is self._split
+        is_evaluated = "eval/num_examples" in row
         if is_validation and is_evaluated:
             pooled = {c.removeprefix("eval/"): v for c, v in row.items() if c.startswith("eval/")}
         else:
@@ -106,6 +99,14 @@ class FinalTest:
         final = Final(columns, clients)
         journal.replace([final._asdict()])
         return final
+
+    def _client_rows(self, by_client: list[Piece]) -> list[dict[str, Any]]:
+        """In the order of the clients' ids, which a sample of them is not tested in."""
+        ids, read = self._split.clients.ids, self._scoring.scorer.read
+        pieces = dict(zip(self._split.chosen, by_client, strict=True))
+        return [
+            {"client_id": ids[index], **read(pieces[index][0].sums)} for index in sorted(pieces)
+        ]
 
     def _by_client(self, state: State, controls: Controls, indices: list[int]) -> Iterator[Piece]:
         evaluator = self._evaluator
@@ -137,9 +138,8 @@ class FinalTest:
         if evaluator.personal:
             return metrics
         if self._adds_up_by_row(weights):
-            return metrics | {
-                "num_batches": math.ceil(metrics["num_examples"] / evaluator.batch_size)
-            }
+            batches = math.ceil(metrics["num_examples"] / evaluator.batch_size)
+            return metrics | {"num_batches": batches}
         sizes = [int(piece[0].sums[0]) for piece in pieces.done[:clients]]
         chunks = self._chunks(sizes, len(pieces.done) - clients)
         scored = self._scoring.map(evaluator.scored, weights, chunks)
@@ -150,10 +150,10 @@ class FinalTest:
         """Not if the loss is, say, a sum over the batch. Pooling then takes its own pass."""
         rows = self._evaluator.sample_rows(4)
         parts = [rows, sliced(rows, 0, 1), sliced(rows, 1, None)]
-        whole, *halves = self._scoring.map(self._evaluator.scored, weights, parts)
-        read = self._scoring.scorer.read
-        losses = read(whole.sums)["loss"], read(halves[0].sums + halves[1].sums)["loss"]
-        return math.isclose(*losses, rel_tol=1e-2) or not math.isfinite(losses[0])
+        whole, first, rest = self._scoring.map(self._evaluator.scored, weights, parts)
+        together = self._scoring.scorer.read(whole.sums)["loss"]
+        apart = self._scoring.scorer.read(first.sums + rest.sums)["loss"]
+        return math.isclose(together, apart, rel_tol=1e-2) or not math.isfinite(together)
 
     def _chunks(self, sizes: list[int], done: int) -> Iterator[Examples]:
         """The pooled rows after the first chunks, without loading the clients in those."""

@@ -26,7 +26,7 @@ from fedopt.settings import REQUIRED
 _log = logging.getLogger(__name__)
 
 _LIBRARIES = ("numpy", "keras", "tensorflow-federated", "dp-accounting")
-_MEND = "Choose another --experiment_name or --root_output_dir"
+_CHOOSE_ANOTHER = "Choose another --experiment_name or --root_output_dir"
 _FINGERPRINTS = {
     "fingerprint": "the data",
     "initial_weights": "--initial_weights",
@@ -129,7 +129,7 @@ def earlier_run(config: Config, now: Manifest, data: FederatedData) -> Manifest 
         if files.metrics.exists() or files.hparams.exists() or checkpoints.exist(files.checkpoints):
             raise InputError(
                 f"{files.name} has results or checkpoints under {files.root}, but no run.json, "
-                f"so it cannot be resumed. {_MEND}."
+                f"so it cannot be resumed. {_CHOOSE_ANOTHER}."
             )
         return None
     earlier = Manifest.read(files.manifest)
@@ -152,12 +152,16 @@ def earlier_run(config: Config, now: Manifest, data: FederatedData) -> Manifest 
     if misreading := data.misreadings.get(earlier.data.get("fingerprint", "")):
         changes.append(f"  (the release that made that run misread this data: {misreading})")
     if changes:
-        raise _another(config, earlier, changes)
+        raise conflict(config, earlier, changes)
     return earlier
 
 
-def _another(config: Config, earlier: Manifest, changes: list[str]) -> InputError:
-    lines = [f"{config.files.results} holds another experiment:", *changes, f"{mend(earlier)}."]
+def conflict(
+    config: Config, earlier: Manifest, changes: list[str], alternative: str = ""
+) -> InputError:
+    """The error for a folder that holds another experiment."""
+    advice = f"{choose_another(earlier)}. {alternative}".rstrip()
+    lines = [f"{config.files.results} holds another experiment:", *changes, advice]
     return InputError("\n".join(lines))
 
 
@@ -166,17 +170,21 @@ def check_model(config: Config, earlier: Manifest, model: dict[str, str]) -> Non
     stored = earlier.model
     if stored and stored["shapes"] != model["shapes"]:
         change = "  the model: its weights have other names or shapes now"
-        raise _another(config, earlier, [change])
+        raise conflict(config, earlier, [change])
     if stored and any(stored[part] != model[part] for part in ("start", "frozen")):
         _log.warning(
             "The model's starting weights have changed since this run began, and the rounds so far "
             "are kept. %s to start afresh.",
-            mend(earlier),
+            choose_another(earlier),
         )
 
 
-def mend(earlier: Manifest) -> str:
-    return "Choose another grid name or --root_output_dir" if "sweep" in earlier.labels else _MEND
+def choose_another(earlier: Manifest) -> str:
+    return (
+        "Choose another grid name or --root_output_dir"
+        if "sweep" in earlier.labels
+        else _CHOOSE_ANOTHER
+    )
 
 
 def warn_of_new_code(earlier: Manifest, now: Manifest) -> None:
@@ -185,7 +193,7 @@ def warn_of_new_code(earlier: Manifest, now: Manifest) -> None:
             "%s has changed since this run last trained, and the rounds so far are kept. %s "
             "to start afresh.",
             plugin,
-            mend(earlier),
+            choose_another(earlier),
         )
     for library, version in now.versions.items():
         if (before := earlier.versions.get(library, version)) != version:

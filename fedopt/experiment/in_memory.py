@@ -13,13 +13,15 @@ import numpy as np
 
 from fedopt.data import cache
 from fedopt.errors import FlagError, InputError
-from fedopt.records import frozen, weights
+from fedopt.records import frozen
+from fedopt.records.npz import save_npz
 
 
 def table_file(frame: Any) -> Path:
     from fedopt.data.tables import typed
 
-    content, name = typed.as_parquet(frame), "DataFrame.parquet"
+    content = typed.as_parquet(frame)
+    name = "DataFrame.parquet"
 
     def write(folder: Path) -> None:
         (folder / name).write_bytes(content)
@@ -37,10 +39,11 @@ def _as_array(name: Any, values: Any) -> np.ndarray:
 
 
 def _weights_file(given: Mapping[str, Any]) -> Path:
-    arrays, name = {name: _as_array(name, values) for name, values in given.items()}, "weights.npz"
+    arrays = {key: _as_array(key, values) for key, values in given.items()}
+    name = "weights.npz"
 
     def write(folder: Path) -> None:
-        weights.save_npz(folder / name, arrays)
+        save_npz(folder / name, arrays)
 
     return cache.made("given", frozen.fingerprint(arrays), write) / name
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fedopt.data.clients import FederatedData
 from fedopt.engines import choice
+from fedopt.engines.base import Engine
 from fedopt.errors import Interrupted, StorageError
 from fedopt.experiment import assembly, identity, kept, resume
 from fedopt.experiment.divergence import DivergenceWatch, infinite_loss
@@ -21,6 +22,7 @@ from fedopt.records.manifest import Manifest
 from fedopt.records.metrics import Row
 from fedopt.records.result import Result
 from fedopt.rounds.memory import ClientMemory
+from fedopt.rounds.workload import Workload
 from fedopt.signals import Signals
 
 _log = logging.getLogger(__name__)
@@ -84,38 +86,45 @@ class _Run:
         seen = _contents(files.manifest)
         manifest = identity.describe(config, self.data)
         earlier = identity.earlier_run(config, manifest, self.data)
-        standing = resume.decide(config, earlier, self.stop_after)
+        decision = resume.decide(config, earlier, self.stop_after)
         if earlier is not None:
             resume.warn_of_corrections(config, earlier)
-        if earlier is not None and standing.is_settled:
-            self._check_settled(earlier, manifest)
-            return
+            if decision.is_settled:
+                self._check_settled(earlier, manifest)
+                return
+
         network, feed = assembly.prepared(config, self.data)
         self._complete(manifest, earlier, network, labels)
         if earlier and network.frozen and earlier.model.get("frozen") != manifest.model["frozen"]:
-            network = resume.with_stored_frozen_weights(network, files, earlier, standing)
+            network = resume.with_stored_frozen_weights(
+                network, files, earlier, decision.last_round
+            )
             manifest.model = network.description()
         with contextlib.ExitStack() as stack:
             workload = assembly.assemble(config, network, feed)
-            rebuild = functools.partial(assembly.rebuild, config.portable())
-            engine = choice.make_engine(workload, config.execution, rebuild)
-            stack.callback(engine.close)
-            room = config.output.max_client_state_mb * 2**20
-            memory = ClientMemory(workload.memory, room, files.checkpoints)
-            stack.callback(memory.close)
+            engine = stack.enter_context(contextlib.closing(self._engine(workload)))
+            memory = stack.enter_context(contextlib.closing(self._memory(workload)))
             driver = Driver(config, self.data, engine, memory)
             recorder = Recorder(config, manifest, engine, memory, driver.pacing)
             with atomic.storing(files.results):
                 stack.enter_context(files.locked())
                 if _contents(files.manifest) != seen:
                     raise _Overtaken
-                recorder.restore(earlier, standing.last_round)
+                recorder.restore(earlier, decision.last_round)
                 kept.keep(config, self.data, workload)
             if earlier is not None and recorder.round_num > 0:
                 edited = {*earlier.edited_plugins, *earlier.plugins_unlike(manifest.plugins)}
                 manifest.edited_plugins = sorted(edited)
                 manifest.model |= earlier.model
             self._record(driver, recorder)
+
+    def _engine(self, workload: Workload) -> Engine:
+        rebuild = functools.partial(assembly.rebuild, self.config.portable())
+        return choice.make_engine(workload, self.config.execution, rebuild)
+
+    def _memory(self, workload: Workload) -> ClientMemory:
+        most_bytes = self.config.output.max_client_state_mb * 2**20
+        return ClientMemory(workload.memory, most_bytes, self.config.files.checkpoints)
 
     def _check_settled(self, earlier: Manifest, now: Manifest) -> None:
         identity.warn_of_new_code(earlier, now)
@@ -142,9 +151,9 @@ class _Run:
             with recorder.recording():
                 self.observer.started(self.config, self.data, recorder.rows)
                 watch = DivergenceWatch(self.config.monitoring, recorder.rows)
-                ending = self._train(driver, recorder, watch) or self._finish(
-                    driver, recorder, watch
-                )
+                ending = self._train(driver, recorder, watch)
+                if ending is None:
+                    ending = self._finish(driver, recorder, watch)
             with self.signals.deferred():
                 recorder.set_status(*ending)
         except BaseException as error:

@@ -17,6 +17,7 @@ from fedopt.errors import FlagError
 from fedopt.flags import modelling
 from fedopt.flags.config import Config
 from fedopt.interop import substitute
+from fedopt.machine import GIB
 from fedopt.models import patterns
 from fedopt.models.base import Arrays, Model
 from fedopt.models.wrappers import InBfloat16, innermost
@@ -25,8 +26,6 @@ from fedopt.records.weights import read_weights
 from fedopt.rounds.recipe import Roles
 from fedopt.rounds.rows import size_of
 from fedopt.tasks.pretrained import is_pretrained
-
-_GIB = 2**30
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,8 @@ class Network:
         source: Snapshot | None = getattr(innermost(self.model), "snapshot", None)
         if source is not None:
             described["pretrained"] = source.fingerprint
-            described |= {"revision": source.revision} if source.revision else {}
+            if source.revision:
+                described["revision"] = source.revision
         return described
 
 
@@ -152,8 +152,8 @@ def _check_room(framework: Backend, chosen: list[str], weights: Arrays) -> None:
         if room and needed > room:
             raise FlagError(
                 "devices",
-                f"has {device}, with {room / _GIB:,.1f} GiB, but the model's weights alone take "
-                f"{needed / _GIB:,.1f} GiB. Use a smaller model, or --devices=cpu.",
+                f"has {device}, with {room / GIB:,.1f} GiB, but the model's weights alone take "
+                f"{needed / GIB:,.1f} GiB. Use a smaller model, or --devices=cpu.",
             )
 
 
@@ -169,8 +169,11 @@ def _roles(config: Config, model: Model, names: Collection[str], fixed: set[str]
         head = [name for name in model.weight_groups(names)["head"] if name not in fixed]
         personal.update(config.algorithm.personal_names(changing, head))
 
-    def those(are_statistics: bool, are_personal: bool) -> tuple[str, ...]:
-        kind = (are_statistics, are_personal)
-        return tuple(n for n in changing if (n in model.statistics, n in personal) == kind)
-
-    return Roles(those(False, False), those(True, False), those(False, True), those(True, True))
+    trained = {name for name in changing if name not in model.statistics}
+    statistics = set(changing) - trained
+    return Roles(
+        params=tuple(sorted(trained - personal)),
+        statistics=tuple(sorted(statistics - personal)),
+        personal_params=tuple(sorted(trained & personal)),
+        personal_statistics=tuple(sorted(statistics & personal)),
+    )

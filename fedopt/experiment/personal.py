@@ -44,26 +44,29 @@ class PersonalModels:
         )
 
     def check(self, name: str, clients: ClientData, chosen: list[int]) -> None:
-        """Refuses a split whose clients are strangers, and tells of those that are."""
-        strangers = sum(_index_of(self._train, clients.ids[index]) is None for index in chosen)
-        if strangers == len(chosen):
+        """Refuses a split with no training client in it, and warns of any that are not."""
+        unseen = sum(_index_of(self._train, clients.ids[index]) is None for index in chosen)
+        if unseen == len(chosen):
             raise InputError(
                 f"A personal method scores each client with its own model, but none of the {name} "
                 f"clients, such as {clients.ids[chosen[0]]!r}, is among the training clients. Use "
                 "data in which each client has held-out rows, or make such by --partition."
             )
-        if strangers:
+        if unseen:
             _log.warning(
                 "%d of the %d %s clients have no training rows, and are scored with the model "
                 "that a new client would get.",
-                *(strangers, len(chosen), name),
+                unseen,
+                len(chosen),
+                name,
             )
 
     def weights(self, sent: Broadcast, round_num: int, client_id: str) -> Params:
         """For a function that `Scoring.map` calls."""
         index = _index_of(self._train, client_id)
-        is_known = index is not None and not self._is_pooled
-        memory = self._memory.get(index) if index is not None and is_known else self._memory.initial
+        memory = (
+            self._memory.initial if index is None or self._is_pooled else self._memory.get(index)
+        )
         return self._engine.scoring.personal_weights(sent, self._work(round_num, index), memory)
 
     def _work(self, round_num: int, index: int | None) -> Work:

@@ -87,7 +87,8 @@ class Recorder:
             if integrity.is_altered(path, files, earlier):
                 _log.warning(
                     "%s was not as the run wrote it, and is written anew. The other version is %s.",
-                    *(path, _set_aside(path).name),
+                    path,
+                    _set_aside(path).name,
                 )
             elif (
                 earlier.status == "done" and earlier.round_num < self._config.training.total_rounds
@@ -146,7 +147,8 @@ class Recorder:
             self._events.append(finished.row)
         self._memory.commit()
         self._pacing.commit()
-        self.state, self.last_row, self.round_num = finished.state, finished.row, self.round_num + 1
+        self.state, self.last_row = finished.state, finished.row
+        self.round_num += 1
         if self.round_num % self._config.monitoring.rounds_per_checkpoint == 0:
             self.save()
 

@@ -17,7 +17,7 @@ from fedopt.tasks.pretrained import FineTuning
 _log = logging.getLogger(__name__)
 
 
-class Standing(NamedTuple):
+class Decision(NamedTuple):
     is_settled: bool
     """Whether running again could add nothing."""
     last_round: float = math.inf
@@ -31,11 +31,11 @@ def _sound_round(files: RunFiles, at_most: float = math.inf) -> int | None:
         return None if checkpoint is None else checkpoint.round_num
 
 
-def has_arrived(config: Config, earlier: Manifest, stop_after: int | None) -> bool:
+def has_reached_goal(config: Config, earlier: Manifest, stop_after: int | None) -> bool:
     """Whether run.json says that the run has got as far as it is asked to."""
     total = config.training.total_rounds
     if earlier.status == "diverged":
-        # The same settings diverge again, but a mended plug-in, need not. Nor need a run that
+        # The same settings diverge again, but an edited plug-in need not. Nor need a run that
         # was judged by how it ended, or one that now ends sooner.
         asked = earlier.settings["total_rounds"]
         was_early = earlier.round_num + 1 < asked and earlier.round_num < total
@@ -56,16 +56,14 @@ def check_length(config: Config, earlier: Manifest) -> float:
     if total == earlier.finished_round == _sound_round(files, total):
         return total
     finished = earlier.finished_round
-    back = (
-        f", or {finished} for the result that it had then"
-        if finished not in (None, done, total)
-        else ""
-    )
+    back = ""
+    if finished not in (None, done, total):
+        back = f", or {finished} for the result that it had then"
     raise InputError(
         f"{files.results} holds a longer run of this experiment:\n"
         f"  --total_rounds: {done} there, {total} now\n"
         f"A run can be extended, but not shortened. Give at least {done}{back}. "
-        f"{identity.mend(earlier)} to start afresh."
+        f"{identity.choose_another(earlier)} to start afresh."
     )
 
 
@@ -76,45 +74,44 @@ def check_pretrained(config: Config, earlier: Manifest) -> None:
     now, revision = config.task.snapshot(), earlier.model.get("revision")
     if (revision and now.revision == revision) or now.fingerprint == earlier.model["pretrained"]:
         return
-    name, mend = earlier.settings["pretrained"], f"{identity.mend(earlier)}."
+    name, alternative = earlier.settings["pretrained"], ""
     if name != config.task.pretrained:
         change = f"{name} there, {config.task.pretrained} now"
     elif revision and now.revision:
         change = f"revision {revision} there, {now.revision} now"
-        mend += f" To go on, set --pretrained_revision={revision} --experiment_name={config.name}."
+        flags = f"--pretrained_revision={revision} --experiment_name={config.name}"
+        alternative = f"To go on, set {flags}."
     else:
         change = f"the files in {now.name} have changed"
-    raise InputError(
-        f"{config.files.results} holds another experiment:\n  --pretrained: {change}\n{mend}"
-    )
+    raise identity.conflict(config, earlier, [f"  --pretrained: {change}"], alternative)
 
 
-def decide(config: Config, earlier: Manifest | None, stop_after: int | None) -> Standing:
+def decide(config: Config, earlier: Manifest | None, stop_after: int | None) -> Decision:
     if earlier is None:
-        return Standing(is_settled=False)
+        return Decision(is_settled=False)
     check_pretrained(config, earlier)
-    files, last_round = config.files, check_length(config, earlier)
-    if not has_arrived(config, earlier, stop_after):
-        return Standing(False, last_round)
+    last_round = check_length(config, earlier)
+    if not has_reached_goal(config, earlier, stop_after):
+        return Decision(False, last_round)
+    return Decision(_is_intact(config.files, earlier, last_round), last_round)
+
+
+def _is_intact(files: RunFiles, run: Manifest, last_round: float) -> bool:
+    """Whether a run that has ended needs none of its files written again."""
     sound = _sound_round(files, last_round)
-    if (
-        sound is None
-        and files.metrics.exists()
-        and integrity.is_altered(files.metrics, files, earlier)
-    ):
+    if sound is None and files.metrics.exists() and integrity.is_altered(files.metrics, files, run):
         raise InputError(
-            f"{files.metrics} is not as the run wrote it, and no sound checkpoint is left to mend "
-            "it from. Put back a copy, or delete it to train the run again."
+            f"{files.metrics} is not as the run wrote it, and no sound checkpoint is left to "
+            "restore it from. Put back a copy, or delete it to train the run again."
         )
     # Checkpoints may be deleted to make room, but those that are there must be sound.
     if not checkpoints.exist(files.checkpoints):
-        return Standing(files.metrics.exists(), last_round)
-    is_sound = (sound or 0) == earlier.round_num and (
-        sound is not None or earlier.status == "diverged"
-    )
-    return Standing(
-        is_sound and integrity.are_whole(files, earlier) and _has_frozen(files, earlier), last_round
-    )
+        return files.metrics.exists()
+    if sound is None:
+        is_sound = run.status == "diverged" and run.round_num == 0
+    else:
+        is_sound = sound == run.round_num
+    return is_sound and integrity.are_whole(files, run) and _has_frozen(files, run)
 
 
 def _has_frozen(files: RunFiles, run: Manifest) -> bool:
@@ -123,10 +120,10 @@ def _has_frozen(files: RunFiles, run: Manifest) -> bool:
 
 
 def with_stored_frozen_weights(
-    network: Network, files: RunFiles, earlier: Manifest, standing: Standing
+    network: Network, files: RunFiles, earlier: Manifest, last_round: float
 ) -> Network:
     """A run goes on with the frozen weights that it began with, whatever the model gives now."""
-    with checkpoints.newest(files.checkpoints, at_most=standing.last_round, quietly=True) as found:
+    with checkpoints.newest(files.checkpoints, at_most=last_round, quietly=True) as found:
         if found is None:
             return network
         stored = {} if found.frozen_weights() is None else found.weights()
@@ -136,7 +133,7 @@ def with_stored_frozen_weights(
     if is_changed or weights.keys() != network.frozen.keys():
         raise InputError(
             f"The frozen weights are not those that {files.name} was trained with, and the run has "
-            f"no copy of those. {identity.mend(earlier)}."
+            f"no copy of those. {identity.choose_another(earlier)}."
         )
     return dataclasses.replace(network, frozen={name: weights[name] for name in network.frozen})
 
@@ -150,5 +147,5 @@ def warn_of_corrections(config: Config, earlier: Manifest) -> None:
         _log.warning(
             "This run's rounds so far weigh a client by the rows that it processed, where FedNova "
             "weighs by its size. Further rounds are right. %s to start afresh.",
-            identity.mend(earlier),
+            identity.choose_another(earlier),
         )

@@ -41,7 +41,7 @@ def _no_losses(clients: Sequence[int]) -> np.ndarray:
 
 
 class Cohorts:
-    """Samples each round's clients, and decides what befalls them."""
+    """Samples each round's clients, and decides which straggle, drop out or are corrupted."""
 
     def __init__(self, config: Config, feed: Feed) -> None:
         training, population = config.training, len(feed.clients)
@@ -95,11 +95,11 @@ class Cohorts:
             clients = itertools.islice(self._checked(self._selection.order(call)), self._wanted)
         asked = [self.visit(round_num, c) for c in clients if self._feed.clients.size(c)]
         visits = [visit for visit in asked if not self.drops_out(round_num, visit)]
-        return Cohort(round_num, visits), self.census(visits, len(asked) - len(visits))
+        return Cohort(round_num, visits), self.counts(visits, len(asked) - len(visits))
 
     def visit(self, round_num: int, client: int, turn: int = 0) -> Visit:
         visit = Visit(client, self.is_corrupted(client), turn=turn)
-        if self._befalls("straggler", self._behaviour.straggler_probability, round_num, visit):
+        if self._happens("straggler", self._behaviour.straggler_probability, round_num, visit):
             return visit._replace(progress=self._uniform("progress", round_num, visit))
         return visit
 
@@ -107,9 +107,9 @@ class Cohorts:
         return self._corrupted is not None and bool(self._corrupted[client])
 
     def drops_out(self, round_num: int, visit: Visit) -> bool:
-        return self._befalls("dropout", self._behaviour.dropout_probability, round_num, visit)
+        return self._happens("dropout", self._behaviour.dropout_probability, round_num, visit)
 
-    def census(self, visits: Sequence[Visit], dropouts: int | None = None) -> Row:
+    def counts(self, visits: Sequence[Visit], dropouts: int | None = None) -> Row:
         """The columns that count the clients whose updates arrive."""
         row: Row = {}
         if self._behaviour.dropout_probability and dropouts is not None:
@@ -120,7 +120,7 @@ class Cohorts:
             row["train/corrupted_clients"] = sum(visit.is_corrupted for visit in visits)
         return row | {"train/num_clients": len(visits)}
 
-    def _befalls(self, purpose: str, chance: float, round_num: int, visit: Visit) -> bool:
+    def _happens(self, purpose: str, chance: float, round_num: int, visit: Visit) -> bool:
         return chance > 0 and self._uniform(purpose, round_num, visit) < chance
 
     def _uniform(self, purpose: str, round_num: int, visit: Visit) -> float:

@@ -35,14 +35,14 @@ class SynchronousPacing(Pacing):
             return self._losses(state.weights, clients)
 
         may_ask = self._config.selection.uses_losses
-        started, census = self._cohorts.draw(round_num, losses if may_ask else None)
+        started, counts = self._cohorts.draw(round_num, losses if may_ask else None)
         cohort = started
         if self._clock is not None:
             cohort, seconds = self._in_time(started, self._clock)
             self._staged_seconds = self._seconds + seconds
-            census |= self._cohorts.census(cohort.visits)
-            census["train/late_clients"] = len(started.visits) - len(cohort.visits)
-            census["clock/seconds"] = self._staged_seconds
+            counts |= self._cohorts.counts(cohort.visits)
+            counts["train/late_clients"] = len(started.visits) - len(cohort.visits)
+            counts["clock/seconds"] = self._staged_seconds
         if self.participation is not None:
             self.participation.stage(_clients(started), _clients(cohort))
 
@@ -57,7 +57,7 @@ class SynchronousPacing(Pacing):
             starts=len(started.visits),
             polls=len(polled.difference(_clients(started))),
         )
-        return Round(state, report.columns | census, report.is_finite)
+        return Round(state, report.columns | counts, report.is_finite)
 
     def _losses(self, weights: Params, clients: Sequence[int]) -> np.ndarray:
         scoring, feed = self._engine.scoring, self._engine.workload.feed
@@ -84,7 +84,9 @@ class SynchronousPacing(Pacing):
             self._has_warned = True
             _log.warning(
                 "In round %d nobody met --deadline_seconds=%g. The fastest client needed %.3g s.",
-                *(started.round_num, deadline, min(seconds)),
+                started.round_num,
+                deadline,
+                min(seconds),
             )
         slowest = seconds[awaited[-1]] if awaited else 0.0
         return Cohort(started.round_num, kept), min(slowest, deadline)

@@ -18,6 +18,7 @@ from fedopt.flags.sections import CHOICES, SECTIONS, Choice, Group, ScheduleChoi
 from fedopt.population.speeds import LOGNORMAL
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
+from fedopt.released import is_built_in
 from fedopt.settings import REQUIRED, Setting, Settings, settings_of
 from fedopt.tasks.pretrained import is_pretrained
 
@@ -38,11 +39,9 @@ class Config(Parts):
             stored = Manifest.read(released.files.manifest).settings
         except InputError:
             return config
-        return (
-            config
-            if released.differences(stored).keys() & config.resolved.revised.keys()
-            else released
-        )
+        # A run that is on disk with the released defaults goes on with them.
+        differing = released.differences(stored).keys() & config.resolved.revised.keys()
+        return config if differing else released
 
     @classmethod
     def with_released_defaults(cls, flags: Mapping[str, Any]) -> "Config":
@@ -102,7 +101,7 @@ class Config(Parts):
         return {
             name: spec.role or choice.role
             for choice in CHOICES
-            if not self.resolved.classes[choice.attribute].__module__.startswith("fedopt.")
+            if not is_built_in(self.resolved.classes[choice.attribute])
             for name, spec in _fields(choice, self.resolved).items()
         }
 

@@ -9,13 +9,14 @@ from fedopt import plugins
 from fedopt.errors import InputError
 from fedopt.flags.resolve import unknown_flag
 from fedopt.flags.sections import Group
-from fedopt.flags.table import Flag, flag_table
-from fedopt.settings import Settings, settings_of
+from fedopt.flags.table import Flag, flag_table, group_flags
+from fedopt.settings import Settings
 
 
-def _parse(
+def parse(
     arguments: Sequence[str], table: Mapping[str, Flag], *, known_only: bool = False
 ) -> tuple[dict[str, Any], list[str]]:
+    """The flags that were given, by name, and the arguments that are no flags."""
     values = absl_flags.FlagValues()
     for name, flag in table.items():
         define = {bool: absl_flags.DEFINE_bool, tuple: absl_flags.DEFINE_multi_string}
@@ -28,29 +29,23 @@ def _parse(
         raise unknown_flag(error.flagname, table) from None
     except absl_flags.Error as error:
         raise InputError(f"{error}.") from None
-    given = {name: values[name].value for name in table if values[name].present}
-    return {
-        name: table[name].spec.parse(value) if isinstance(value, str) else value
-        for name, value in given.items()
-    }, positional
+    given = {}
+    for name, flag in table.items():
+        if values[name].present:
+            value = values[name].value
+            given[name] = flag.spec.parse(value) if isinstance(value, str) else value
+    return given, positional
 
 
 def flags_of(settings: type[Settings]) -> dict[str, Flag]:
     """The flags of a command's own settings."""
-    group = Group("command", "Flags", settings)
-    specs = settings_of(settings).values()
-    return {group.flag_name(spec): Flag(group.flag_name(spec), spec, group) for spec in specs}
+    return group_flags(Group("command", "Flags", settings))
 
 
 def load_plugins(arguments: Sequence[str], also: Iterable[str] = ()) -> None:
     """Loads the plug-ins that the arguments name, so that their flags exist."""
-    named, _ = _parse(arguments, {"plugin": flag_table()["plugin"]}, known_only=True)
+    named, _ = parse(arguments, {"plugin": flag_table()["plugin"]}, known_only=True)
     plugins.load([*also, *named.get("plugin", ())])
-
-
-def parse(arguments: Sequence[str], table: Mapping[str, Flag]) -> tuple[dict[str, Any], list[str]]:
-    """The flags that were given, by name, and the arguments that are no flags."""
-    return _parse(arguments, table)
 
 
 def parse_run(arguments: Sequence[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedopt import plugins, presets
 from fedopt.errors import FlagError, SettingError, did_you_mean
@@ -12,7 +12,7 @@ from fedopt.flags.general import Extensions
 from fedopt.flags.relevance import Ignored, ignored_flags
 from fedopt.flags.sections import CHOICES, SIDES, Choice
 from fedopt.flags.source import digest_of
-from fedopt.flags.table import Flag, flag_table
+from fedopt.flags.table import Extras, Flag, flag_table
 from fedopt.settings import settings_of
 
 DEFAULT_RATES = {"client": 0.1, "server": 1.0}
@@ -61,13 +61,13 @@ class Resolved:
         choice = next(c for c, _ in flag.owners if not flag.spec.flag or c.attribute != "task")
         current = self.selected[choice.attribute]
         fields = settings_of(self.classes[choice.attribute])
-        twin = (name for name in fields if name.replace("_", "") == flag.spec.name.replace("_", ""))
-        if name := next(twin, None):
-            mend = f"Did you mean --{choice.flag_name(current, fields[name])}?"
+        wanted = flag.spec.name.replace("_", "")
+        if name := next((name for name in fields if name.replace("_", "") == wanted), None):
+            advice = f"Did you mean --{choice.flag_name(current, fields[name])}?"
         else:
             owners = " or ".join(component for c, component in flag.owners if c is choice)
-            mend = f"Drop it, or set --{choice.attribute} to {owners}."
-        return FlagError(flag.name, f"is set, but --{choice.attribute} is {current}. {mend}")
+            advice = f"Drop it, or set --{choice.attribute} to {owners}."
+        return FlagError(flag.name, f"is set, but --{choice.attribute} is {current}. {advice}")
 
 
 def checked(flag: Flag, value: Any) -> Any:
@@ -113,6 +113,59 @@ def _unfold(choice: Choice, component: Any, given: dict[str, Any]) -> tuple[str,
     return name, type(component)
 
 
+class _Selector(NamedTuple):
+    """Finds the components that some flags select."""
+
+    table: Mapping[str, Flag]
+    extras: Extras
+
+    def one(self, attribute: str, values: Mapping[str, Any]) -> tuple[str, Any]:
+        """A component's name and class."""
+        choice, flag = _BY_FLAG[attribute], self.table[attribute]
+        if flag.section is not choice:  # A plug-in's flag hides it.
+            return choice.default, choice.registry[choice.default]
+        name = checked(flag, values.get(attribute, choice.default))
+        return self.extras.get(attribute) or (name, choice.registry[name])
+
+    def every(self, values: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, type]]:
+        """The names and the classes, by selecting flag."""
+        names, classes = {}, {}
+        for attribute in _BY_FLAG:
+            names[attribute], classes[attribute] = self.one(attribute, values)
+        return names, classes
+
+
+def _layered_defaults(
+    selector: _Selector, preset: Mapping[str, Any], given: Mapping[str, Any], revises: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The preset's over the method's over the task's; and those among them that are revised."""
+    asked = {**preset, **given}
+    _, task = selector.one("task", asked)
+    of_method: dict[str, Any] = {}
+    for attribute in ("selection", "protocol", "algorithm"):
+        _, component = selector.one(attribute, {**task.defaults, **asked})
+        of_method |= component.flag_defaults
+    revised = task.revised_defaults(asked) if revises else {}
+    revised = {name: value for name, value in revised.items() if name not in asked}
+    # With equal steps the rows processed are equal too, and say nothing of a client.
+    by_size = {"client_weighting": "size"} if asked.get("client_steps_per_round") else {}
+    return {**by_size, **task.defaults, **revised, **of_method, **preset}, revised
+
+
+def _set_default_rates(
+    defaults: dict[str, Any], selected: Mapping[str, str], ignored: Mapping[str, Ignored]
+) -> None:
+    """A task's or preset's rate holds only for the optimizer that it came with."""
+    for side in SIDES:
+        optimizer, rate = f"{side}_optimizer", f"{side}_learning_rate"
+        if selected[optimizer] != defaults.get(optimizer, "sgd"):
+            defaults.pop(rate, None)
+        if selected[optimizer] == "sgd":
+            defaults.setdefault(rate, DEFAULT_RATES[side])
+        if rate in ignored:
+            defaults[rate] = 0.0
+
+
 def resolve(flags: Mapping[str, Any], revises: bool = True) -> Resolved:
     """Loads the plug-ins, and works out which components are selected."""
     given = dict(flags)
@@ -136,44 +189,20 @@ def resolve(flags: Mapping[str, Any], revises: bool = True) -> Resolved:
         if name not in table:
             raise unknown_flag(name, table)
 
-    def select(choice: Choice, values: Mapping[str, Any]) -> tuple[str, Any]:
-        if table[choice.attribute].section is not choice:  # A plug-in's flag hides it.
-            return choice.default, choice.registry[choice.default]
-        name = checked(table[choice.attribute], values.get(choice.attribute, choice.default))
-        return extras.get(choice.attribute) or (name, choice.registry[name])
-
-    preset = dict(_preset_flags(extensions.preset))
-    task = select(CHOICES[0], preset | given)[1]
-    of_method: dict[str, Any] = {}
-    for flag in ("selection", "protocol", "algorithm"):
-        of_method |= select(_BY_FLAG[flag], {**task.defaults, **preset, **given})[1].flag_defaults
-    revised = task.revised_defaults(preset | given) if revises else {}
-    revised = {name: value for name, value in revised.items() if name not in preset | given}
-    # With equal steps the rows processed are equal too, and say nothing of a client.
-    by_size = {"client_weighting": "size"} if (preset | given).get("client_steps_per_round") else {}
-    defaults = {**by_size, **task.defaults, **revised, **of_method, **preset}
-
-    def select_all() -> tuple[dict[str, str], dict[str, type]]:
-        chosen = {choice.attribute: select(choice, defaults | given) for choice in CHOICES}
-        return {a: name for a, (name, _) in chosen.items()}, {a: c for a, (_, c) in chosen.items()}
-
-    ignored = ignored_flags(table, defaults | given, *select_all())
+    selector = _Selector(table, extras)
+    defaults, revised = _layered_defaults(
+        selector, _preset_flags(extensions.preset), given, revises
+    )
+    ignored = ignored_flags(table, defaults | given, *selector.every(defaults | given))
     defaults = {name: value for name, value in defaults.items() if name not in ignored}
     defaults |= {name: why.fixed for name, why in ignored.items() if why.fixed is not None}
     # An object brings all its fields along, whether or not they were meant.
     given = {name: value for name, value in given.items() if name in flags or name not in ignored}
-    selected, classes = select_all()
+    selected, classes = selector.every(defaults | given)
     for attribute, cls in classes.items():
         if attribute in extras or cls.__module__ == "__main__":
             digests |= digest_of(cls)
-    for side in SIDES:
-        optimizer, rate = f"{side}_optimizer", f"{side}_learning_rate"
-        if selected[optimizer] != defaults.get(optimizer, "sgd"):
-            defaults.pop(rate, None)
-        if selected[optimizer] == "sgd":
-            defaults.setdefault(rate, DEFAULT_RATES[side])
-        if rate in ignored:
-            defaults[rate] = 0.0
+    _set_default_rates(defaults, selected, ignored)
     # None, for a flag that has no say, is as good as leaving it out.
     given = {
         name: value for name, value in given.items() if value is not None or name not in ignored

@@ -49,9 +49,16 @@ Extras = Mapping[str, tuple[str, type]]
 """Unregistered components, as (name, class) by selecting flag."""
 
 
-def _flags_of(choice: Choice, extras: Extras) -> Iterator[Flag]:
+def group_flags(group: Group) -> dict[str, Flag]:
+    specs = settings_of(group.settings).values()
+    return {group.flag_name(spec): Flag(group.flag_name(spec), spec, group) for spec in specs}
+
+
+def _choice_flags(choice: Choice, extras: Extras) -> Iterator[Flag]:
     classes = {name: choice.registry[name] for name in choice.registry}
-    classes.update([extras[choice.attribute]] if choice.attribute in extras else [])
+    if choice.attribute in extras:
+        name, cls = extras[choice.attribute]
+        classes[name] = cls
     selector = Setting(choice.attribute, str, choice.default, choice.help, choices=tuple(classes))
     yield Flag(choice.attribute, selector, choice)
     for component, cls in classes.items():
@@ -64,20 +71,20 @@ def _flags_of(choice: Choice, extras: Extras) -> Iterator[Flag]:
 
 def flag_table(extras: Extras | None = None) -> dict[str, Flag]:
     """The flags of everything that is registered now, by name."""
+    extras = extras or {}
     table: dict[str, Flag] = {}
     for section in SECTIONS:
         if isinstance(section, Group):
-            specs = settings_of(section.settings).values()
-            flags = [Flag(section.flag_name(spec), spec, section) for spec in specs]
+            flags = list(group_flags(section).values())
         else:
-            flags = list(_flags_of(section, extras or {}))
+            flags = list(_choice_flags(section, extras))
         for flag in flags:
             first = table.setdefault(flag.name, flag)
             if first is flag:
                 continue
-            if _yields(first, flag, extras or {}) or _yields(flag, first, extras or {}):
+            if _may_be_hidden(first, flag, extras) or _may_be_hidden(flag, first, extras):
                 _warn_of_hidden(flag.name)
-                table[flag.name] = flag if _is_plugins(flag, extras or {}) else first
+                table[flag.name] = flag if _is_plugins(flag, extras) else first
             else:
                 _check_shared(first, flag)
                 first.owners += flag.owners
@@ -85,16 +92,16 @@ def flag_table(extras: Extras | None = None) -> dict[str, Flag]:
 
 
 def _is_plugins(flag: Flag, extras: Extras) -> bool:
-    return any(
-        component == extras.get(choice.attribute, ("",))[0]
-        or not released.is_built_in(choice.registry[component])
-        for choice, component in flag.owners[:1]
-    )
+    if not flag.owners:
+        return False
+    choice, component = flag.owners[0]
+    is_unregistered = choice.attribute in extras and extras[choice.attribute][0] == component
+    return is_unregistered or not released.is_built_in(choice.registry[component])
 
 
-def _yields(ours: Flag, theirs: Flag, extras: Extras) -> bool:
+def _may_be_hidden(ours: Flag, theirs: Flag, extras: Extras) -> bool:
     """Whether a plug-in's flag may hide ours, which is newer than the plug-in may be."""
-    if _is_plugins(ours, extras) or not _is_plugins(theirs, extras) or _are_one(ours, theirs):
+    if _is_plugins(ours, extras) or not _is_plugins(theirs, extras) or _is_shared(ours, theirs):
         return False
     if not ours.owners:
         return not released.had_general_flag(ours.name)
@@ -107,7 +114,7 @@ def _warn_of_hidden(name: str) -> None:
     _log.warning("A plug-in's --%s hides the built-in flag of that name.", name)
 
 
-def _are_one(first: Flag, second: Flag) -> bool:
+def _is_shared(first: Flag, second: Flag) -> bool:
     """Two components may share a flag on purpose, but never because their names run together."""
     same_field = (first.spec.name, first.spec.kind) == (second.spec.name, second.spec.kind)
     on_purpose = first.section is second.section or first.spec.flag or second.spec.flag
@@ -115,7 +122,7 @@ def _are_one(first: Flag, second: Flag) -> bool:
 
 
 def _check_shared(first: Flag, second: Flag) -> None:
-    if not _are_one(first, second):
+    if not _is_shared(first, second):
         choice, component = (second.owners or first.owners)[0]
         raise InputError(
             f"The {choice.registry.kind} {component!r} would define --{first.name}, which is "

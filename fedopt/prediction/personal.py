@@ -50,17 +50,17 @@ def has_shared_model(run: StoredRun) -> bool:
     return not run.is_personal or run.config(_SECTIONS).algorithm.has_shared_model
 
 
-def use_shared_model(run: StoredRun, mend: str) -> None:
+def use_shared_model(run: StoredRun, advice: str) -> None:
     """Says so if there are personal ones, and refuses if there are no others."""
     if not run.is_personal:
         return
     if not has_shared_model(run):
         algorithm = run.settings["algorithm"]
-        raise InputError(f"With --algorithm={algorithm}, {run.name} has no shared model. {mend}")
+        raise InputError(f"With --algorithm={algorithm}, {run.name} has no shared model. {advice}")
     keeps_some = run.settings.get("personal_weights") or run.settings["algorithm"] == "fedrep"
     untrained = ", in which the personal weights are untrained" if keeps_some else ""
     message = "%s has personal models, but this is the shared model%s. %s"
-    _log.warning(message, run.name, untrained, mend)
+    _log.warning(message, run.name, untrained, advice)
 
 
 def check_client(run: StoredRun, client: object) -> str | None:

@@ -221,10 +221,10 @@ class StoredRun:
         if data.fingerprint != (was := self.manifest.data.get("fingerprint")):
             misread = data.misreadings.get(was or "")
             cause = f": the release that made it misread that data ({misread})" if misread else ""
-            mend = "Train it again" if misread else "Name the original with --training_data"
+            advice = "Train it again" if misread else "Name the original with --training_data"
             raise NoTrainingData(
                 f"{reason}, so its training data is needed, but {path or 'the data'} is not what "
-                f"it was trained on{cause}. {mend}."
+                f"it was trained on{cause}. {advice}."
             )
         return data
 

@@ -8,7 +8,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from fedopt.errors import StorageError
+from fedopt.errors import FlagError, StorageError
+
+
+def require_writable(folder: Path, flag: str) -> None:
+    """Refuses a folder that could be neither made nor written to."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise FlagError(flag, f"needs {nearest} to be a writable folder.")
 
 
 @contextlib.contextmanager
@@ -19,7 +26,7 @@ def storing(path: Path) -> Iterator[None]:
     except OSError as error:
         raise StorageError(
             f"Cannot write {path}: {error.strerror or error}. "
-            "What was saved is intact; mend that, and run the same command again."
+            "What was saved is intact; fix that, and run the same command again."
         ) from error
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedopt.records import atomic
+from fedopt.records.npz import save_npz
 
 
 def fingerprint(weights: Mapping[str, np.ndarray]) -> str:
@@ -47,8 +48,6 @@ def keep(root: Path, weights: Mapping[str, np.ndarray]) -> str:
     if find(path.parent, digest) is None or not path.exists():
         with atomic.storing(path):
             path.parent.mkdir(exist_ok=True)
-        with atomic.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-            for name, values in weights.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, values, allow_pickle=False)
+        with atomic.replacing(path) as file:
+            save_npz(file, weights)
     return digest

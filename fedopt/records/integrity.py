@@ -27,10 +27,10 @@ def digests(files: RunFiles, status: str) -> dict[str, str]:
 def is_cut(path: Path, run: Manifest) -> bool:
     """Whether a metrics file lacks rows that the run wrote, or ends in the middle of one."""
     content = path.read_bytes()
-    diverged_row = run.status == "diverged" and run.reason.startswith(
-        f"in round {run.round_num + 1},"
-    )
-    return content.count(b"\n") < run.round_num + 2 + diverged_row or not content.endswith(b"\n")
+    lines = run.round_num + 2  # With the header and round 0.
+    if run.status == "diverged" and run.reason.startswith(f"in round {run.round_num + 1},"):
+        lines += 1
+    return content.count(b"\n") < lines or not content.endswith(b"\n")
 
 
 def is_altered(path: Path, files: RunFiles, run: Manifest) -> bool:

@@ -1,13 +1,12 @@
 """Where a run's files lie, and the lock that keeps them to one process."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedopt.errors import FlagError, InputError
-from fedopt.records import failure_note, locks
+from fedopt.errors import InputError
+from fedopt.records import atomic, failure_note, locks
 
 METRICS_FILE = "experiment.metrics.csv"
 HPARAMS_FILE = "hparams.csv"
@@ -62,9 +61,7 @@ class RunFiles:
 
     def check_writable(self) -> None:
         for folder in (self.results, self.checkpoints, self.logdir):
-            nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-            if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-                raise FlagError("root_output_dir", f"needs {nearest} to be a writable folder.")
+            atomic.require_writable(folder, "root_output_dir")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -34,7 +34,7 @@ def acquire(path: Path, seconds: float) -> "BaseFileLock | None":
         if error.errno not in _NO_FLOCK:
             raise
     lease = _lease(path)
-    return lease if _takes(lease, seconds) or _outwaits(lease) else None
+    return lease if _takes(lease, seconds) or _takes_once_expired(lease) else None
 
 
 def is_held(path: Path) -> bool:
@@ -94,7 +94,7 @@ def _lease(path: Path) -> "SoftFileLease":
     )
 
 
-def _outwaits(lease: "SoftFileLease") -> bool:
+def _takes_once_expired(lease: "SoftFileLease") -> bool:
     """Takes the lease once it has run out. Gives up as soon as its holder renews it."""
     marker = Path(lease.lock_file)
     _log.info("Waiting up to %.0f s to see if the holder of %s lives.", _LEASE_SECONDS, marker)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_MEND = "Run the same command again, which writes it anew from the checkpoint."
+_RUN_AGAIN = "Run the same command again, which writes it anew from the checkpoint."
 
 
 def _number(cell: str) -> float:
@@ -39,7 +39,7 @@ def _read_table(path: Path) -> "pd.DataFrame":
         readers = {name: from_text if name == "client_id" else _number for name in table}
         return pd.DataFrame({name: list(map(readers[name], table[name])) for name in table})
     except ValueError as error:
-        raise InputError(f"{path} is not as the run wrote it ({error}). {_MEND}") from error
+        raise InputError(f"{path} is not as the run wrote it ({error}). {_RUN_AGAIN}") from error
 
 
 class Result:
@@ -82,9 +82,9 @@ class Result:
         """One row for each round."""
         path, run = self._files.metrics, self._manifest
         if not path.exists():
-            raise InputError(f"{path} is missing. {_MEND}")
+            raise InputError(f"{path} is missing. {_RUN_AGAIN}")
         if integrity.is_altered(path, self._files, run) and integrity.is_cut(path, run):
-            raise InputError(f"{path} is cut short. {_MEND}")
+            raise InputError(f"{path} is cut short. {_RUN_AGAIN}")
         return _read_table(path)
 
     @functools.cached_property
@@ -93,7 +93,9 @@ class Result:
         if not self._files.client_metrics.exists():
             raise InputError(f"{self.name} has no client metrics: it is {self.status}.")
         if integrity.is_altered(self._files.client_metrics, self._files, self._manifest):
-            _log.warning("%s is not as the run wrote it. %s", self._files.client_metrics, _MEND)
+            _log.warning(
+                "%s is not as the run wrote it. %s", self._files.client_metrics, _RUN_AGAIN
+            )
         return _read_table(self._files.client_metrics)
 
     @functools.cached_property

@@ -1,9 +1,8 @@
-"""Reads the weights that a run starts from, and writes such."""
+"""Reads the weights that a run starts from."""
 
 import contextlib
 import math
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +11,6 @@ from fedopt.errors import FlagError
 from fedopt.records import checkpoints
 from fedopt.records.layout import MANIFEST_FILE, RunFiles
 from fedopt.records.manifest import Manifest
-
-
-def save_npz(path: Path, weights: Mapping[str, np.ndarray]) -> None:
-    # `np.savez` would take a weight named `file` for its own argument.
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, values in weights.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, values, allow_pickle=False)
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:

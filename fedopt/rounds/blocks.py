@@ -48,7 +48,8 @@ def plan_stacks(
     """Clients of like size together, in powers of two: each height is compiled on its own."""
     waiting, stacks = sorted(visits, key=size_of, reverse=True), []
     while waiting:
-        height = 1 << (min(max(most, 1), _TALLEST_STACK, len(waiting)).bit_length() - 1)
+        limit = min(max(most, 1), _TALLEST_STACK, len(waiting))
+        height = 2 ** (limit.bit_length() - 1)
         stacks.append(waiting[:height])
         del waiting[:height]
     return stacks

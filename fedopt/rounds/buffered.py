@@ -83,7 +83,8 @@ class Buffers:
         visits: dict[_Wave, dict[int, list[Visit]]] = defaultdict(lambda: defaultdict(list))
         for began, visit in buffer:
             visits[_Wave(waits and visit.is_corrupted, turns[visit.client])][began].append(visit)
-            turns[visit.client] += self._memory.is_used
+            if self._memory.is_used:
+                turns[visit.client] += 1
         return {
             wave: [_Group(due, began, tuple(own)) for began, own in sorted(by_version.items())]
             for wave, by_version in visits.items()

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fedopt import trees
 from fedopt.algorithms.base import Reply
 from fedopt.backend import Params, Tensor, Tree
@@ -37,6 +39,10 @@ class Controls(NamedTuple):
     server_lr: Tensor
     round_num: Tensor
     key: Tensor
+
+
+PLACEHOLDER_CONTROLS = Controls(np.float32(0), np.float32(0), np.float32(1), np.zeros(2, np.int64))
+"""For a call that is made only to learn the shapes of its result."""
 
 
 class Broadcast(NamedTuple):

@@ -16,6 +16,7 @@ from fedopt.experiment import in_memory
 from fedopt.experiment.progress import NotebookBar, is_in_notebook
 from fedopt.flags.resolve import checked, unknown_flag
 from fedopt.flags.table import flag_table
+from fedopt.released import is_built_in
 from fedopt.sweep import options
 from fedopt.sweep.campaign import Campaign, Observer, settled
 from fedopt.sweep.grid import Grid, load_plugins
@@ -102,7 +103,7 @@ def _refuse_unimportable(points: list[Point]) -> None:
     for point in points:
         for flag, cls in point.config.resolved.classes.items():
             is_loaded = point.config.extensions.plugin and cls.__module__ != "__main__"
-            if not (cls.__module__.startswith("fedopt.") or is_loaded):
+            if not (is_built_in(cls) or is_loaded):
                 raise InputError(
                     f"The {flag} {point.config.resolved.selected[flag]!r} is registered in this "
                     "process alone, and a sweep's workers are others. Put it in a file, and name "

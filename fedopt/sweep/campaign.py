@@ -201,7 +201,7 @@ def _manifest(point: Point) -> Manifest | None:
 def settled(point: Point, rung: int | None = None) -> Outcome | None:
     """How the run stands, if it has got as far as it will: to the rung, or else to its end."""
     manifest = _manifest(point)
-    if manifest is None or not resume.has_arrived(point.config, manifest, rung):
+    if manifest is None or not resume.has_reached_goal(point.config, manifest, rung):
         return None
     if not integrity.are_whole(point.config.files, manifest):
         return None

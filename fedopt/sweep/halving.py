@@ -92,10 +92,10 @@ class SuccessiveHalving:
         metric = self._halving.metric or usual
         self._check_evaluated(points, metric)
         if is_personal and metric.startswith("train/"):
-            mend = "Drop --halving_metric" if has_validation else "Set --validation_fraction"
+            advice = "Drop --halving_metric" if has_validation else "Set --validation_fraction"
             warnings.append(
                 f"Halving ranks personal models by {metric}, which always favours the most local "
-                f"setting. {mend}, to rank them on validation rows."
+                f"setting. {advice}, to rank them on validation rows."
             )
         return metric
 

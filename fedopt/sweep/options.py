@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from fedopt.errors import FlagError, SettingError
 from fedopt.flags.sections import Group
-from fedopt.flags.table import Flag
+from fedopt.flags.table import group_flags
 from fedopt.metrics import direction
-from fedopt.settings import Settings, setting, settings_of
+from fedopt.settings import Settings, setting
 from fedopt.sweep.slurm_options import Slurm
 
 
@@ -50,11 +50,7 @@ GROUPS = {
     "halving": Group("halving", "Successive halving", Halving, "halving_"),
     "slurm": Group("slurm", "With --executor=slurm", Slurm, "slurm_"),
 }
-FLAGS = {
-    group.flag_name(spec): Flag(group.flag_name(spec), spec, group)
-    for group in GROUPS.values()
-    for spec in settings_of(group.settings).values()
-}
+FLAGS = group_flags(GROUPS["halving"]) | group_flags(GROUPS["slurm"])
 
 
 def build(table: str, flags: Mapping[str, Any]) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedopt.analysis.sweeps import duplicate_method_warnings
+from fedopt.analysis.sweeps import RATES, SEEDS, duplicate_method_warnings
 from fedopt.errors import FlagError, InputError
 from fedopt.flags.config import Config
 from fedopt.flags.resolve import resolve
@@ -18,8 +18,6 @@ from fedopt.sweep.launching import iter_grid
 
 _log = logging.getLogger(__name__)
 
-SEEDS = ("seed", "client_datasets_random_seed")
-RATES = ("client_learning_rate", "server_learning_rate")
 _NAMED_PARTS = ("algorithm", "server_optimizer")
 _MOST_BYTES_OF_A_PART = 60
 
@@ -136,10 +134,10 @@ def _in_method(grid: Grid, method: str, problem: str) -> InputError:
 
 
 def _only_longer(grid: Grid, axes: Axes, method: str) -> InputError:
-    mend = "Keep the longest: it holds the rounds of the others."
+    advice = "Keep the longest: it holds the rounds of the others."
     if "total_rounds" in axes:
-        return grid.error(axes["total_rounds"], f"is all that some runs differ in. {mend}")
-    return _in_method(grid, method, f"some runs differ only in total_rounds. {mend}")
+        return grid.error(axes["total_rounds"], f"is all that some runs differ in. {advice}")
+    return _in_method(grid, method, f"some runs differ only in total_rounds. {advice}")
 
 
 def _name(points: Mapping[str, Point]) -> None:

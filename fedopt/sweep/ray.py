@@ -94,7 +94,8 @@ class _RayWorker:
                     )
                 self._is_ready = True
             except WorkerLost as loss:
-                if (failures := failures + 1) == _MOST_FAILED_STARTS:
+                failures += 1
+                if failures == _MOST_FAILED_STARTS:
                     raise FedoptError(f"Ray cannot start a worker: {loss}") from loss
 
     def run(self, job: Job) -> Outcome:

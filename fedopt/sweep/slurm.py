@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import importlib.util
 import logging
+import math
 import os
 import shutil
 import subprocess
@@ -127,7 +128,7 @@ class SlurmExecutor:
             with contextlib.suppress(OSError):
                 for batch in self._folder.glob("slurm/*/"):
                     with contextlib.suppress(OSError):
-                        Shard.call_off(batch)
+                        Shard.cancel(batch)
             self._queue.cancel()
             raise
 
@@ -141,7 +142,7 @@ class SlurmExecutor:
 
     def run(self, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
         batch = self._folder / "slurm" / str(time.time_ns())
-        count = min(self._settings.workers or _DEFAULT_JOBS, -(-len(jobs) // self._per_job))
+        count = min(self._settings.workers or _DEFAULT_JOBS, math.ceil(len(jobs) / self._per_job))
         inside = dataclasses.replace(self._settings, executor="local", workers=self._per_job)
         inside = on_gpus(inside, self._options.gpu_count)
         # Dealt like cards, as neighbouring runs take equally long.

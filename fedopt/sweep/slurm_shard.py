@@ -19,7 +19,7 @@ from fedopt.signals import Signals
 from fedopt.sweep import jobs, local
 from fedopt.sweep.jobs import Job, Outcome
 
-_CALLED_OFF = "cancelled"
+_CANCELLED = "cancelled"
 _SECONDS_FOR_SLURM_TO_ACT = 600
 _SECONDS_BETWEEN_TRIES = (1, 2, 4, 8, 15, 30)
 
@@ -60,8 +60,8 @@ class Shard:
         return cls(path)
 
     @staticmethod
-    def call_off(batch: Path) -> None:
-        (batch / _CALLED_OFF).touch()
+    def cancel(batch: Path) -> None:
+        (batch / _CANCELLED).touch()
 
     @property
     def _journal(self) -> Path:
@@ -91,7 +91,7 @@ class Shard:
                 with Signals():
                     return self._work()
             except Interrupted as error:
-                if error.signal_name != "SIGTERM" or self._is_called_off_awaiting(warnings):
+                if error.signal_name != "SIGTERM" or self._wait_for_cancellation(warnings):
                     return
         requeue(warning, None)
 
@@ -120,14 +120,14 @@ class Shard:
                 _retrying(atomic.write_text, self._journal, "".join(map(jobs.to_line, ended)))
                 print(outcome.name, outcome.status, outcome.reason, outcome.details, flush=True)
 
-    def _is_called_off_awaiting(self, warnings: list[int]) -> bool:
+    def _wait_for_cancellation(self, warnings: list[int]) -> bool:
         """After SIGTERM, all is saved. A job that exited now would count as finished.
 
         So it waits for Slurm to warn or kill it, and goes on if neither happens.
         """
         deadline = time.monotonic() + _SECONDS_FOR_SLURM_TO_ACT
         # Unlike `Path.exists`, this raises nothing for a stale handle.
-        while not os.path.lexists(self.path.with_name(_CALLED_OFF)):
+        while not os.path.lexists(self.path.with_name(_CANCELLED)):
             if warnings or time.monotonic() > deadline:
                 return False
             time.sleep(0.5)

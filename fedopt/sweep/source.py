@@ -24,7 +24,8 @@ class Source(ABC):
 
     def error(self, keys: Keys, problem: str) -> InputError:
         """`problem` goes on from the key's name, as in "must be a list."."""
-        return InputError(f"{self._place(keys)}: {'.'.join(keys)}{' ' * bool(keys)}{problem}")
+        subject = f"{'.'.join(keys)} " if keys else ""
+        return InputError(f"{self._place(keys)}: {subject}{problem}")
 
     @abstractmethod
     def _place(self, keys: Keys) -> str:

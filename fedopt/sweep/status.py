@@ -70,8 +70,10 @@ def _read(root: Path, name: str) -> Standing:
         if is_gone:
             # It may have ended in between.
             manifest = Manifest.read(files.manifest)
-        total, state = int(manifest.settings["total_rounds"]), STATES[STATES.index(manifest.status)]
-        run = Standing(name, state, int(manifest.round_num), total, str(manifest.reason))
+        if manifest.status not in STATES:
+            raise ValueError(manifest.status)
+        total = int(manifest.settings["total_rounds"])
+        run = Standing(name, manifest.status, int(manifest.round_num), total, str(manifest.reason))
     except InputError as error:
         return Standing(name, "unknown", reason=str(error))
     except (KeyError, TypeError, ValueError):

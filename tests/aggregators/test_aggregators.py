@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fedopt
-from fedopt import rng, trees, xp
+from fedopt import machine, rng, trees, xp
 from fedopt.aggregators import compression, get
 from fedopt.aggregators.clipping import Clipping
-from fedopt.experiment import aggregation
 from fedopt.privacy.mechanism import PrivateMean
 from tests.algorithms.papers import CLIENTS, FLAGS
 from tests.support import ROOT, toy_task
@@ -177,7 +176,7 @@ def test_compression_shows_in_the_update_and_the_bytes():
 
 
 def test_a_cohort_that_cannot_fit_is_refused_before_anything_is_written(monkeypatch, tmp_path):
-    monkeypatch.setattr(aggregation, "_machine_memory", lambda: 100)
+    monkeypatch.setattr(machine, "total_memory", lambda: 100)
     with pytest.raises(fedopt.InputError, match=r"holds 3 updates of 3 numbers.*Lower --clients"):
         fedopt.run(task=toy_task(CLIENTS), aggregator="median", **FLAGS)
     assert not (tmp_path / "runs").exists()

@@ -12,7 +12,8 @@ from fedopt.analysis.plots.lines import comparison_lines, tuning_axes, tuning_li
 from fedopt.analysis.plots.looks import Looks
 from fedopt.analysis.plots.style import Plot, paper_style
 from fedopt.analysis.ranking import Outcome, Ranking
-from fedopt.analysis.scenarios import RATES, grouped
+from fedopt.analysis.scenarios import grouped
+from fedopt.analysis.sweeps import RATES
 
 
 class Artist:

@@ -12,16 +12,17 @@ from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from fedopt.analysis.captions import over_window
+from fedopt.analysis.captions import of_the_scores
 from fedopt.analysis.plots import style
 from fedopt.analysis.plots.looks import drawable
 from fedopt.analysis.ranking import Outcome, Ranking
-from fedopt.analysis.scenarios import RATES, Candidate
+from fedopt.analysis.scenarios import Candidate
+from fedopt.analysis.sweeps import RATES
 from fedopt.analysis.words import brief, is_number
 
 _MARKS = {"diverged": "×", "stopped": "s", "failed": "!"}
 _UNFINISHED = "?"
-KEY = {mark: status for status, mark in _MARKS.items()} | {_UNFINISHED: "not finished"}
+_KEY = {mark: status for status, mark in _MARKS.items()} | {_UNFINISHED: "not finished"}
 _MOST_ANNOTATED = 9
 """With more rates on an axis, a cell has no room for its number."""
 
@@ -43,6 +44,12 @@ def cell_of(outcome: Outcome, candidates: list[Candidate]) -> tuple[float, str]:
         return outcome.scores[best] * outcome.select_by.scale, ""
     marks = {_MARKS.get(candidate.status, _UNFINISHED) for candidate in candidates}
     return math.nan, next(mark for mark in "?s!×" if mark in marks)
+
+
+def add_key(figure: Figure, best: str, used: set[str]) -> None:
+    """Says below the figure what its marks mean. `best` is that of the winning setting."""
+    key = (f"{mark} {meaning}" for mark, meaning in _KEY.items() if mark in used)
+    figure.supxlabel("     ".join([f"{best} best", *key]), size=7)
 
 
 def grid_of(outcome: Outcome) -> Grid:
@@ -84,11 +91,8 @@ def rate_heatmaps(ranking: Ranking, outcomes: list[Outcome]) -> style.Plot:
     bar.outline.set_visible(False)
     if is_wide:
         style.label_logarithms(bar.ax.yaxis, high / low)
-    used = {mark for grid in grids for mark in grid.marks.values()}
-    key = (f"{mark} {meaning}" for mark, meaning in KEY.items() if mark in used)
-    figure.supxlabel("     ".join(["□ best", *key]), size=7)
-    when = over_window(rule, ranking.window, ranking.scored_runs)
-    caption = f"Mean {ranking.label(rule)} {when}, averaged over seeds."
+    add_key(figure, "□", {mark for grid in grids for mark in grid.marks.values()})
+    caption = of_the_scores(ranking, rule)
     if any(set(outcome.method.axes) - set(RATES) for outcome in outcomes):
         caption += " A cell shows the best of the settings that share its two rates."
     return style.finished(figure, "rates", caption + note)
@@ -105,7 +109,7 @@ def _panels(names: list[str], grids: list[Grid], as_powers: bool) -> tuple[Figur
     row_height = 0.45 + 0.135 * further_lines + min(max(0.24 * tallest, 1.15), 1.5)
     figure = style.new_figure(width, 0.3 + rows * row_height)
     panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(names))]
-    unit = " (log₁₀)" * as_powers
+    unit = " (log₁₀)" if as_powers else ""
     for i, (axes, title) in enumerate(zip(panels, titles, strict=True)):
         axes.set_title(title, pad=3)
         axes.set_xlabel(f"Client rate{unit}" if i + columns >= len(panels) else "")

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fedopt.analysis.captions import over_window
+from fedopt.analysis.captions import of_the_scores
 from fedopt.analysis.comparison import Comparison
 from fedopt.analysis.measures import mean, spread
 from fedopt.analysis.plots import style
-from fedopt.analysis.plots.heatmaps import KEY, cell_of
+from fedopt.analysis.plots.heatmaps import add_key, cell_of
 from fedopt.analysis.plots.looks import MOST_METHODS, Look, Looks, drawable, omission_note
 from fedopt.analysis.ranking import Outcome, Ranking
-from fedopt.analysis.scenarios import LENGTHS, RATES, grouped
+from fedopt.analysis.scenarios import LENGTHS, grouped
+from fedopt.analysis.sweeps import RATES
 from fedopt.analysis.words import brief, is_number
 
 _MOST_TICKS = 8
@@ -103,11 +104,9 @@ def tuning_lines(
     marks = {mark for line in lines for _, mark in line.values()} - {""}
     axes.margins(y=0.14 if marks else 0.07)
     axes.set_ylabel(style.axis_label(ranking.heading(rule)))
-    key = (f"{mark} {meaning}" for mark, meaning in KEY.items() if mark in marks)
-    figure.supxlabel("     ".join(["○ best", *key]), size=7)
+    add_key(figure, "○", marks)
     figure.set_figheight(figure.get_figheight() + 0.18)
-    when = over_window(rule, ranking.window, ranking.scored_runs)
-    caption = f"Mean {ranking.label(rule)} {when}, averaged over seeds."
+    caption = of_the_scores(ranking, rule)
     if any(len(outcome.method.axes) > 1 for outcome in outcomes):
         caption += " A point shows the best of the settings that share its value."
     return style.finished(figure, name, caption + note)
@@ -146,7 +145,8 @@ def comparison_lines(comparison: Comparison, looks: Looks) -> style.Plot | None:
         f"The {first.label(first.metric)} of each method's best setting at each value. Bars span "
         "a standard deviation over seeds either way, and methods are set a little apart."
     )
-    caption += " × marks a value at which all its settings diverged." * has_marks
+    if has_marks:
+        caption += " × marks a value at which all its settings diverged."
     return style.finished(figure, "comparison", caption + omission_note(len(rows)))
 
 
@@ -162,7 +162,8 @@ def _draw_results(
         axes.plot(x[part], results[part], **look.of_a_line())
     axes.vlines(x, results - spreads, results + spreads, color=look.colour, lw=0.6)
     for value, outcome in cells.items():
-        _mark(axes, places[value], "×" * (outcome.failure == "diverged"), look)
+        if outcome.failure == "diverged":
+            _mark(axes, places[value], "×", look)
 
 
 def _failure(row: Sequence[Outcome | None]) -> str | None:

@@ -241,27 +241,27 @@ def _cells(
         if len(filled := np.flatnonzero(~headers.blank(surplus))):
             raise _ragged(path, numbers[filled[0]], [""] * width, names, delimiter)
     cells = table.columns[: len(names)]
-    if not (mended := _mended(path, odd, names, delimiter)):
+    if not (repaired := _repaired(path, odd, names, delimiter)):
         return cells, numbers
-    numbers = np.append(numbers, list(mended))
+    numbers = np.append(numbers, list(repaired))
     order = np.argsort(numbers)
-    added = (pa.array(texts, pa.string()) for texts in zip(*mended.values(), strict=True))
+    added = (pa.array(texts, pa.string()) for texts in zip(*repaired.values(), strict=True))
     joined = (pa.chunked_array([*old.chunks, new]) for old, new in zip(cells, added, strict=True))
     return [column.take(order) for column in joined], numbers[order]
 
 
-def _mended(
+def _repaired(
     path: Path, odd: dict[int, str], names: Sequence[str], delimiter: str
 ) -> dict[int, list[str]]:
     """Rows of another width, less the empty cells that trail them. Blank ones are left out."""
-    mended = {}
+    repaired = {}
     for number, row in zip(odd, split(odd.values(), delimiter), strict=True):
         if not any(map(str.strip, row)):
             continue
         if len(row) < len(names) or any(map(str.strip, row[len(names) :])):
             raise _ragged(path, number, row, names, delimiter)
-        mended[number] = row[: len(names)]
-    return mended
+        repaired[number] = row[: len(names)]
+    return repaired
 
 
 def _ragged(

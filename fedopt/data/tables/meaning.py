@@ -33,7 +33,7 @@ def _drop(name: str) -> str:
     return flag_for("tabular_drop_columns", name)
 
 
-def _mend(name: str) -> str:
+def _advice(name: str) -> str:
     return f"To read the column as categories, add {_keep(name)}; to leave it out, {_drop(name)}."
 
 
@@ -75,9 +75,9 @@ class _Reader:
     """What release 0.1.0 would have read otherwise."""
     vocabularies: dict[str, list[str]] = field(default_factory=dict)
 
-    def values(self, survey: Survey, mend: str) -> np.ndarray:
+    def values(self, survey: Survey, advice: str) -> np.ndarray:
         """Each row's number."""
-        values = self.marks.values(survey, mend)
+        values = self.marks.values(survey, advice)
         if infinite := survey.column.counts[survey.infinite].sum():
             self.warnings.append(
                 f"{survey.column.first(survey.infinite)}. Infinite values are read as missing: "
@@ -125,11 +125,11 @@ class _Reader:
         if not self.is_numeric(survey):
             y, names = self._words(survey)
         else:
-            mend = f"If it is a class, add {_keep(column.name)}."
-            values = self.values(survey, mend)
+            advice = f"If it is a class, add {_keep(column.name)}."
+            values = self.values(survey, advice)
             if (fractions := values % 1 > 0).any():
                 marked = np.arange(len(column.texts)) == column.codes[fractions.argmax()]
-                raise InputError(f"{column.first(marked)}, which is no class. {regress} {mend}")
+                raise InputError(f"{column.first(marked)}, which is no class. {regress} {advice}")
             distinct = np.unique(values[~np.isnan(values)])
             y = np.where(np.isnan(values), -1, np.searchsorted(distinct, values)).astype(np.int32)
             names = [_figure(value) for value in distinct.tolist()]
@@ -162,7 +162,7 @@ class _Reader:
 
     def number_feature(self, survey: Survey) -> np.ndarray:
         name = survey.column.name
-        values = self.values(survey, _mend(name))
+        values = self.values(survey, _advice(name))
         span = f"{np.nanmin(values):g} to {np.nanmax(values):g}"
         self.notes[name] = f"number: {span}{_gaps(np.isnan(values))}"
         if _counts_rows(values):
@@ -181,7 +181,7 @@ class _Reader:
         if is_guess and 2 * counts[dressed].sum() > counts[survey.words].sum():
             raise InputError(
                 f"{column.first(dressed)}, a date or an amount with its unit. "
-                f"Write plain numbers. {_mend(name)}"
+                f"Write plain numbers. {_advice(name)}"
             )
         if len(column.texts) > MOST_CATEGORIES:
             raise InputError(

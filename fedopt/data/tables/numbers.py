@@ -108,10 +108,10 @@ class Survey:
         """The amounts with a unit, and the dates."""
         return self.column.matching(_DRESSED_NUMBER, among=self.words & ~self.dotted)
 
-    def values(self, decimal: str | None, mend: str) -> np.ndarray:
-        """Each text's number; NaN if missing or infinite. `mend` is advice on a stray word."""
+    def values(self, decimal: str | None, advice: str) -> np.ndarray:
+        """Each text's number; NaN if missing or infinite. `advice` is advice on a stray word."""
         if self.words.any():
-            self._refuse(self.words, f"among numbers. Correct or empty the cell. {mend}")
+            self._refuse(self.words, f"among numbers. Correct or empty the cell. {advice}")
         if decimal is None and (unclear := self.column.matching(".*[.,].*") & self.numbers).any():
             self._refuse(
                 unclear,
@@ -182,11 +182,11 @@ class Marks:
             return "point"
         return decimal
 
-    def values(self, survey: Survey, mend: str) -> np.ndarray:
+    def values(self, survey: Survey, advice: str) -> np.ndarray:
         """Each row's number."""
         values = np.empty(len(survey.column.codes))
         for style, rows in self._rows.items():
             part = self._part(survey, style)
-            distinct = part.values(self._decimal(part, style), mend)
+            distinct = part.values(self._decimal(part, style), advice)
             values[slice(None) if rows is None else rows] = distinct[part.column.codes]
         return values

@@ -11,20 +11,20 @@ from fedopt.errors import InputError
 
 VERSION = "0.87.0"
 _DISTRIBUTION = "tensorflow-federated"
-_MEND = (
+_HOW_TO_INSTALL = (
     "It needs an environment of its own. In a checkout of fedopt, run requirements/install-tff.sh, "
     "then use .venv-tff/bin/fedopt."
 )
 
 
 def problem() -> str | None:
-    """Why TFF cannot be used here and how to mend that, or None if it can."""
+    """Why TFF cannot be used here and how to fix that, or None if it can."""
     try:
         found = importlib.metadata.version(_DISTRIBUTION)
     except importlib.metadata.PackageNotFoundError:
-        return f"TensorFlow Federated is not installed. {_MEND}"
+        return f"TensorFlow Federated is not installed. {_HOW_TO_INSTALL}"
     if found != VERSION:
-        return f"TensorFlow Federated is at {found} here, not {VERSION}. {_MEND}"
+        return f"TensorFlow Federated is at {found} here, not {VERSION}. {_HOW_TO_INSTALL}"
     return None
 
 

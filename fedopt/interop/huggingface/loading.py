@@ -79,10 +79,10 @@ def _check_room(snapshot: Snapshot, outline: Any, trains_all: bool) -> None:
     weights = sum(weight.numel() for weight in outline.parameters())
     needed = 4 * weights * (_COPIES_OF_TRAINED_WEIGHTS if trains_all else 1)
     if needed > (room := psutil.virtual_memory().total):
-        mend = "Use --adapter=lora, or a smaller model" if trains_all else "Use a smaller model"
+        advice = "Use --adapter=lora, or a smaller model" if trains_all else "Use a smaller model"
         raise snapshot.error(
             f"whose {weights:,} weights need at least {needed / _GIB:,.1f} GiB. This machine has "
-            f"{room / _GIB:,.1f} GiB. {mend}."
+            f"{room / _GIB:,.1f} GiB. {advice}."
         )
 
 
