@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -75,8 +74,7 @@ class LocalEngine(Engine):
         self._runtime = runtime.of(workload.backend)
         self._devices = workload.devices
         self.is_accelerated = devices.is_accelerator(self._devices[0])
-        weights = {**workload.state.weights, **workload.frozen}
-        self.model_size = sum(math.prod(weight.shape) for weight in weights.values())
+        self.model_size = workload.model_size
         if settings.stack_clients and not workload.recipe.can_stack:
             raise FlagError(
                 "stack_clients", "is set, but this algorithm, model or optimizer cannot stack."

@@ -10,6 +10,7 @@ import numpy as np
 from fedopt.backend import Params
 from fedopt.data.clients import FederatedData
 from fedopt.engines.base import Engine
+from fedopt.engines.devices import is_accelerator
 from fedopt.experiment import class_metrics
 from fedopt.experiment.personal import PersonalModels
 from fedopt.experiment.splits import Split
@@ -22,6 +23,7 @@ from fedopt.rounds.rows import row_of, sliced
 from fedopt.tasks.base import Examples
 
 _BATCHES_PER_CHUNK = 8
+_FEWEST_WEIGHTS_FOR_SINGLE_BATCHES = 500_000
 _NONE = np.zeros(0)
 
 
@@ -75,7 +77,7 @@ class Evaluator:
         """The columns `eval/*`."""
         start, split = time.perf_counter(), self.validation
         if self.personal is None:
-            chunks = split.pooled(self.chunk_size)
+            chunks = split.pooled(self._rows_per_call())
             parts = self.scoring.map(self.scored, state.weights, chunks)
         else:
 
@@ -86,6 +88,13 @@ class Evaluator:
             parts = self.scoring.map(of_client, self.sent(state, controls), split.by_client())
         row = prefixed("eval", self.metrics_of(parts))
         return row | {"time/eval_seconds": time.perf_counter() - start}
+
+    def _rows_per_call(self) -> int:
+        """One batch of a large model pays for a call, and keeps all cores busy to the end."""
+        is_large = self._workload.model_size >= _FEWEST_WEIGHTS_FOR_SINGLE_BATCHES
+        if is_large and not is_accelerator(self._workload.devices[0]):
+            return self.batch_size
+        return self.chunk_size
 
     def sample_rows(self, rows: int) -> Examples:
         sample = self._workload.sample

@@ -1,6 +1,7 @@
 """What an engine is asked to run, and what a round asks of it."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -27,6 +28,12 @@ class Workload:
     frozen: Arrays
     sample: Work
     """Any client's, for the shapes and types."""
+
+    @property
+    def model_size(self) -> int:
+        """The number of weights, frozen ones included."""
+        weights = {**self.state.weights, **self.frozen}
+        return sum(math.prod(weight.shape) for weight in weights.values())
 
     def feed_for(self, exchange: int) -> Feed:
         epochs = self.recipe.exchanges[exchange].own_epochs()
