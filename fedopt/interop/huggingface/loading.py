@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
 import transformers
 
 from fedopt.data.hub import Snapshot
@@ -14,6 +13,7 @@ from fedopt.engines.torch.runtime import one_thread
 from fedopt.interop.huggingface.opening import config_of, first_line, opened, quietly
 from fedopt.interop.huggingface.preprocessing import ImageProcessor, Tokenizer
 from fedopt.interop.torch.module import named_weights
+from fedopt.machine import GIB, total_memory
 from fedopt.rounds.rows import ALIGNMENT
 from fedopt.tasks.pretrained import Objective
 from fedopt.xp.torch import torch
@@ -26,7 +26,6 @@ _KINDS = {
 _COPIES_OF_TRAINED_WEIGHTS = 5
 """The start, the server's, and one client's with its gradient and its update."""
 _USUAL_DEVIATION = 0.02
-_GIB = 2**30
 
 
 @dataclass(frozen=True)
@@ -78,11 +77,11 @@ def _outline(snapshot: Snapshot, kind: Any, config: Any) -> Any:
 def _check_room(snapshot: Snapshot, outline: Any, trains_all: bool) -> None:
     weights = sum(weight.numel() for weight in outline.parameters())
     needed = 4 * weights * (_COPIES_OF_TRAINED_WEIGHTS if trains_all else 1)
-    if needed > (room := psutil.virtual_memory().total):
+    if needed > (room := total_memory()):
         advice = "Use --adapter=lora, or a smaller model" if trains_all else "Use a smaller model"
         raise snapshot.error(
-            f"whose {weights:,} weights need at least {needed / _GIB:,.1f} GiB. This machine has "
-            f"{room / _GIB:,.1f} GiB. {advice}."
+            f"whose {weights:,} weights need at least {needed / GIB:,.1f} GiB. This machine has "
+            f"{room / GIB:,.1f} GiB. {advice}."
         )
 
 
