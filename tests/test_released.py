@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from importlib.metadata import version
 
 import pytest
 
@@ -37,6 +38,9 @@ def test_the_same_flags_name_the_same_run(case):
 @pytest.mark.parametrize("case", [case for case in RUNS if "last_row" in RUNS[case]])
 def test_the_same_flags_give_the_same_numbers(case):
     expected = RUNS[case]["last_row"]
+    if case == "private" and version("dp-accounting") == "0.4.3":
+        # The release's own figure with the older accountant that TFF brings.
+        expected = expected | {"privacy/epsilon": 5.81982892020337}
     row = fedopt.run(**RUNS[case]["flags"]).metrics.iloc[-1]
     # Another CPU or TensorFlow may round otherwise.
     assert row[list(expected)].to_dict() == pytest.approx(expected, rel=1e-4)

@@ -12,7 +12,7 @@ from fedopt.flags.config import Config
 from fedopt.records.manifest import Manifest
 from fedopt.rounds import memory as memory_module
 from fedopt.rounds.memory import ClientMemory
-from tests.algorithms.papers import CLIENTS, FLAGS
+from tests.algorithms.papers import CLIENTS, FLAGS, population
 from tests.support import timeless, toy_task
 
 _UNRELIABLE = {"dropout_probability": 0.2, "straggler_probability": 0.5, "corrupted_fraction": 0.2}
@@ -50,6 +50,8 @@ def test_a_killed_run_resumes_exactly(method, backend):
     flags |= {"server_learning_rate": 0.1} | method
     if "algorithm" in method:
         flags["clients_per_round"] = 3
+    if method.get("aggregator") == "bulyan":
+        flags |= {"task": toy_task(population([1, 4, 7, 3, 10, 2, 5])), "clients_per_round": 7}
     whole = execute(Config.from_flags(flags | {"root_output_dir": "whole"}), Kill())
     resumed = execute(Config.from_flags(flags | {"root_output_dir": "killed"}), count := Count())
     assert (whole.status, count.rows) == ("done", 3)

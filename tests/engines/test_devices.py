@@ -128,7 +128,7 @@ def test_a_run_on_the_cpu_hides_the_gpus(monkeypatch):
 
 def test_a_robust_aggregator_must_fit_on_the_servers_gpu(monkeypatch):
     monkeypatch.setattr(devices, "is_accelerator", lambda name: True)
-    monkeypatch.setattr(devices, "least_gpu_memory", lambda: 1000)
+    monkeypatch.setattr(devices, "least_gpu_memory", lambda: 100_000)  # The model alone fits.
     with pytest.raises(fedopt.InputError, match=r"The server's device, cpu:0, has 0\.0 GiB"):
         fedopt.run(aggregator="median")
 

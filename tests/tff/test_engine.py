@@ -48,7 +48,7 @@ def test_every_algorithm(name):
 
 @pytest.mark.parametrize("name", aggregators.names())
 def test_every_aggregator(name):
-    on_both(**SMALL, aggregator=name, corrupted_fraction=0.25)
+    on_both(**SMALL | {"clients_per_round": 7}, aggregator=name, corrupted_fraction=0.25)
 
 
 def test_compression_and_a_moving_clip_norm():

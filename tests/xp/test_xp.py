@@ -91,6 +91,17 @@ def test_a_function_equals_numpy(name, each_xp):
     assert_allclose(trees.map_leaves(xp.to_numpy, found), expected, rtol=2e-6)
 
 
+@needs("tensorflow")
+@pytest.mark.parametrize("name", ["add", "subtract", "maximum", "minimum", "equal", "where"])
+def test_a_number_may_come_first_in_a_graph(name):
+    import tensorflow as tf
+
+    given, doubles = ([A > 1] if name == "where" else []) + [1], A.astype(np.float64)
+    with xp.using("tensorflow"):
+        found = tf.function(lambda x: getattr(xp, name)(*given, x), autograph=False)(doubles)
+    assert_array_equal(found, getattr(np, name)(*given, doubles))
+
+
 def test_draws_follow_their_key_and_their_law(each_xp):
     key = xp.random.as_key(rng.key(1, "test"))
     first, again, other = (

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -6,6 +6,18 @@ import numpy as np
 from fedopt.backend import Tensor
 from fedopt.xp.arrays import DType, Shape, float32
 from fedopt.xp.tensorflow import tf
+
+
+def _alike(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """In a graph, a number that comes first would not take the tensor's type by itself."""
+    if isinstance(a, int | float) and tf.is_tensor(b):
+        return tf.constant(a, b.dtype), b
+    return a, b
+
+
+def _of_two(op: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda a, b: op(*_alike(a, b))
+
 
 zeros_like = tf.zeros_like
 ones_like = tf.ones_like
@@ -24,14 +36,13 @@ floor = tf.floor
 round = tf.round
 isfinite = tf.math.is_finite
 stop_gradient = tf.stop_gradient
-add = tf.add
-subtract = tf.subtract
-divide_no_nan = tf.math.divide_no_nan
-maximum = tf.maximum
-minimum = tf.minimum
-equal = tf.equal
-not_equal = tf.not_equal
-where = tf.where
+add = _of_two(tf.add)
+subtract = _of_two(tf.subtract)
+divide_no_nan = _of_two(tf.math.divide_no_nan)
+maximum = _of_two(tf.maximum)
+minimum = _of_two(tf.minimum)
+equal = _of_two(tf.equal)
+not_equal = _of_two(tf.not_equal)
 sum = tf.reduce_sum
 mean = tf.reduce_mean
 std = tf.math.reduce_std
@@ -119,6 +130,10 @@ def scaled(grad: Tensor, rate: Tensor) -> Tensor:
     product = tf.matmul(x, dy * rate, True, grad.op.get_attr("transpose_b"))
     product.set_shape(grad.shape)
     return product
+
+
+def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return tf.where(condition, *_alike(a, b))
 
 
 def clip(x: Tensor, min: Tensor, max: Tensor) -> Tensor:
