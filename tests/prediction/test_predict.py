@@ -59,6 +59,7 @@ def test_cells_that_the_model_never_met_draw_a_warning(clinic, tabular, caplog):
         (",never,500", "row 3, column age is empty, where the run had a number"),
         ("50,never,inf", "row 3, column dose holds 'inf'"),
         ("50,pipe,500", "a category that the run never saw"),
+        ("50,,500", "row 3, column smoker is empty, a category that the run never saw"),
         ("-,,-", "row 3 has none of the model's inputs"),
     ]:
         caplog.clear()
