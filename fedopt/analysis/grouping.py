@@ -18,6 +18,7 @@ from fedopt.analysis.scenarios import (
     hashable,
     varying,
 )
+from fedopt.analysis.spellings import common_spellings
 from fedopt.analysis.sweeps import SEEDS
 from fedopt.analysis.words import assignments, natural_order, with_note
 from fedopt.errors import FlagError
@@ -47,6 +48,7 @@ class _Grouper:
             roles.assign(name, "seed")
         if asked.compare:
             roles.assign(asked.compare, "scenario")
+        self._spellings = common_spellings(runs)
         self._conditions: dict[Run, dict[str, Any]] = {}
         self._tuned: dict[Run, dict[str, Any]] = {}
         for run in runs:
@@ -57,6 +59,7 @@ class _Grouper:
         settings = dict(run.settings)
         if self._compared:
             settings[self._compared] = self._roles.value(self._compared, run)
+        settings |= self._spellings[run]
         if digest := run.data.get("initial_weights"):
             settings["initial_weights"] = str(digest)[:8]
         conditions, tuned = {}, {}

@@ -95,7 +95,7 @@ def _add_manifest(run: Run, manifest: Manifest) -> None:
     run.status, run.reason, run.data = manifest.status, str(manifest.reason), manifest.data
     run.labels = _labels(manifest, run.folder / layout.MANIFEST_FILE)
     run.plugins, run.edited_plugins = manifest.plugins, tuple(map(str, manifest.edited_plugins))
-    run.roles = manifest.roles
+    run.roles, run.model = manifest.roles, manifest.model
     if run.status == "stopped":
         run.halved_by = str(manifest.labels.get(HALVING_LABEL, ""))
     if run.status == "running" and not layout.is_locked(run.folder):
@@ -106,7 +106,7 @@ def _manifest(path: Path) -> Manifest | None:
     if not path.exists():
         return None
     manifest = Manifest.read(path)
-    for part in ("settings", "data", "labels", "plugins", "roles"):
+    for part in ("settings", "data", "model", "labels", "plugins", "roles"):
         if not isinstance(getattr(manifest, part), dict):
             raise InputError(f"{path} cannot be read: `{part}` is not an object.")
     if not isinstance(manifest.edited_plugins, list):

@@ -28,6 +28,7 @@ class Run:
     labels: tuple[str, ...] = ()
     """The names of a sweep's methods that came to this run."""
     data: dict[str, Any] = field(default_factory=dict)
+    model: dict[str, Any] = field(default_factory=dict)
     plugins: dict[str, str] = field(default_factory=dict)
     edited_plugins: tuple[str, ...] = ()
     roles: dict[str, str] = field(default_factory=dict)

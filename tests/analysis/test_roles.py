@@ -8,6 +8,7 @@ import fedopt
 from fedopt import metrics
 from fedopt.algorithms.fedavg import FedAvg
 from fedopt.flags.table import flag_table
+from tests.analysis.made_up import make_run, report
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,23 @@ def test_what_a_metrics_name_says(name, direction, is_share):
 def test_the_roles_of_our_flags(role, flags):
     table = flag_table()
     assert {table[name].role for name in flags.split()} == {role}
+
+
+@pytest.mark.parametrize("flag", ["model", "client_speeds", "pretrained"])
+def test_a_file_is_known_by_its_contents(flag):
+    for seed, (path, digest) in enumerate([("a", "1"), ("./a", "1"), ("/x/a", "1"), ("a", "2")]):
+        known = {flag: digest}
+        make_run(f"r{seed}", seed=seed, recorded={flag: path}, data=known, fields={"model": known})
+    assert sorted(report().summary["seeds"]) == [1, 3]
+
+
+def test_the_default_backend_is_the_one_that_ran():
+    for seed, backend in enumerate([None, "tensorflow", "torch"]):
+        make_run(f"r{seed}", seed=seed, recorded={"backend": backend})
+    assert dict(report().summary[["method", "seeds"]].to_numpy()) == {
+        "FedAvg (backend=tensorflow)": 2,
+        "FedAvg (backend=torch)": 1,
+    }
 
 
 def test_a_run_records_its_plugins_roles():
