@@ -21,6 +21,8 @@ _BY_FLAG = {choice.attribute: choice for choice in CHOICES}
 _FEDAVG_WITH = {
     "fedavgm": "--server_sgd_momentum=0.9",
     **{f"fed{name}": f"--server_optimizer={name}" for name in ("adagrad", "adam", "yogi")},
+    **{name: f"--preset={name}" for name in ("fedbn", "fedper")},
+    **{name: f"--protocol={name}" for name in ("fedbuff", "fedasync")},
 }
 
 
@@ -76,7 +78,7 @@ def checked(flag: Flag, value: Any) -> Any:
     except SettingError as error:
         problem = error.problem
         is_selector = isinstance(flag.section, Choice) and flag.name == flag.section.attribute
-        if is_selector and not did_you_mean(str(value), flag.spec.choices):
+        if is_selector:
             problem += " A plug-in's names need its --plugin."
         if flag.name == "algorithm" and (flags := _FEDAVG_WITH.get(str(value).lower())):
             problem = f"is {value!r}, which is fedavg with {flags}. Set that instead."
@@ -84,12 +86,14 @@ def checked(flag: Flag, value: Any) -> Any:
 
 
 def unknown_flag(name: str, table: Mapping[str, Flag]) -> FlagError:
-    listed = (other for other, flag in table.items() if not flag.is_cosmetic)
+    listed = [other for other, flag in table.items() if not flag.is_cosmetic]
     spelt_out = re.sub(r"(?<![^_])lr$", "learning_rate", name)
     if all(f"{side}_{spelt_out}" in table for side in SIDES):
         hint = f" Did you mean {' or '.join(f'--{side}_{spelt_out}' for side in SIDES)}?"
     else:
-        hint = did_you_mean(spelt_out, listed, "--{}") or " See --help."
+        prefixed = [f"--{other}" for other in listed if other.endswith(f"_{name}")]
+        guess = f" Did you mean {' or '.join(prefixed)}?" if 0 < len(prefixed) <= 3 else ""
+        hint = guess or did_you_mean(spelt_out, listed, "--{}") or " See --help."
     return FlagError(name, f"is not a flag.{hint}")
 
 

@@ -1,5 +1,7 @@
 """A client's side of an exchange, as pure functions."""
 
+import functools
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +19,8 @@ from fedopt.rounds.batches import BatchPasses
 from fedopt.rounds.messages import Broadcast, Memory, Outcome, Partial, Work, is_used
 from fedopt.rounds.recipe import Recipe, pick
 from fedopt.rounds.scoring import Scorer, full_mask
+
+_log = logging.getLogger(__name__)
 
 
 class Progress(NamedTuple):
@@ -119,6 +123,8 @@ class ClientSide:
         roles = self.recipe.roles
         reply = self.exchange.end(client, progress.local)
         _check_reply(reply, client)
+        if reply.memory is None and is_used(memory.algorithm) and len(self.recipe.exchanges) == 1:
+            _warn_of_unkept_memory(type(self.exchange))
         personal = pick(progress.statistics, roles.personal_statistics)
         if progress.personal:
             personal |= progress.personal.params
@@ -174,6 +180,14 @@ class ClientSide:
             update, residual = aggregator.transmit(update, memory.residual, key)
             memory, key = memory._replace(residual=residual), xp.random.fold_in(key, 1)
         return aggregator.lift(update, weight, sent.aggregator, key), memory
+
+
+@functools.cache
+def _warn_of_unkept_memory(algorithm: type) -> None:
+    _log.warning(
+        "%s has an init_memory, but its `end` returns no `memory`, so clients remember nothing.",
+        algorithm.__name__,
+    )
 
 
 def _mistake(problem: str) -> FlagError:

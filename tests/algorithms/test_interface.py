@@ -51,6 +51,24 @@ def test_an_update_may_hold_only_some_weights(backend, aggregator):
     assert result.metrics["train/bytes_up"][1] == 2 * 12
 
 
+def test_a_memory_that_is_never_returned_draws_a_warning(backend, caplog):
+    class Forgetful(FedAvg):
+        def init_memory(self, params):
+            return params
+
+    fedopt.run(**FLAGS, algorithm="ditto", backend=backend)
+    assert "remember nothing" not in caplog.text
+    fedopt.run(**FLAGS, algorithm=Forgetful(), backend=backend)
+    assert "Forgetful has an init_memory, but its `end` returns no `memory`" in caplog.text
+
+
+@needs("tensorflow")
+def test_a_branch_on_a_tensor_is_told_what_to_use():
+    branching = ending(lambda client, reply: reply if client.rows > 1 else Reply())
+    with pytest.raises(TypeError, match=r"Use xp\.where, trees\.choose"):
+        fedopt.run(**FLAGS, algorithm=branching)
+
+
 class Looping(FedAvg):
     def step(self, client, local, batch):
         return xp.loop(2, lambda _, now: FedAvg().step(client, now, batch), local)

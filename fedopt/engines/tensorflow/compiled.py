@@ -72,7 +72,14 @@ class Compiled:
         self._is_serial = runtime.has_our_threads() and not for_accelerator.get()
         with _serially(self._is_serial):
             traced = tf.function(on_leaves, autograph=False)
-            self._graph = traced.get_concrete_function(*self._inputs)
+            try:
+                self._graph = traced.get_concrete_function(*self._inputs)
+            except tf.errors.OperatorNotAllowedInGraphError as error:
+                error.add_note(
+                    "fedopt traces a round once, so Python cannot branch or loop on a tensor. "
+                    "Use xp.where, trees.choose, xp.cond or xp.loop."
+                )
+                raise
         self.output_specs = specs_of(self._graph.structured_outputs)
 
     def draws_without_key(self) -> bool:
