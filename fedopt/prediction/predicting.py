@@ -29,7 +29,12 @@ Group = tuple[Arrays, np.ndarray]
 
 
 def predict(
-    run: str | os.PathLike[str], data: Any, *, client: object = None, **changes: Any
+    run: str | os.PathLike[str],
+    data: Any,
+    *,
+    client: object = None,
+    keep_columns: str | Sequence[str] = (),
+    **changes: Any,
 ) -> "pd.DataFrame":
     """Applies a run's final model to new data, which needs no labels.
 
@@ -38,6 +43,7 @@ def predict(
         data: A path, a DataFrame, an array, a list of texts or a dict of arrays.
         client: After a personal method, the client whose model predicts every row. Without it,
             each row gets the model of the client that it names.
+        keep_columns: Columns of the table, such as an id, to copy into the result as text.
         **changes: `training_data`, `model`, `pretrained` and `plugin` say where those files are
             now; `backend` and `devices`, where to compute. A task or another component that the run
             was given as an object is given again here.
@@ -46,7 +52,7 @@ def predict(
         A row for each of the data's, in order: `prediction`, and for classes `probability/<class>`.
         A DataFrame's index is kept.
     """
-    return _predicted(StoredRun(run, changes), _source(data), client)
+    return _predicted(StoredRun(run, changes), _source(data), client, keep_columns)
 
 
 def predict_to_file(
@@ -55,6 +61,7 @@ def predict_to_file(
     out: str,
     *,
     client: object = None,
+    keep_columns: str | Sequence[str] = (),
     overwrite: bool = False,
     **changes: Any,
 ) -> int:
@@ -65,7 +72,7 @@ def predict_to_file(
     if (target := Path(out).expanduser()).exists() and source.samefile(target):
         raise FlagError("out", f"names {out}, which is the data itself. Name another file.")
     path = destination.checked(out, stored.files, overwrite)
-    table = _predicted(stored, source, client)
+    table = _predicted(stored, source, client, keep_columns)
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(as_text)
     with destination.drafting(path) as draft:
@@ -81,11 +88,14 @@ def _source(data: Any) -> Source:
     return Path(data).expanduser()
 
 
-def _predicted(run: StoredRun, source: Source, client: object) -> "pd.DataFrame":
+def _predicted(
+    run: StoredRun, source: Source, client: object, keep: str | Sequence[str]
+) -> "pd.DataFrame":
     import pandas as pd
 
     chosen, model = personal.check_client(run, client), TrainedModel(run)
     inputs = model.predictor.read(source, model.encode)
+    copied = _copied(inputs, [keep] if isinstance(keep, str) else keep)
     columns: Columns = {}
     for own, rows in _groups(run, model, inputs, chosen):
         apply, size = model.function(own), model.config.task.eval_batch_size
@@ -95,8 +105,18 @@ def _predicted(run: StoredRun, source: Source, client: object) -> "pd.DataFrame"
             columns = columns or _room_for(batch, inputs.count)
             for name, values in batch.items():
                 columns[name][places] = values
+    if taken := copied.keys() & {*inputs.origins, *columns}:
+        raise FlagError("keep_columns", f"has {min(taken)!r}, as the predictions do. Rename it.")
     index = source.index if isinstance(source, pd.DataFrame | pd.Series) else None
-    return pd.DataFrame({**inputs.origins, **columns}, index=index)
+    return pd.DataFrame({**inputs.origins, **copied, **columns}, index=index)
+
+
+def _copied(inputs: Inputs, names: Sequence[str]) -> dict[str, Sequence[str]]:
+    if inputs.column is not None:
+        return {name: inputs.column(name) for name in names}
+    if names:
+        raise FlagError("keep_columns", "is for the tables of --task=tabular and --task=text.")
+    return {}
 
 
 def _room_for(batch: Columns, rows: int) -> Columns:

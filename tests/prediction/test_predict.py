@@ -50,6 +50,23 @@ def test_a_table_is_predicted_by_column_names_after_the_data_is_gone(clinic, tab
         pd.testing.assert_frame_equal(alone, written.set_index(test.index).loc[[row]])
 
 
+def test_an_id_is_copied_as_it_is_written(clinic, tabular, cli):
+    result = fedopt.run(**tabular)
+    Path("new.csv").write_text(
+        "id,age,smoker,dose,prediction\n007,40,never,400,\n=1,50,never,500,\n"
+    )
+    cli("predict", RUN, "--data_path=new.csv", "--out=p.csv", "--keep_columns=id")
+    assert [line.split(",")[0] for line in Path("p.csv").read_text().split()] == [
+        "id",
+        "007",
+        "'=1",
+    ]
+    assert result.predict("new.csv", keep_columns="id")["id"].tolist() == ["007", "=1"]
+    for name, problem in [("ids", "no column of new.csv"), ("prediction", "as the predictions do")]:
+        with pytest.raises(fedopt.InputError, match=problem):
+            result.predict("new.csv", keep_columns=[name])
+
+
 def test_cells_that_the_model_never_met_draw_a_warning(clinic, tabular, caplog):
     clinic.loc[5, "dose"] = np.nan
     clinic.to_csv("clinic.csv", index=False)
@@ -60,11 +77,12 @@ def test_cells_that_the_model_never_met_draw_a_warning(clinic, tabular, caplog):
         ("50,never,inf", "row 3, column dose holds 'inf'"),
         ("50,pipe,500", "a category that the run never saw"),
         ("50,,500", "row 3, column smoker is empty, a category that the run never saw"),
+        ("18250,never,500\n21900,never,500", "most of column age lies far from the run's"),
         ("-,,-", "row 3 has none of the model's inputs"),
     ]:
         caplog.clear()
         Path("new.csv").write_text(f"age,smoker,dose\n40,never,400\n{row}\n")
-        assert len(result.predict("new.csv")) == 2
+        assert len(result.predict("new.csv")) == 2 + row.count("\n")
         assert words in caplog.text if words else not caplog.text
 
 

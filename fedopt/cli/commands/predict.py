@@ -18,6 +18,7 @@ from fedopt.settings import REQUIRED, setting
 @dataclass(frozen=True)
 class Prediction(ModelUse):
     data_path: str = setting(REQUIRED, "A table, arrays, an image or a folder of images.")
+    keep_columns: tuple[str, ...] = setting((), "A column to copy from the table, such as an id.")
 
 
 def main(arguments: Sequence[str]) -> int:

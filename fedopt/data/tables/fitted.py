@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
+_FAR_SPREADS = 10
+
 
 def _warn_of_empty_rows(table: "Table", records: Records) -> None:
     is_empty = np.isnan(records["numbers"]).all(1) & (records["categories"] < 0).all(1)
@@ -87,6 +89,7 @@ class FittedTable:
             "categories": side_by_side(categories, np.int32, every),
         }
         self._warn_of_gaps(list(surveys.values()))
+        self._warn_of_other_units(table, records["numbers"])
         _warn_of_empty_rows(table, records)
         return records
 
@@ -100,6 +103,16 @@ class FittedTable:
                 "%s, where the run had a number. Such cells (%s) count as their column's mean.",
                 column.first(cells),
                 f"{sum(column.counts[cells].sum() for column, cells in found):,}",
+            )
+
+    def _warn_of_other_units(self, table: "Table", numbers: np.ndarray) -> None:
+        scaling = self.encoding.scaling
+        is_far = abs(numbers - scaling.mean) > _FAR_SPREADS * scaling.spread
+        for place in np.flatnonzero(2 * is_far.sum(0) > np.isfinite(numbers).sum(0)):
+            _log.warning(
+                "In %s, most of column %s lies far from the run's %.4g ± %.3g. Check its unit.",
+                *(table.path, self.schema.numbers[place]),
+                *(scaling.mean[place], scaling.spread[place]),
             )
 
     def made_up_records(self) -> Records:

@@ -34,6 +34,9 @@ class UnlabelledTable(NamedTuple):
         """A column's cells as they are written."""
         return np.array(self.table.texts(self.table.input_name(name)).to_pylist(), object)
 
+    def column_to_keep(self, name: str) -> list[str]:
+        return self.table.texts(self.table.name_for("keep_columns", name)).to_pylist()
+
 
 def read(source: Source, layout: Layout) -> UnlabelledTable:
     """The table at a path or in a DataFrame.

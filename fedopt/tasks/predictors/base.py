@@ -40,6 +40,8 @@ class Inputs:
     """Each row's client, if the source names them."""
     origins: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Columns that tell which row is which, such as `file`, where the order alone does not."""
+    column: Callable[[str], Sequence[str]] | None = None
+    """The cells of a column that --keep_columns names, if the source is a table."""
 
 
 class Outputs(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fedopt.backend import Tree
 from fedopt.data.clients import FederatedData, Records, count, take
 from fedopt.data.tables.fitted import FittedTable
 from fedopt.data.tables.rows import Plan
@@ -43,11 +44,16 @@ class TablePredictor(Predictor):
         layout = self._fitted.layout(
             client=plan.client, header=plan.header, sheet=plan.sheet, dropped=plan.dropped
         )
-        table, clients, origins = tables.read(source, layout)
+        new = tables.read(source, layout)
+        table = new.table
         if plan.header is False and table.header_row is None:
             self._check_numbering(table.path, len(table.names))
         records = self._with_labels(self._fitted.records(table, plan.decimal))
-        return Inputs(len(table), lambda places: encode(take(records, places)), clients, origins)
+
+        def rows(places: np.ndarray) -> Tree:
+            return encode(take(records, places))
+
+        return Inputs(len(table), rows, new.clients, new.origins, new.column_to_keep)
 
     def _check_numbering(self, path: object, width: int) -> None:
         """Without a header, a column that is left out gives those after it other names."""

@@ -60,7 +60,7 @@ class TextPredictor(Predictor):
         def rows(places: np.ndarray) -> Tree:
             return tokens.padded(places, tokens.lengths[places].max(), encoding.tokenizer.padding)
 
-        return Inputs(len(texts), rows, new.clients, new.origins)
+        return Inputs(len(texts), rows, new.clients, new.origins, new.column_to_keep)
 
     def columns(self, outputs: Outputs) -> Columns:
         if not self._encoding.is_language:
