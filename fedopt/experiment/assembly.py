@@ -152,6 +152,7 @@ def _recipe(config: Config, network: Network, population: int) -> Recipe:
         population=population,
         private_cohort=config.training.clients_per_round if config.privacy.flag else None,
         finetunes=bool(config.personalization.finetune_epochs),
+        finetune_rate=config.personalization.finetune_learning_rate,
         corruption=config.attack if config.attack and config.attack.changes_updates else None,
         stale=_stale(config),
     )

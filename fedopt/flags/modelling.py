@@ -55,6 +55,9 @@ class Personalization(Settings):
         at_least=0,
         at_most=100_000,
     )
+    finetune_learning_rate: float | None = setting(
+        None, "The rate of those passes; by default the round's client rate.", above=0
+    )
 
 
 def is_label(model: str) -> bool:

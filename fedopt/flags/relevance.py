@@ -124,6 +124,8 @@ def _dependents(table: Mapping[str, Flag], values: Mapping[str, Any]) -> Iterato
     if values.get("client_speeds") != LOGNORMAL:
         for name in settings_of(Speeds).keys() - {"client_speeds"}:
             yield name, f"--client_speeds is not {LOGNORMAL}. Set that, or drop it."
+    if not values.get("finetune_epochs"):
+        yield "finetune_learning_rate", "nothing is fine-tuned. Set --finetune_epochs too."
     if values.get("clip_quantile") is None:
         yield "clip_learning_rate", "the bound is fixed. Set --clip_quantile too."
     if values.get("clip_norm") is None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from fedopt import xp
 from fedopt.algorithms.fedavg import FedAvg
 from fedopt.backend import Params
 from fedopt.rounds.client import ClientSide
@@ -23,6 +24,8 @@ def personal_weights(
 
 def _finetuned(recipe: Recipe, scorer: Scorer, sent: Broadcast, work: Work) -> Params:
     """After plain steps of the client's optimizer, on shared and personal weights alike."""
+    if recipe.finetune_rate is not None:
+        sent = sent._replace(lr=xp.asarray(recipe.finetune_rate, xp.float32))
     roles = recipe.roles
     everything = Roles(
         params=tuple(sorted(roles.params + roles.personal_params)),

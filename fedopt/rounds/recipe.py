@@ -51,6 +51,7 @@ class Recipe:
     private_cohort: int | None = None
     """With privacy, the expected number of clients. The true number is a secret."""
     finetunes: bool = False
+    finetune_rate: float | None = None
     corruption: Corruption | None = None
     """None unless some clients tamper with their updates."""
     stale: Literal["updates", "models"] | None = None

@@ -67,9 +67,9 @@ def batches(client, epochs=1):
     return [(x[i : i + BATCH], y[i : i + BATCH]) for i in range(0, len(y), BATCH)]
 
 
-def train(w, client, direction=gradient, epochs=1):
+def train(w, client, direction=gradient, epochs=1, rate=RATE):
     for x, y in batches(client, epochs):
-        w = w - RATE * direction(w, x, y)
+        w = w - rate * direction(w, x, y)
     return w
 
 
@@ -199,9 +199,9 @@ def fedrep(head_epochs=2):
     return _with_own_heads(update)
 
 
-def finetuned(epochs=2):
+def finetuned(epochs=2, rate=RATE):
     w, _ = _averaging(lambda _: gradient)
-    return w, [train(w, i, epochs=epochs) for i in (0, 1)]
+    return w, [train(w, i, epochs=epochs, rate=rate) for i in (0, 1)]
 
 
 def local():

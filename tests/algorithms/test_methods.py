@@ -26,6 +26,10 @@ CASES = {
 CASES |= {
     "fedper": (rules.fedper, {"preset": "fedper"}),
     "finetuned": (rules.finetuned, {"finetune_epochs": 2}),
+    "finetuned slowly": (
+        lambda: rules.finetuned(rate=0.02),
+        {"finetune_epochs": 2, "finetune_learning_rate": 0.02},
+    ),
 }
 UNIFORM = {"client_weighting": "uniform"}
 
@@ -50,7 +54,7 @@ def test_a_method_equals_its_rule_in_numpy_and_resumes_exactly(name, backend):
     last = result.metrics.iloc[-1]
     for column in ("eval/loss", "test/loss"):
         assert last[column] == pytest.approx(np.average(losses_of(own), weights=[3, 4]), rel=1e-5)
-    if name in ("ditto", "pfedme", "fedrep", "fedper", "finetuned"):
+    if name in ("ditto", "pfedme", "fedrep", "fedper", "finetuned", "finetuned slowly"):
         expected = np.average(losses_of([shared] * 2), weights=[3, 4])
         assert last["test/loss_global"] == pytest.approx(expected, rel=1e-5)
     else:
