@@ -1,23 +1,11 @@
 """Dense layers and embeddings."""
 
 from fedopt.backend import Tensor
-from fedopt.xp.dispatch import for_accelerator
 from fedopt.xp.tensorflow import tf
-
-_TALL_KERNEL_ROWS = 2048
 
 
 def dense(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    if kernel.shape[0] < _TALL_KERNEL_ROWS or for_accelerator.get():
-        return tf.nn.bias_add(tf.matmul(x, kernel), bias)
-    # The same product, in the form whose gradient for x reads a tall kernel in its own order.
-    fixed_x, fixed_kernel = tf.stop_gradient(x), tf.stop_gradient(kernel)
-
-    @tf.custom_gradient
-    def through_x(_: Tensor, product: Tensor) -> tuple:
-        return product, lambda up: (tf.transpose(tf.matmul(fixed_kernel, up, False, True)), up)
-
-    return tf.nn.bias_add(through_x(x, tf.matmul(fixed_x, kernel)), bias)
+    return tf.nn.bias_add(tf.matmul(x, kernel), bias)
 
 
 def rows_of(table: Tensor, indices: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The layers on TensorFlow. Each tuned kernel has a file of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from fedopt.backend import Tensor
 from fedopt.xp.tensorflow import tf
@@ -31,15 +31,7 @@ def is_top_class(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    @tf.custom_gradient
-    def weighted_sum(logits: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        losses, slopes = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(
-            features=logits, labels=labels
-        )
-        # The op gives its own gradient; autodiff would add a dozen small ops to every step.
-        return tf.reduce_sum(losses * weights), lambda up: slopes * tf.expand_dims(up * weights, 1)
-
-    return weighted_sum(logits)
+    return tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits) * weights)
 
 
 def multi_hot(places: Tensor, width: int) -> Tensor:
