@@ -60,8 +60,6 @@ class _Grouper:
         if self._compared:
             settings[self._compared] = self._roles.value(self._compared, run)
         settings |= self._spellings[run]
-        if digest := run.data.get("initial_weights"):
-            settings["initial_weights"] = str(digest)[:8]
         conditions, tuned = {}, {}
         for name, value in settings.items():
             role = self._roles.of(name, run)

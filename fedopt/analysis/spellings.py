@@ -24,6 +24,9 @@ def common_spellings(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:
         names = _names([(digest, str(run.settings[flag])) for run, digest in digests.items()])
         for run, digest in digests.items():
             values[run][flag] = names[digest]
+    for run in runs:
+        if weights := run.data.get("initial_weights"):
+            values[run]["initial_weights"] = str(weights)[:8]
     if any(run.settings.get("backend") for run in runs):
         for run in runs:
             if not run.is_imported:
