@@ -46,6 +46,10 @@ class Encoding:
         """How many of the inputs come before the one-hot ones."""
         return len(self.scaling.mean) + int(self.scaling.has_gaps.sum())
 
+    def inputs_of(self, column: int, codes: np.ndarray) -> np.ndarray:
+        """The input that each code of a categorical column sets, or -1 if training never saw it."""
+        return self.places[column].take(codes + 1, mode="clip")
+
     def compact(self, records: Records) -> Records:
         """The inputs without their zeros, which `expand` puts back.
 
@@ -56,8 +60,8 @@ class Encoding:
         numbers, categories = records["numbers"], records["categories"]
         gaps = np.isnan(numbers[:, self.scaling.has_gaps])
         ones = np.empty(categories.shape, np.int32)
-        for column, (inputs, codes) in enumerate(zip(self.places, categories.T, strict=True)):
-            ones[:, column] = inputs.take(codes + 1, mode="clip")
+        for column, codes in zip(range(len(self.places)), categories.T, strict=True):
+            ones[:, column] = self.inputs_of(column, codes)
         ones[ones < 0] = self.width
         return {"numbers": np.hstack([self.scaling(numbers), gaps]), "ones": ones}
 

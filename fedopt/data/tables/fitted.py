@@ -81,8 +81,7 @@ class FittedTable:
         surveys = {name: Survey(columns[name]) for name in self.schema.numbers}
         marks = Marks(table, surveys, decimal, table.typed)
         numbers = [marks.values(survey, "") for survey in surveys.values()]
-        inputs = zip(self.schema.categories, self.encoding.places, strict=True)
-        categories = [self._codes(name, columns[name], places) for name, places in inputs]
+        categories = [self._codes(name, columns[name]) for name in self.schema.categories]
         every = np.ones(len(table), bool)
         records = {
             "numbers": side_by_side(numbers, np.float64, every),
@@ -125,7 +124,7 @@ class FittedTable:
             ),
         }
 
-    def _codes(self, name: str, column: "Column", inputs: np.ndarray) -> np.ndarray:
+    def _codes(self, name: str, column: "Column") -> np.ndarray:
         from fedopt.data.tables.numbers import missing
 
         known = self.schema.categories[name]
@@ -134,7 +133,8 @@ class FittedTable:
         texts = (unicodedata.normalize("NFC", text) for text in column.texts.to_pylist())
         codes = np.array([places.get(key(text), len(known)) for text in texts], np.int32)
         codes[column.matching("") if name in self.schema.declared else missing(column)] = -1
-        if (unknown := inputs.take(codes + 1, mode="clip") < 0).any():
+        inputs = self.encoding.inputs_of(list(self.schema.categories).index(name), codes)
+        if (unknown := inputs < 0).any():
             _log.warning(
                 "%s, a category that the run never saw. Such cells (%s) count as none.",
                 column.first(unknown),
