@@ -1,7 +1,6 @@
 """The structure of trees: leaves nested in mappings, tuples and lists.
 
-optree does this job, but it refuses to pair a list with a tuple and takes None for an empty tree.
-Plug-ins rely on the opposite of both, as `tf.nest` has it.
+As in `tf.nest`, a list pairs with a tuple, and None is a leaf.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from fedopt import released
 from fedopt.errors import InputError, SettingError, did_you_mean
 from fedopt.settings import Settings, settings_of
 
@@ -29,6 +28,10 @@ def import_modules_of(package: str) -> None:
 def summary_of(documented: Any) -> str:
     """The first paragraph of a docstring, on one line."""
     return " ".join((inspect.getdoc(documented) or "").split("\n\n")[0].split())
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("fedopt.")
 
 
 def _source_of(cls: type) -> Path | str:
@@ -85,7 +88,7 @@ class Registry(Generic[Component]):
         earlier = (self._classes if is_ours else self._all()).get(name)
         if earlier is None or _supersedes(cls, earlier):
             return
-        if released.is_built_in(earlier) and not released.had_component(self.kind, name):
+        if is_built_in(earlier):
             _log.warning("%s hides the built-in one of that name. Rename it to have both.", what)
             return
         owner = f"{earlier.__name__} in {_source_of(earlier)}"

@@ -25,8 +25,6 @@ SOURCES = sorted((ROOT / "fedopt").rglob("*.py"))
 FRAMEWORKS = {"tensorflow", "tf", "keras", "torch", "tensorflow_federated", "transformers", "peft"}
 FRAMEWORKS |= {"import_tensorflow", "import_torch"}
 MAY_NAME_A_FRAMEWORK = {"xp", "engines", "interop", "optimizer_utils", "backend"}
-# The names that released plug-ins import.
-KEPT_FOR_PLUGINS = {"fedopt/__init__.py", "fedopt/models/winograd.py"}
 
 
 def imports_in(nodes):
@@ -77,4 +75,4 @@ def test_a_framework_is_named_only_where_the_design_allows():
         if part_of(path) not in MAY_NAME_A_FRAMEWORK
         if any(FRAMEWORKS & set(name) for name in imports_of(path))
     }
-    assert naming == KEPT_FOR_PLUGINS
+    assert naming == {"fedopt/__init__.py"}  # It offers `fedopt.tf`.

@@ -140,7 +140,7 @@ def test_slips_in_a_step_are_named(body, message):
         ("@schedules.register('a')\nclass A(schedules.Schedule): ...", "method __call__"),
         ("@schedules.register('a')\ndef a(r): ...", "derive from fedopt.schedules.Schedule"),
         ("@optimizers.register\nclass A: ...", 'as in register("my_name")'),
-        (ADAM.replace("my_adam", "adam"), "takes a name that Adam in"),
+        (ADAM.replace("below=1", "flag='seed'"), "would define --seed, which is taken"),
         (ADAM + ADAM.replace("MyAdam", "Other"), "takes a name that MyAdam in"),
     ],
 )

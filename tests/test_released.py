@@ -1,6 +1,5 @@
 """A program written against release 0.1.0 keeps working, and gets the same runs."""
 
-import importlib
 import json
 from importlib.metadata import version
 
@@ -11,23 +10,6 @@ from fedopt.flags.config import Config
 from tests.support import FIXTURES
 
 RUNS = json.loads((FIXTURES / "released" / "runs.json").read_text())
-
-
-def offers(module, name):
-    try:
-        return hasattr(importlib.import_module(module), name) or bool(
-            importlib.import_module(f"{module}.{name}")
-        )
-    except ModuleNotFoundError:
-        return False
-
-
-def test_every_name_that_it_offered_can_be_imported():
-    lines = (FIXTURES / "released" / "names.txt").read_text().splitlines()
-    names = [line.replace(":", "").split() for line in lines]
-    assert not [
-        (module, name) for module, *own in names for name in own if not offers(module, name)
-    ]
 
 
 @pytest.mark.parametrize("case", RUNS)

@@ -55,7 +55,7 @@ def random_clients(name: str) -> Clients:
 def real_clients(name: str, path: Path) -> Clients:
     """The first cohort of a run on FEMNIST or Shakespeare."""
     import fedopt
-    from fedopt.experiment.sampling import uniform_cohort
+    from fedopt.population.selection import uniform_cohort
 
     task = fedopt.tasks.get("shakespeare_character" if name == "lstm" else "emnist_character")
     train = task.load(fedopt.data.DataSettings(str(path))).train

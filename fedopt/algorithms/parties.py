@@ -1,16 +1,13 @@
 """What an algorithm is shown: the server, a client, a batch, and what travels between them."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fedopt import trees, xp
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.optimizers.base import Optimizer
-
-_ABSENT: Any = None
-"""For a test of one method, which need not make up what that method does not read."""
 
 
 def step_some(
@@ -37,13 +34,11 @@ class Server:
     lr: Tensor
     client_lr: Tensor
     population: int
-    weight_by_examples: bool = True
-    """False if all clients weigh the same."""
-    round_num: Tensor = None
+    round_num: Tensor
     """From 1, as a float."""
-    key: Tensor = None
+    key: Tensor
     """For `xp.random`; new in each round."""
-    client_optimizer: Optimizer = _ABSENT
+    client_optimizer: Optimizer
 
     def stepped(self, gradient: Params) -> "Server":
         """The server after one step of its optimizer, on the parameters that `gradient` names."""
@@ -73,18 +68,18 @@ class Client:
     """How many rows it will process, over all epochs."""
     steps: Tensor
     """In how many batches."""
-    size: Tensor = None
+    size: Tensor
     """How many training rows it has."""
-    weight: Tensor = None
+    weight: Tensor
     """Its weight in the server's means, as --client_weighting has it."""
-    index: Tensor = None
+    index: Tensor
     """Its place in the population, as an integer."""
-    round_num: Tensor = None
-    key: Tensor = None
+    round_num: Tensor
+    key: Tensor
     """For `xp.random`; new for each round and client."""
-    label_counts: Tensor = None
+    label_counts: Tensor
     """Its training rows in each class. Set `uses_label_counts` to get them."""
-    loss: Callable[[Params], Tensor] = _ABSENT
+    loss: Callable[[Params], Tensor]
     """The loss at any parameters over all its training rows. Set `uses_client_loss` to get it."""
 
     def replace(self, **changes: Tree) -> "Client":
@@ -113,27 +108,20 @@ class Batch:
     a step gives the metrics and moves the model's statistics."""
     rows: Tensor
     """How many are real, as a float."""
-    x: Tree = None
-    y: Tensor = None
-    mask: Tensor = None
+    x: Tree
+    y: Tensor
+    mask: Tensor
     """1.0 for a real row, and 0.0 for padding, which stacked clients have."""
-    key: Tensor = None
+    key: Tensor
     """For `xp.random`; new in each step."""
-    forward: Callable[[Params], Forward] = _ABSENT
+    forward: Callable[[Params], Forward]
     """The pass at any parameters as in evaluation, without dropout."""
-    loss_of: Callable[[Tensor], Tensor] = _ABSENT
+    loss_of: Callable[[Tensor], Tensor]
     """The task's loss for any outputs."""
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean over the real rows, of one value for each row."""
         return xp.sum(values * self.mask) / self.rows
-
-    # Release 0.1.0 had a named pair here.
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.gradient, self.rows))
-
-    def _replace(self, **changes: Any) -> "Batch":
-        return dataclasses.replace(self, **changes)
 
 
 class Reply(NamedTuple):

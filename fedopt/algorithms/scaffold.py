@@ -36,10 +36,7 @@ class Scaffold(Algorithm):
         total = server.state
         # A client that has not yet taken part has cᵢ = 0, and counts as one of average weight.
         share = xp.divide_no_nan(total["seen"], total["weight"] * server.population)
-        return {
-            "control": trees.scale(total["control"], xp.astype(share, xp.float32)),
-            "by_examples": xp.asarray(server.weight_by_examples),
-        }
+        return trees.scale(total["control"], xp.astype(share, xp.float32))
 
     def begin(self, client: Client) -> Tree:
         return FedAvg().begin(client), trees.zeros_like(client.params)
@@ -47,7 +44,7 @@ class Scaffold(Algorithm):
     def step(self, client: Client, local: Tree, batch: Batch) -> Tree:
         training, gradient_sum = local
         grads = batch.gradient(training.params)
-        correction = trees.subtract(client.message["control"], client.memory["control"])
+        correction = trees.subtract(client.message, client.memory["control"])
         return training.stepped(client, trees.add(grads, correction)), trees.add(
             gradient_sum, grads
         )
@@ -56,7 +53,7 @@ class Scaffold(Algorithm):
         training, gradient_sum = local
         memory = {
             "control": trees.scale(gradient_sum, 1 / client.steps),
-            "weight": xp.where(client.message["by_examples"], client.weight, 1.0),
+            "weight": client.weight,
         }
         change = trees.subtract(self._share(memory), self._share(client.memory))
         return FedAvg().end(client, training)._replace(sums=change, memory=memory)

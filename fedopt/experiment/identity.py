@@ -149,8 +149,6 @@ def earlier_run(config: Config, now: Manifest, data: FederatedData) -> Manifest 
         before, after = (str(run.data.get(fact))[:12] for run in (earlier, now))
         if before != after:
             changes.append(f"  {what}: fingerprint {before} there, {after} now")
-    if misreading := data.misreadings.get(earlier.data.get("fingerprint", "")):
-        changes.append(f"  (the release that made that run misread this data: {misreading})")
     if changes:
         raise conflict(config, earlier, changes)
     return earlier

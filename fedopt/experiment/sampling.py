@@ -11,13 +11,10 @@ from fedopt import rng
 from fedopt.errors import FlagError
 from fedopt.flags.config import Config
 from fedopt.population.protocols import Synchronous
-from fedopt.population.selection import Call, Population, Uniform, uniform_cohort
+from fedopt.population.selection import Call, Population, Uniform
 from fedopt.privacy.base import Sampling
-from fedopt.privacy.gaussian import poisson_cohort
 from fedopt.records.metrics import Row
 from fedopt.rounds.feed import Cohort, Feed, Visit
-
-__all__ = ["Cohorts", "corrupted_clients", "poisson_cohort", "uniform_cohort"]
 
 _log = logging.getLogger(__name__)
 

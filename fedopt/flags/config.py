@@ -10,15 +10,14 @@ from typing import Any
 
 from fedopt import plugins
 from fedopt.data import hub
-from fedopt.errors import FlagError, InputError, SettingError
+from fedopt.errors import FlagError, SettingError
 from fedopt.flags import combinations, modelling
 from fedopt.flags.parts import Parts
 from fedopt.flags.resolve import Resolved, resolve
 from fedopt.flags.sections import CHOICES, SECTIONS, Choice, Group, ScheduleChoice
 from fedopt.population.speeds import LOGNORMAL
 from fedopt.records.layout import RunFiles
-from fedopt.records.manifest import Manifest
-from fedopt.released import is_built_in
+from fedopt.registry import is_built_in
 from fedopt.settings import REQUIRED, Setting, Settings, settings_of
 from fedopt.tasks.pretrained import is_pretrained
 
@@ -31,25 +30,7 @@ class Config(Parts):
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any]) -> "Config":
         """Checks the flags that the user gave, by name, without a framework or any data."""
-        config = cls._from_resolved(resolve(flags))
-        if not config.resolved.revised:
-            return config
-        released = cls.with_released_defaults(flags)
-        try:
-            stored = Manifest.read(released.files.manifest).settings
-        except InputError:
-            return config
-        # A run that is on disk with the released defaults goes on with them.
-        differing = released.differences(stored).keys() & config.resolved.revised.keys()
-        return config if differing else released
-
-    @classmethod
-    def with_released_defaults(cls, flags: Mapping[str, Any]) -> "Config":
-        """As release 0.1.0 read these flags."""
-        return cls._from_resolved(resolve(flags, revises=False))
-
-    @classmethod
-    def _from_resolved(cls, resolved: Resolved) -> "Config":
+        resolved = resolve(flags)
         if unused := resolved.unused():
             raise unused[0]
         values = dict(resolved.values)
@@ -129,6 +110,11 @@ class Config(Parts):
             for name, value, default in self._entries(identifying=True)
             if name not in known_by_contents and earlier.get(name, default) != value
         }
+
+    @property
+    def code(self) -> dict[str, str]:
+        """A digest of the user's code that the run uses, by the flag that selects it."""
+        return dict(self.resolved.code)
 
     @property
     def can_be_extended(self) -> bool:

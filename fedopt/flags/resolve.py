@@ -37,10 +37,9 @@ class Resolved:
     """Each selected component's name, by selecting flag."""
     classes: Mapping[str, type]
     plugins: Mapping[str, str]
+    code: Mapping[str, str]
     ignored: Mapping[str, Ignored]
     """The flags that have no say in this run, though their component may be selected."""
-    revised: Mapping[str, Any]
-    """The defaults in force that release 0.1.0 did not have."""
     build: Callable[..., Any] | None
     """The function that `model` was given as, from Python."""
 
@@ -140,20 +139,18 @@ class _Selector(NamedTuple):
 
 
 def _layered_defaults(
-    selector: _Selector, preset: Mapping[str, Any], given: Mapping[str, Any], revises: bool
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The preset's over the method's over the task's; and those among them that are revised."""
+    selector: _Selector, preset: Mapping[str, Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The preset's over the method's over the task's."""
     asked = {**preset, **given}
     _, task = selector.one("task", asked)
     of_method: dict[str, Any] = {}
     for attribute in ("selection", "protocol", "algorithm"):
         _, component = selector.one(attribute, {**task.defaults, **asked})
         of_method |= component.flag_defaults
-    revised = task.revised_defaults(asked) if revises else {}
-    revised = {name: value for name, value in revised.items() if name not in asked}
     # With equal steps the rows processed are equal too, and say nothing of a client.
     by_size = {"client_weighting": "size"} if asked.get("client_steps_per_round") else {}
-    return {**by_size, **task.defaults, **revised, **of_method, **preset}, revised
+    return {**by_size, **task.defaults_for(asked), **of_method, **preset}
 
 
 def _set_default_rates(
@@ -170,7 +167,7 @@ def _set_default_rates(
             defaults[rate] = 0.0
 
 
-def resolve(flags: Mapping[str, Any], revises: bool = True) -> Resolved:
+def resolve(flags: Mapping[str, Any]) -> Resolved:
     """Loads the plug-ins, and works out which components are selected."""
     given = dict(flags)
     try:
@@ -194,9 +191,7 @@ def resolve(flags: Mapping[str, Any], revises: bool = True) -> Resolved:
             raise unknown_flag(name, table)
 
     selector = _Selector(table, extras)
-    defaults, revised = _layered_defaults(
-        selector, _preset_flags(extensions.preset), given, revises
-    )
+    defaults = _layered_defaults(selector, _preset_flags(extensions.preset), given)
     ignored = ignored_flags(table, defaults | given, *selector.every(defaults | given))
     defaults = {name: value for name, value in defaults.items() if name not in ignored}
     defaults |= {name: why.fixed for name, why in ignored.items() if why.fixed is not None}
@@ -211,6 +206,4 @@ def resolve(flags: Mapping[str, Any], revises: bool = True) -> Resolved:
     given = {
         name: value for name, value in given.items() if value is not None or name not in ignored
     }
-    return Resolved(
-        table, given, defaults | given, selected, classes, digests, ignored, revised, build
-    )
+    return Resolved(table, given, defaults | given, selected, classes, digests, {}, ignored, build)

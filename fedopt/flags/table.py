@@ -6,14 +6,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fedopt import released
 from fedopt.errors import InputError
 from fedopt.flags.sections import SECTIONS, SIDES, Choice, Group
+from fedopt.registry import is_built_in
 from fedopt.settings import Role, Setting, settings_of
 
 _log = logging.getLogger(__name__)
 
 _COSMETIC = Setting("name", str, None, optional=True)
+_NEVER_HIDDEN = (
+    *("task", "data", "training", "algorithm", "monitoring", "output", "extensions"),
+    *(f"{side}_{part}" for side in SIDES for part in ("optimizer", "lr_schedule")),
+)
 
 
 class Owner(NamedTuple):
@@ -96,17 +100,15 @@ def _is_plugins(flag: Flag, extras: Extras) -> bool:
         return False
     choice, component = flag.owners[0]
     is_unregistered = choice.attribute in extras and extras[choice.attribute][0] == component
-    return is_unregistered or not released.is_built_in(choice.registry[component])
+    return is_unregistered or not is_built_in(choice.registry[component])
 
 
 def _may_be_hidden(ours: Flag, theirs: Flag, extras: Extras) -> bool:
-    """Whether a plug-in's flag may hide ours, which is newer than the plug-in may be."""
+    """A plug-in keeps its flag when fedopt gains one of that name, unless no run can do without."""
     if _is_plugins(ours, extras) or not _is_plugins(theirs, extras) or _is_shared(ours, theirs):
         return False
-    if not ours.owners:
-        return not released.had_general_flag(ours.name)
-    choice, component = ours.owners[0]
-    return not released.had_component(choice.registry.kind, component)
+    is_one_components = len(ours.owners) == 1 and ours.owners[0].component in ours.name
+    return is_one_components or ours.section.attribute not in _NEVER_HIDDEN
 
 
 @functools.cache

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedopt import xp
 from fedopt.backend import Backend, Params, Tensor, Tree
-from fedopt.models.layers import cross_entropy, is_top_class
+from fedopt.xp.nn import cross_entropy, is_top_class
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 

@@ -8,8 +8,7 @@ from fedopt import xp
 from fedopt.backend import Params, Tensor
 from fedopt.models import initializers
 from fedopt.models.base import Arrays, Classifier
-from fedopt.models.convolution import conv_relu, conv_relu_pool
-from fedopt.models.layers import dense, dropout, flatten
+from fedopt.models.layers import conv_relu, conv_relu_pool, dense, dropout, flatten
 from fedopt.rng import fold_in
 
 

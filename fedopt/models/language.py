@@ -9,7 +9,9 @@ from fedopt import xp
 from fedopt.backend import Params, Tensor
 from fedopt.models import initializers, lstm
 from fedopt.models.base import Arrays, Model, Score
-from fedopt.models.layers import cross_entropy, dense, for_accelerator, is_top_class, rows_of
+from fedopt.models.layers import dense
+from fedopt.xp.dispatch import for_accelerator
+from fedopt.xp.nn import cross_entropy, is_top_class, rows_of
 
 
 class LanguageModel(Model):

@@ -1,27 +1,29 @@
-"""Layers and losses as plain functions."""
+"""Layers as plain functions."""
 
 import math
 
 from fedopt import xp
 from fedopt.backend import Params, Tensor
 from fedopt.models.features import note_features
-from fedopt.xp.dispatch import for_accelerator
-from fedopt.xp.nn import cross_entropy, is_top_class, rows_of
-
-__all__ = [
-    "cross_entropy",
-    "dense",
-    "dropout",
-    "flatten",
-    "for_accelerator",
-    "is_top_class",
-    "rows_of",
-]
 
 
 def dense(params: Params, name: str, x: Tensor) -> Tensor:
     note_features(x)
     return xp.nn.dense(x, params[f"{name}/kernel"], params[f"{name}/bias"])
+
+
+def conv_relu(params: Params, name: str, x: Tensor, padding: str) -> Tensor:
+    return xp.nn.conv_relu(x, params[f"{name}/kernel"], params[f"{name}/bias"], padding)
+
+
+def conv_relu_pool(params: Params, name: str, x: Tensor, padding: str) -> Tensor:
+    """With a 2×2 max pool."""
+    return xp.nn.conv_relu_pool(x, params[f"{name}/kernel"], params[f"{name}/bias"], padding)
+
+
+def group_norm(params: Params, name: str, x: Tensor) -> Tensor:
+    """Of the feature maps that `xp.nn.stem` gives."""
+    return xp.nn.group_norm(x, params[f"{name}/gamma"], params[f"{name}/beta"])
 
 
 def flatten(x: Tensor) -> Tensor:

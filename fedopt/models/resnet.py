@@ -10,8 +10,7 @@ from fedopt import xp
 from fedopt.backend import Params, Tensor
 from fedopt.models import initializers
 from fedopt.models.base import Arrays, Classifier
-from fedopt.models.group_norm import group_norm
-from fedopt.models.layers import dense
+from fedopt.models.layers import dense, group_norm
 
 _BLOCKS_BY_DEPTH = {
     18: (2, 2, 2, 2),

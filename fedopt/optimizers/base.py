@@ -154,5 +154,4 @@ def shrink(x: Tensor, amount: Tensor) -> Tensor:
     return xp.sign(x) * xp.maximum(xp.abs(x) - amount, 0)
 
 
-choose = trees.choose
 registry: Registry[Optimizer] = Registry("optimizer", Optimizer, "fedopt.optimizers")

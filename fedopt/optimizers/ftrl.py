@@ -3,8 +3,9 @@ from typing import ClassVar
 
 from fedopt import xp
 from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, choose, filled, registry, shrink
+from fedopt.optimizers.base import ElementwiseOptimizer, Step, filled, registry, shrink
 from fedopt.settings import setting
+from fedopt.trees import choose
 
 
 @registry.register("ftrl")

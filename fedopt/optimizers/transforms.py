@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from fedopt import trees, xp
 from fedopt.backend import Params, Tensor, Tree
-from fedopt.optimizers.base import Optimizer, choose, matched, scalar
+from fedopt.optimizers.base import Optimizer, matched, scalar
 from fedopt.settings import Settings, setting
+from fedopt.trees import choose
 
 _WINDOW = 100
 _DEVIATIONS = 4

@@ -218,13 +218,10 @@ class StoredRun:
         config = self.config(("data", "partition"), data_path=path and os.fspath(path))
         _log.info("%s, so its training data is read.", reason)
         data = assembly.load_data(config)
-        if data.fingerprint != (was := self.manifest.data.get("fingerprint")):
-            misread = data.misreadings.get(was or "")
-            cause = f": the release that made it misread that data ({misread})" if misread else ""
-            advice = "Train it again" if misread else "Name the original with --training_data"
+        if data.fingerprint != self.manifest.data.get("fingerprint"):
             raise NoTrainingData(
                 f"{reason}, so its training data is needed, but {path or 'the data'} is not what "
-                f"it was trained on{cause}. {advice}."
+                "it was trained on. Name the original with --training_data."
             )
         return data
 

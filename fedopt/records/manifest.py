@@ -47,6 +47,8 @@ class Manifest:
     engine: str = ""
     devices: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    code: dict[str, str] = field(default_factory=dict)
+    """A digest of the user's code that the run uses, by the flag that selects it."""
     plugins: dict[str, str] = field(default_factory=dict)
     edited_plugins: list[str] = field(default_factory=list)
     """Those of which another version trained the run's earlier rounds."""

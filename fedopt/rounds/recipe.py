@@ -81,7 +81,6 @@ class Recipe:
             lr=controls.server_lr,
             client_lr=controls.client_lr,
             population=self.population,
-            weight_by_examples=self.weighting != "uniform",
             round_num=controls.round_num,
             key=xp.random.fold_in(controls.key, -2),
             client_optimizer=self.client_optimizer,

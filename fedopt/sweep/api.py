@@ -16,7 +16,7 @@ from fedopt.experiment import in_memory
 from fedopt.experiment.progress import NotebookBar, is_in_notebook
 from fedopt.flags.resolve import checked, unknown_flag
 from fedopt.flags.table import flag_table
-from fedopt.released import is_built_in
+from fedopt.registry import is_built_in
 from fedopt.sweep import options
 from fedopt.sweep.campaign import Campaign, Observer, settled
 from fedopt.sweep.grid import Grid, load_plugins

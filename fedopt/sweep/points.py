@@ -147,10 +147,6 @@ def _name(points: Mapping[str, Point]) -> None:
     folders = sorted((first.config.files.root / "results").glob(f"{prefix}-*"))
     existing = {folder.name.rpartition("-")[2]: folder.name for folder in folders}
     for digest, point in points.items():
-        if point.config.resolved.revised and digest not in existing:
-            released = Config.with_released_defaults(point.config.resolved.given)
-            if released.digest in existing:
-                point.config, digest = released, released.digest
         flags = point.config.flatten()
         method = point.methods[0] or "_".join(flags[part] for part in _NAMED_PARTS if part in flags)
         rates = [f"{name[0]}lr{flags[name]:.3g}" for name in RATES if name in flags]

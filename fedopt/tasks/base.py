@@ -87,9 +87,9 @@ class Task(Settings, ABC):
         return self
 
     @classmethod
-    def revised_defaults(cls, flags: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Defaults that are newer than release 0.1.0. A run that is stored without them resumes."""
-        return {}
+    def defaults_for(cls, flags: Mapping[str, Any]) -> Mapping[str, Any]:
+        """`defaults`, unless they depend on the user's other flags."""
+        return cls.defaults
 
     @classmethod
     def ignored_flags(cls, flags: Mapping[str, Any]) -> Mapping[str, str]:

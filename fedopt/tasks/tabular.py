@@ -83,10 +83,10 @@ class Tabular(Task):
     clients_flag: ClassVar[str | None] = "tabular_client_column"
 
     @classmethod
-    def revised_defaults(cls, flags: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Defaults that depend on the user's flags, and that release 0.1.0 did not have."""
-        is_regression = flags.get("tabular_objective") == "regression"
-        return {"client_learning_rate": _REGRESSION_RATE} if is_regression else {}
+    def defaults_for(cls, flags: Mapping[str, Any]) -> Mapping[str, Any]:
+        if flags.get("tabular_objective") == "regression":
+            return {"client_learning_rate": _REGRESSION_RATE, **cls.defaults}
+        return cls.defaults
 
     @property
     def label(self) -> str | None:

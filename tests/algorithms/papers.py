@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedopt.experiment.sampling import uniform_cohort
+from fedopt.population.selection import uniform_cohort
 
 BATCH, COHORT, ROUNDS, RATE = 2, 3, 6, 0.05
 

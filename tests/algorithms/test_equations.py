@@ -1,10 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import fedopt
 from fedopt import tf
-from fedopt.algorithms import Batch, Client
 from tests.algorithms import papers, rules
 from tests.algorithms.papers import CLIENTS, FLAGS, RATE, FedAdam, sgd
 from tests.support import toy_task
@@ -56,8 +57,8 @@ def test_every_built_in_algorithm_has_a_paper():
 
 
 def test_fedprox_adds_mu_times_the_drift():
-    client = Client({"w": tf.constant([1.0, 1.0])}, *[None] * 7)
-    batch = Batch(lambda params: {"w": tf.zeros(2)}, 1.0)
+    client = SimpleNamespace(params={"w": tf.constant([1.0, 1.0])})
+    batch = SimpleNamespace(gradient=lambda params: {"w": tf.zeros(2)})
     fedprox = fedopt.algorithms.get("fedprox", mu=0.1)
     grads = fedprox.gradient(client, {"w": tf.constant([4.0, 5.0])}, batch)
     assert_allclose(grads["w"], [0.3, 0.4], rtol=1e-6)

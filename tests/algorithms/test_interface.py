@@ -7,7 +7,7 @@ import pytest
 
 import fedopt
 from fedopt import InputError, algorithms, tf, xp
-from fedopt.algorithms import Batch, FedAvg, Reply
+from fedopt.algorithms import FedAvg, Reply
 from tests.algorithms.rules import MODEL, TEST, TRAIN, as_vector, start
 from tests.support import needs, task_of
 
@@ -120,10 +120,8 @@ def test_a_draw_without_a_key_is_warned_of(source, backend, caplog):
 
 
 @needs("torch")
-@pytest.mark.parametrize("imports_it", [False, True])
-def test_tensorflow_in_a_pytorch_run_points_to_xp(imports_it):
-    library = pytest.importorskip("tensorflow") if imports_it else tf
-    signs = ending(lambda _, r: Reply({name: library.sign(u) for name, u in r.update.items()}))
+def test_tensorflow_in_a_pytorch_run_points_to_xp():
+    signs = ending(lambda _, r: Reply({name: tf.sign(u) for name, u in r.update.items()}))
     with pytest.raises(InputError, match=r"this run is on PyTorch\. Write it with fedopt\.xp"):
         fedopt.run(**FLAGS, algorithm=signs, backend="torch")
 
@@ -137,11 +135,6 @@ def test_a_change_in_place_is_refused_on_pytorch():
 
     with pytest.raises(InputError, match=r"changes state/weights/\S+ in place"):
         fedopt.run(**FLAGS, client_optimizer=InPlace(), client_learning_rate=0.1, backend="torch")
-
-
-def test_a_batch_is_still_a_pair():
-    gradient, rows = Batch(print, 3.0)._replace(rows=2.0)
-    assert (gradient, rows) == (print, 2.0)
 
 
 def test_a_plug_in_keeps_a_name_or_flag_that_a_newer_built_in_has(caplog):

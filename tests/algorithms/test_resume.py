@@ -17,9 +17,9 @@ from tests.support import timeless, toy_task
 
 _UNRELIABLE = {"dropout_probability": 0.2, "straggler_probability": 0.5, "corrupted_fraction": 0.2}
 _WRAPPERS = {"clip_norm": 0.3, "clip_quantile": 0.5, "compression": "quantize"}
-_RELEASED = ("fedavg", "fedprox", "fedsgd", "fednova", "scaffold", "mime", "mimelite")
+_WITH_SERVER_OPTIMIZER = ("fedavg", "fedprox", "fedsgd", "fednova", "scaffold", "mime", "mimelite")
 METHODS = [
-    *({"algorithm": name, "server_sgd_momentum": 0.9} for name in _RELEASED),
+    *({"algorithm": name, "server_sgd_momentum": 0.9} for name in _WITH_SERVER_OPTIMIZER),
     *({"aggregator": name} for name in fedopt.aggregators.names()),
     {"algorithm": "scaffold", "max_client_state_mb": 0, **_UNRELIABLE, **_WRAPPERS},
     {"dp_noise_multiplier": 1, "clients_per_round": 2, **_WRAPPERS},

@@ -170,7 +170,7 @@ def test_regression_converges_at_its_default_rate():
         "tabular_label_column": "score",
         "tabular_objective": "regression",
     }
-    result = fedopt.run(**flags, **Tabular.revised_defaults(flags), total_rounds=10)
+    result = fedopt.run(**flags, total_rounds=10)
     assert result.metrics["test/loss"].iloc[-1] < 1
     assert Tabular.revised_defaults({"task": "tabular"}) == {}
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import fedopt
 from fedopt import rng, tf
-from fedopt.experiment.sampling import uniform_cohort
 from fedopt.experiment.splits import in_chunks
 from fedopt.models import Score
+from fedopt.population.selection import uniform_cohort
 from fedopt.rounds.feed import shuffled
 from tests.support import Linear, toy_task
 

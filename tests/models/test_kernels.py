@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from fedopt import tf
-from fedopt.models.convolution import conv_relu, conv_relu_pool
-from fedopt.models.layers import cross_entropy, dense, dropout, for_accelerator
-from fedopt.optimizers.scaling import scaled
+from fedopt.models.layers import conv_relu, conv_relu_pool, dense, dropout
+from fedopt.xp import scaled
+from fedopt.xp.dispatch import for_accelerator
+from fedopt.xp.nn import cross_entropy
 
 
 def assert_same_with_gradients(fast, plain, *shapes):

@@ -8,10 +8,10 @@ import pytest
 import fedopt
 from fedopt import rng, tf
 from fedopt.engines import runtime
-from fedopt.models.group_norm import group_norm
-from fedopt.models.layers import for_accelerator
+from fedopt.models.layers import group_norm
 from fedopt.models.resnet import ResNet
-from fedopt.models.small_maps import convolve
+from fedopt.xp.dispatch import for_accelerator
+from fedopt.xp.nn import convolve_maps
 
 
 def assert_alike_with_gradients(fast, plain, *shapes):
@@ -43,7 +43,7 @@ def test_convolution_equals_tensorflows(size, side, accelerated):
     device = contextvars.copy_context()
     device.run(for_accelerator.set, accelerated)
     assert_alike_with_gradients(
-        lambda x, kernel: device.run(convolve, x, kernel, size),
+        lambda x, kernel: device.run(convolve_maps, x, kernel, size),
         lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "SAME"),
         (2, *size, 5),
         (side, side, 5, 7),

@@ -9,9 +9,9 @@ import fedopt
 from fedopt import rng, tf
 from fedopt.aggregators.clipping import Clipping
 from fedopt.algorithms import FedAvg
-from fedopt.experiment.sampling import poisson_cohort
 from fedopt.flags.config import Config
 from fedopt.privacy import accounting
+from fedopt.privacy.gaussian import poisson_cohort
 from fedopt.privacy.mechanism import PrivateMean
 from tests.support import Linear, toy_task
 

@@ -76,12 +76,3 @@ def test_a_live_process_keeps_its_locks(monkeypatch, number):
         with owner.locked(), pytest.raises(InputError, match="Another process"), owner.locked():
             pass
     assert not is_locked(RUN.results)
-
-
-def test_a_marker_that_an_older_fedopt_left_holds_nothing(monkeypatch):
-    without_flock(monkeypatch, 600)
-    RUN.results.mkdir(parents=True)
-    (RUN.results / ".lock").write_text("4242\nanother-node\n")
-    assert not is_locked(RUN.results)
-    with RUN.locked():
-        assert is_locked(RUN.results)

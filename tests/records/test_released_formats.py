@@ -7,8 +7,6 @@ import pandas as pd
 import pytest
 
 import fedopt
-from fedopt.experiment.loop import execute
-from fedopt.flags.config import Config
 from tests.support import FIXTURES, ROOT, assert_agree, timeless
 
 FLAGS = {
@@ -96,9 +94,9 @@ def test_format_2_resumes_with_personal_models_and_clients_at_work():
     assert_agree(resumed, fedopt.run(**flags, root_output_dir="straight"))
 
 
-def test_a_run_on_a_table_that_the_release_misread_opens_and_is_told_so(frozen):
+def test_a_run_on_a_table_that_the_release_misread_opens_but_cannot_go_on(frozen):
     assert fedopt.Result("runs/results/misread").params["output/bias"].shape == (4,)
-    with pytest.raises(fedopt.InputError, match=r"misread this data: .*income"):
+    with pytest.raises(fedopt.InputError, match="the data: fingerprint"):
         fedopt.run(
             task="tabular",
             data_path=FIXTURES / "inputs" / "label-dot" / "census.csv",
@@ -106,19 +104,3 @@ def test_a_run_on_a_table_that_the_release_misread_opens_and_is_told_so(frozen):
             tabular_label_column="income",
             experiment_name="misread",
         )
-
-
-@pytest.mark.parametrize("name", [{}, {"experiment_name": "voice"}], ids=str)
-def test_a_regression_that_is_stored_under_the_released_rate_goes_on_at_that_rate(name):
-    flags = name | {
-        "task": "tabular",
-        "data_path": FIXTURES / "inputs" / "regression-default-diverges" / "voice.csv",
-        "tabular_client_column": "site",
-        "tabular_label_column": "score",
-        "tabular_objective": "regression",
-    }
-    assert Config.from_flags(flags).flatten()["client_learning_rate"] == 0.01
-    stored = execute(Config.with_released_defaults(flags | {"total_rounds": 1}))
-    resumed = fedopt.run(**flags, total_rounds=2)
-    assert resumed.folder == stored.folder
-    assert resumed.metrics["client_learning_rate"][2] == 0.1

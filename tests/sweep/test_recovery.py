@@ -6,9 +6,8 @@ import fedopt
 from fedopt.errors import Interrupted
 from fedopt.experiment.loop import execute
 from fedopt.flags.config import Config
-from fedopt.tasks.tabular import Tabular
 from tests.experiment.test_recovery import Stop
-from tests.support import FIXTURES, assert_same_run
+from tests.support import assert_same_run
 from tests.sweep.support import results
 
 FLAGS = {"clients_per_round": 3, "total_rounds": 4}
@@ -52,19 +51,3 @@ def test_a_sweep_finishes_an_interrupted_extension(total):
         execute(Config.from_flags(FLAGS | flags | {"total_rounds": 1000}), Stop(6))
     fedopt.sweep.run(GRID, total_rounds=total)
     assert_as_fresh(total_rounds=total)
-
-
-def test_a_regression_that_the_release_swept_goes_on_at_its_rate(monkeypatch):
-    flags = {
-        "task": "tabular",
-        "data_path": str(FIXTURES / "inputs" / "regression-default-diverges" / "voice.csv"),
-        "tabular_client_column": "site",
-        "tabular_label_column": "score",
-        "tabular_objective": "regression",
-    }
-    with monkeypatch.context() as released:
-        released.setattr(Tabular, "revised_defaults", lambda *_: {})
-        fedopt.sweep.run({"name": "grid", "flags": flags}, total_rounds=1)
-    fedopt.sweep.run({"name": "grid", "flags": flags}, total_rounds=2)
-    (resumed,) = results()
-    assert resumed.metrics["client_learning_rate"][2] == 0.1

@@ -1,12 +1,11 @@
 """Tries a recipe on a few rows, so that a plug-in's mistakes show before anything is written."""
 
 import contextlib
-import traceback
 from collections.abc import Iterator
 
 import numpy as np
 
-from fedopt import backend, trees
+from fedopt import trees
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.engines import unkeyed
 from fedopt.engines.torch import runtime
@@ -27,27 +26,6 @@ def generator_states() -> list[bytes]:
     if xp_torch.device().type == "cuda":
         states.append(torch.cuda.get_rng_state(xp_torch.device()))
     return [state.numpy().tobytes() for state in states]
-
-
-@contextlib.contextmanager
-def _explaining_tensorflow() -> Iterator[None]:
-    """For a plug-in that imports TensorFlow itself. `fedopt.tf` explains on its own."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        values = [value for frame in frames for value in frame.f_locals.values()]
-        modules = [type(leaf).__module__ for value in values for leaf in _inside(value)]
-        modules += [frame.f_globals.get("__name__", "") for frame in frames]
-        if any(module.startswith("tensorflow.") for module in modules):
-            raise backend.needs_xp("The model or a plug-in") from None
-        raise
-
-
-def _inside(value: object) -> list[object]:
-    return list(value.values()) if type(value) is dict else [value]
 
 
 @contextlib.contextmanager
@@ -77,7 +55,7 @@ def try_round(functions: EagerFunctions, workload: Workload, frozen: Params) -> 
     """One client's first step in each exchange. The functions learn their shapes from it."""
     state, work = workload.state, _first_rows(workload.sample, min(workload.recipe.batch_size, 2))
     shared = {"state": state, "frozen": frozen}
-    with _explaining_tensorflow(), unkeyed.watching(), _unchanged(shared):
+    with unkeyed.watching(), _unchanged(shared):
         functions.scored_outputs({**state.weights, **frozen}, work.x, work.y)
         for index in range(len(workload.recipe.exchanges)):
             exchange, sent = functions.exchange(index), _sent(functions, index, workload, frozen)
