@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fedopt.analysis.measures import Measure, window_of
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.outcome import Outcome
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.runs import Run
 from fedopt.analysis.scenarios import eval_split_of
 from fedopt.analysis.tables import target_text
@@ -46,6 +47,8 @@ def of_the_result(rankings: Sequence[Ranking]) -> str:
         for (label, metric), runs in winners.items()
     )
     spread = ": mean ± standard deviation over seeds" if _has_spread(rankings) else ""
+    if spread and all(ranking.scenario.varies_partition for ranking in rankings):
+        spread += ", which also draw any partition and split"
     if replicates := {name: None for one in rankings for name in one.scenario.replicates}:
         spread += f", with each {' and '.join(replicates)} counted as a seed"
     return f"{text[:1].upper()}{text[1:]}{spread}."
@@ -67,7 +70,15 @@ def of_the_tuning(rankings: Sequence[Ranking], subject: str = "method") -> Itera
         best = "highest" if measure.sign > 0 else "lowest"
         when = over_window(measure, rankings[0].window, scored)
         yield f"{opening} with the {best} mean {label} {when}{averaged}."
+    yield from _of_ties(rankings)
     yield from _of_halving(rankings)
+
+
+def _of_ties(rankings: Sequence[Ranking]) -> Iterator[str]:
+    for is_settled, winner in ((True, "the one with the lowest loss"), (False, "the first")):
+        tied = (o for o in _outcomes(rankings) if o.tied and o.is_settled_by_loss == is_settled)
+        if names := list({outcome.method.name: None for outcome in tied}):
+            yield f"Settings of {in_a_sentence(names, 'and')} tie, and {winner} is shown."
 
 
 def halving_metrics_on_test_data(ranking: Ranking) -> list[str]:

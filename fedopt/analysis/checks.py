@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fedopt.analysis.captions import halving_metrics_on_test_data
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.outcome import Outcome
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.scenarios import LENGTHS, UNKNOWN_TASK, Candidate, eval_split_of
-from fedopt.analysis.sweeps import duplicate_method_warnings
+from fedopt.analysis.sweeps import duplicate_methods
 from fedopt.analysis.words import counted, is_number, listed, natural_order, shown
 
 
@@ -14,15 +15,15 @@ def warnings_of(ranking: Ranking) -> list[str]:
     runs_by_method = {method.name: method.runs for method in ranking.scenario.methods}
     found = [
         *_of_the_rule(ranking),
-        *_of_personal_methods(ranking),
+        *_of_untuned_methods(ranking),
         *_of_the_runs(ranking),
         *_of_imported_runs(ranking),
         *_of_seeds(ranking),
-        *duplicate_method_warnings(runs_by_method),
+        *duplicate_methods(runs_by_method),
         *_of_plugins(ranking),
     ]
     for outcome in ranking.outcomes:
-        found += [*_of_the_winner(ranking, outcome), *_of_edges(outcome)]
+        found += [*_of_the_winner(ranking, outcome), *_of_ties(outcome), *_of_edges(outcome)]
     return list(dict.fromkeys(found))
 
 
@@ -32,11 +33,10 @@ def _of_the_rule(ranking: Ranking) -> Iterator[str]:
     for outcome in (outcome for outcome in ranking.outcomes if outcome.is_tuned):
         rule, split = outcome.select_by, eval_split_of(outcome.method.runs)
         if rule.split == "test" or (rule.split == "eval" and split != "validation"):
-            verb = "is" if rule.split == "test" or split else "may be"
+            verb = "is" if rule.split == "test" else "may be"
             yield (
                 f"Settings were selected on test data, which flatters the results: {rule.column} "
-                f"{verb} measured on it. Select by train/{rule.name}, or run with "
-                f"--validation_fraction and select by eval/{rule.name}."
+                f"{verb} measured on it. Drop --select_by."
             )
     for metric in halving_metrics_on_test_data(ranking):
         yield (
@@ -45,17 +45,23 @@ def _of_the_rule(ranking: Ranking) -> Iterator[str]:
         )
 
 
-def _of_personal_methods(ranking: Ranking) -> Iterator[str]:
-    for outcome in ranking.outcomes:
-        method, rule = outcome.method, outcome.select_by
-        if outcome.is_tuned and method.is_personal and rule.split == "train":
-            advice = "It has no validation rows: run with --validation_fraction"
-            if eval_split_of(method.runs) == "validation":
-                advice = f"Select by eval/{rule.name}"
-            yield (
-                f"{method.name} is personal, and was tuned by {rule.column}, which always favours "
-                f"the most local setting. {advice}."
-            )
+def _of_untuned_methods(ranking: Ranking) -> Iterator[str]:
+    for family in {method.family: None for method in ranking.scenario.methods if method.is_apart}:
+        yield (
+            f"{family} has a row for each setting, as there are no validation rows to tune it on. "
+            "To pick the best row is to select on test data. Run it with --validation_fraction."
+        )
+
+
+def _of_ties(outcome: Outcome) -> Iterator[str]:
+    if outcome.winner is None or not outcome.tied:
+        return
+    why = "has the lowest loss" if outcome.is_settled_by_loss else "comes first"
+    others = listed(f"({outcome.described(one)})" for one in outcome.tied)
+    yield (
+        f"{outcome.method.name}'s best setting ({outcome.described(outcome.winner)}) ties on "
+        f"{outcome.select_by.column} with {others}. It is shown since it {why}."
+    )
 
 
 def _of_the_runs(ranking: Ranking) -> Iterator[str]:
@@ -156,7 +162,8 @@ def _of_the_winner(ranking: Ranking, outcome: Outcome) -> Iterator[str]:
 
 
 def _of_edges(outcome: Outcome) -> Iterator[str]:
-    if outcome.winner is None:
+    # In a tie, nothing says that the edge is any better.
+    if outcome.winner is None or not outcome.is_settled_by_loss:
         return
     for axis in (axis for axis in outcome.method.axes if axis not in LENGTHS):
         values = (candidate.settings.get(axis) for candidate in outcome.method.candidates)

@@ -8,7 +8,8 @@ from typing import Any
 from fedopt.analysis import captions, tables
 from fedopt.analysis.differences import differences_of
 from fedopt.analysis.measures import mean, spread
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.outcome import Outcome
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.scenarios import Scenario, grouped, hashable
 from fedopt.analysis.summary import shared_figures
 from fedopt.analysis.tables import Place, Table

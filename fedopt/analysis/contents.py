@@ -160,7 +160,8 @@ def _check_against_runs(
 
 
 def _suggest_pooling(scenarios: Sequence[Scenario]) -> None:
-    if len({str(one.settings.get("partition_seed")) for one in scenarios} - {"None"}) > 1:
+    fixed = (one for one in scenarios if not one.varies_partition)
+    if len({str(one.settings.get("partition_seed")) for one in fixed} - {"None"}) > 1:
         _log.info("Each partition_seed has its own table. --replicate=partition_seed pools them.")
 
 

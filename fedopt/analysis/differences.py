@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedopt.analysis.measures import mean, spread
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.outcome import Outcome
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.tables import Table, number_format
 from fedopt.analysis.words import NOTHING, in_a_sentence
 

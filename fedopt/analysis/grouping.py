@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+from fedopt.analysis import partitions
 from fedopt.analysis.methods import method_order, methods_of
 from fedopt.analysis.options import ReportSettings
 from fedopt.analysis.roles import FlagRoles
@@ -14,16 +15,19 @@ from fedopt.analysis.scenarios import (
     Method,
     Scenario,
     data_name,
+    eval_split_of,
     grouped,
     hashable,
     varying,
 )
 from fedopt.analysis.spellings import common_spellings
-from fedopt.analysis.sweeps import SEEDS
+from fedopt.analysis.sweeps import FOLLOWS_SEED, SEEDS
 from fedopt.analysis.words import assignments, natural_order, with_note
 from fedopt.errors import FlagError
+from fedopt.metrics import direction
 
 _LENGTH = "total_rounds"
+_NOISE = "dp_seed"
 
 
 def scenarios_of(runs: Sequence[Run], asked: ReportSettings) -> list[Scenario]:
@@ -49,6 +53,10 @@ class _Grouper:
         if asked.compare:
             roles.assign(asked.compare, "scenario")
         self._spellings = common_spellings(runs)
+        if "partition_seed" not in (asked.compare, *asked.replicate):
+            for run in partitions.following_their_seeds(runs):
+                self._spellings[run]["partition_seed"] = FOLLOWS_SEED
+        self._names_rule = asked.select_by is not None
         self._conditions: dict[Run, dict[str, Any]] = {}
         self._tuned: dict[Run, dict[str, Any]] = {}
         for run in runs:
@@ -91,7 +99,12 @@ class _Grouper:
         members = {}
         for alike in grouped(runs, lambda r: (_task(r), self._identity(self._conditions[r]))):
             replicates = self._replicates(alike)
-            for group in _by_data(alike, replicates, self._defaults):
+            of_data = [name for name in replicates if name != _NOISE]
+            if self._conditions[alike[0]].get("partition_seed") == FOLLOWS_SEED:
+                groups = partitions.by_source(alike, of_data)
+            else:
+                groups = partitions.by_data(alike, of_data, self._defaults)
+            for group in groups:
                 settings = self._conditions[group[0]]
                 members[Scenario(_task(group[0]), settings, replicates=replicates)] = group
         return members
@@ -99,7 +112,7 @@ class _Grouper:
     def _replicates(self, runs: list[Run]) -> list[str]:
         names = [name for name in self._roles.named("seed") if name not in SEEDS]
         seeds = [{n: run.settings[n] for n in names if n in run.settings} for run in runs]
-        return varying(seeds, self._defaults)
+        return [n for n in varying(seeds, self._defaults) if n != _NOISE or _has_more_noise(runs)]
 
     def _fits(self, run: Run, scenario: Scenario) -> bool:
         """Whether the little that an imported run says of its scenario holds for this one."""
@@ -152,8 +165,20 @@ class _Grouper:
             for candidate in self._candidates(scenario, [run for run in runs if run in members]):
                 by_note[assignments(candidate.settings, flags)].append(candidate)
             for note, candidates in by_note.items():
-                scenario.methods.append(Method(family, note, candidates, self._axes(candidates)))
+                method = Method(family, note, candidates, self._axes(candidates))
+                scenario.methods += [method] if self._is_tunable(method) else _apart(method)
         scenario.methods.sort(key=lambda method: method_order(method.name))
+
+    def _is_tunable(self, method: Method) -> bool:
+        """Whether anything but the test data can choose between its settings."""
+        runs = [run for candidate in method.candidates for run in candidate.counted]
+        if not runs or not method.axes or eval_split_of(runs) == "validation":
+            return True
+        # A training metric always favours the most local setting.
+        if method.is_personal:
+            return False
+        columns = (column for run in runs for column in run.columns)
+        return self._names_rule or any(c.startswith("train/") and direction(c) for c in columns)
 
     def _axes(self, candidates: list[Candidate]) -> list[str]:
         axes = varying([candidate.settings for candidate in candidates], self._defaults)
@@ -179,32 +204,18 @@ def _task(run: Run) -> str:
     return str(run.settings.get("task") or UNKNOWN_TASK)
 
 
-def _by_data(
-    runs: list[Run], replicates: list[str], defaults: Mapping[str, Any]
-) -> list[list[Run]]:
-    """Runs on the same data. Another partition seed gives that data another fingerprint."""
+def _has_more_noise(runs: list[Run]) -> bool:
+    """Whether a seed was run with several seeds of the noise. If not, it pairs with any method."""
+    seeded = (run for run in runs if run.settings.get(_NOISE) is not None)
+    by_seed = grouped(seeded, lambda run: hashable(run.seed))
+    return any(len({hashable(run.settings[_NOISE]) for run in same}) > 1 for same in by_seed)
 
-    def fingerprint(run: Run) -> Hashable:
-        return hashable(run.data.get("fingerprint"))
 
-    def replicate(run: Run) -> Hashable:
-        return tuple(hashable(run.settings.get(name, defaults.get(name))) for name in replicates)
-
-    def is_one_data_set(group: list[Run]) -> bool:
-        return all(len(set(map(fingerprint, same))) == 1 for same in grouped(group, replicate))
-
-    if not replicates:
-        return grouped(runs, fingerprint)
-    if is_one_data_set(runs):
-        return [runs]
-    by_path = grouped(runs, lambda run: (str(run.settings.get("data_path")), not fingerprint(run)))
-    if not all(map(is_one_data_set, by_path)):
-        raise FlagError(
-            "replicate",
-            f"cannot pool over {', '.join(replicates)}: the data of {_task(runs[0])} changed "
-            "between runs that share a value. Report the earlier and the later runs apart.",
-        )
-    return by_path
+def _apart(method: Method) -> Iterator[Method]:
+    """A row for each setting."""
+    for candidate in method.candidates:
+        note = ", ".join(filter(None, [method.note, assignments(candidate.settings, method.axes)]))
+        yield Method(method.family, note, [candidate], [], is_apart=True)
 
 
 def _diverged_within(run: Run, total_rounds: Any) -> bool:

@@ -61,6 +61,11 @@ class Measure:
         return int(rounds[reached[0]]) if len(reached) else None
 
 
+def are_tied(first: float, second: float) -> bool:
+    """Equal but for the rounding of float32, in which metrics are computed."""
+    return math.isclose(first, second, rel_tol=1e-6)
+
+
 def mean(values: list[float]) -> float:
     """The same in any order. NaN unless there are values, and all are finite."""
     if not values or not math.isfinite(sum(values)):

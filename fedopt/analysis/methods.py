@@ -42,7 +42,7 @@ def methods_of(run: Run, *, ignoring: str | None = None) -> tuple[str, ...]:
         return run.labels
     if not run.settings.keys() & {"server_optimizer", "algorithm"}:
         return (run.name,)
-    return (_usual_name(_PLAIN | {k: v for k, v in run.settings.items() if k != ignoring}),)
+    return (usual_name({k: v for k, v in run.settings.items() if k != ignoring}),)
 
 
 def _spelled(name: object) -> str:
@@ -52,7 +52,8 @@ def _spelled(name: object) -> str:
     return f"Fed{word[3:].capitalize()}" if word.startswith("fed") else word[:1].upper() + word[1:]
 
 
-def _usual_name(settings: Mapping[str, Any]) -> str:
+def usual_name(settings: Mapping[str, Any]) -> str:
+    settings = {**_PLAIN, **settings}
     server, has_momentum = settings["server_optimizer"], bool(settings.get("server_sgd_momentum"))
     names = list(_departures_from_fedavg(settings))
     if names:

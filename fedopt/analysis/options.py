@@ -18,12 +18,12 @@ class ReportSettings(Settings):
         None, "A run flag whose values become the columns of one table of all methods."
     )
     metric: str | None = setting(
-        None, "The metric in the tables; by default test/accuracy, else the loss."
+        None, "The metric in the tables; by default the task's own, such as test/accuracy."
     )
     select_by: str | None = setting(
         None,
-        "The metric that picks the best setting; by default train/accuracy, else the loss. "
-        "Personal methods take eval/ in place of train/.",
+        "The metric that picks the best setting; by default the task's own on validation rows, "
+        "or without those on training rows.",
     )
     window: int | None = setting(
         None, "Last rounds to average; by default 100, or a tenth of the run if less.", at_least=1

@@ -1,69 +1,17 @@
-"""Picks each method's best setting in a scenario, and works out its figures."""
+"""The metrics by which a scenario's methods are tuned and reported, and their figures."""
 
 import math
 from collections.abc import Iterable, Sequence
 
 from fedopt.analysis.measures import SPLITS, Measure, mean
+from fedopt.analysis.outcome import Outcome
 from fedopt.analysis.rule import HEADLINES, Rule
 from fedopt.analysis.runs import Run
-from fedopt.analysis.scenarios import Candidate, Method, Scenario, eval_split_of
+from fedopt.analysis.scenarios import Method, Scenario, eval_split_of
 from fedopt.errors import FlagError
 from fedopt.metrics import direction
 
 _TARGET_PROGRESS = 0.95
-
-
-class Outcome:
-    """How a method did. Without a winner, there are no runs and no figures."""
-
-    def __init__(self, method: Method, select_by: Measure, window: int | None) -> None:
-        self.method, self.select_by = method, select_by
-        self.scores = {
-            candidate: mean([select_by.final(run, window) for run in candidate.counted])
-            for candidate in method.candidates
-        }
-        self.winner = self.best(method.candidates)
-        self.runs = self.winner.counted if self.winner else []
-        self.finals: list[float] = []
-        """The reported metric, for each seed."""
-        self.shared_finals: list[float] = []
-        """The same of the shared model, where clients have personal ones."""
-        self.first_rounds: list[int | None] = []
-        """The first round at the target, for each seed."""
-
-    def best(self, candidates: Iterable[Candidate]) -> Candidate | None:
-        """Finished settings come first. A tie goes to more seeds, then to the first run's name."""
-
-        def rank(candidate: Candidate) -> tuple:
-            score = self.select_by.sign * self.scores[candidate]
-            seeds = candidate.counted
-            return candidate.status != "done", -score, -len(seeds), seeds[0].name
-
-        scored = (candidate for candidate in candidates if math.isfinite(self.scores[candidate]))
-        return min(scored, key=rank, default=None)
-
-    @property
-    def result(self) -> float:
-        return mean(self.finals)
-
-    @property
-    def has_shared_result(self) -> bool:
-        return math.isfinite(mean(self.shared_finals))
-
-    @property
-    def is_provisional(self) -> bool:
-        return self.winner is not None and self.winner.status != "done"
-
-    @property
-    def is_tuned(self) -> bool:
-        return len(self.method.candidates) > 1
-
-    @property
-    def failure(self) -> str | None:
-        """Why there is no winner, such as `diverged`, if all settings ended alike."""
-        statuses = {candidate.status for candidate in self.method.candidates}
-        is_alike = self.winner is None and len(statuses) == 1 and "done" not in statuses
-        return statuses.pop() if is_alike else None
 
 
 class Ranking:
@@ -74,12 +22,13 @@ class Ranking:
         self.substitutes: list[tuple[Measure, Measure]] = []
         """Each metric that was asked for and that these runs lack, with the one used instead."""
         self.eval_split = eval_split_of(scenario.runs)
+        self._names = [*sorted({run.headline for run in scenario.runs if run.headline}), *HEADLINES]
         candidates = [candidate for method in scenario.methods for candidate in method.candidates]
         self.scored_runs = list({run: None for one in candidates for run in one.counted})
         sound = self.scored_runs or scenario.runs
         ours = [run for run in sound if not run.is_imported] or sound
-        self.select_by = self._available(rule.select_by, ("train", "eval"), ours)
-        self.outcomes = [Outcome(m, self._select_by_for(m), self.window) for m in scenario.methods]
+        self.select_by = self._selection(ours)
+        self.outcomes = [self._outcome_of(method) for method in scenario.methods]
         winners = [run for outcome in self.outcomes for run in outcome.runs] or sound
         self.metric = self._reported_metric(winners)
         splits = ("eval", "train") if self.metric.split == "test" else ()
@@ -93,30 +42,54 @@ class Ranking:
         self.set_target(self._default_target() if self.given_target is None else self.given_target)
 
     def _available(self, asked: Measure | None, splits: Sequence[str], runs: list[Run]) -> Measure:
-        usual = _usual_measures(splits)
+        usual = self._usual_measures(splits)
         similar = [asked, *map(asked.on, splits)] if asked else []
         found = _first_measured([*similar, *usual], runs) or asked or usual[-1]
         if asked and found != asked:
             self.substitutes.append((asked, found))
         return found
 
-    def _select_by_for(self, method: Method) -> Measure:
-        choices = []
-        if method.is_imported:
-            choices = [self.select_by, *_usual_measures(SPLITS)]
-            if self._rule.metric:
-                choices += map(self._rule.metric.on, SPLITS)
-        elif method.is_personal and self._rule.select_by is None:
-            # A training metric always favours the most local setting.
-            has_validation = eval_split_of(method.runs) == "validation"
-            choices = [self.select_by.on("eval")] if has_validation else []
-        return _first_measured(choices, method.runs) or self.select_by
+    def _usual_measures(self, splits: Sequence[str]) -> list[Measure]:
+        return [
+            Measure(f"{s}/{name}", direction(name) or 1) for name in self._names for s in splits
+        ]
+
+    def _selection(self, runs: list[Run], *, is_personal: bool = False) -> Measure:
+        """Validation rows where there are any, and else training rows, unless the user has said."""
+        asked, has_validation = self._rule.select_by, eval_split_of(runs) == "validation"
+        splits = ("eval", "train") if has_validation else ("train",)
+        # A training metric always favours a personal method's most local setting.
+        is_open = not self._rule.names_split or (is_personal and asked and asked.split == "train")
+        if asked and is_open:
+            asked = asked.on(splits[0])
+        return self._available(asked, splits, runs)
+
+    def _outcome_of(self, method: Method) -> Outcome:
+        runs = [run for one in method.candidates for run in one.counted]
+        select_by = self.select_by
+        if runs:
+            known = len(self.substitutes)
+            select_by = self._selection(runs, is_personal=method.is_personal)
+            if len(method.candidates) == 1:
+                del self.substitutes[known:]
+                # There is nothing to choose, so any figure shows that it has a result.
+                others = self._usual_measures(SPLITS)
+                others += map(self._rule.metric.on, SPLITS) if self._rule.metric else ()
+                select_by = _first_measured([select_by, *others], runs) or select_by
+            elif select_by.split == "eval" and eval_split_of(runs) == "test":
+                raise FlagError(
+                    "select_by",
+                    f"is {select_by.column}, which {method.name} measured on the test data of "
+                    f"{self.scenario.name}. That would flatter its result. Drop it, or run again "
+                    "with --validation_fraction.",
+                )
+        return Outcome(method, select_by, self.window, self.scenario.seed_key)
 
     def _reported_metric(self, winners: list[Run]) -> Measure:
         splits = SPLITS[::-1]
         if self._rule.metric is None and any(run.is_imported for run in winners):
             # Another tool may not have logged our first choice, and would then have no figure.
-            for measure in _usual_measures(splits):
+            for measure in self._usual_measures(splits):
                 if all(map(measure.is_measured_in, winners)):
                     return measure
         return self._available(self._rule.metric, splits, winners)
@@ -188,10 +161,6 @@ class Ranking:
         label = self.label(measure)
         unit = " (%)" if measure.is_share else ""
         return label[:1].upper() + label[1:] + unit
-
-
-def _usual_measures(splits: Sequence[str]) -> list[Measure]:
-    return [Measure(f"{s}/{name}", direction(name) or 1) for name in HEADLINES for s in splits]
 
 
 def _first_measured(measures: Iterable[Measure], runs: Sequence[Run]) -> Measure | None:

@@ -15,11 +15,12 @@ from fedopt.analysis import dialects, histories, sheets
 from fedopt.analysis.dialects import Columns
 from fedopt.analysis.finding import METRICS_FILES, find_runs
 from fedopt.analysis.runs import STATUSES, Run, in_order
-from fedopt.analysis.sweeps import HALVING_LABEL
+from fedopt.analysis.sweeps import FOLLOWS_SEED, HALVING_LABEL, PARTITION_LABEL
 from fedopt.errors import InputError
 from fedopt.records import integrity, layout
 from fedopt.records.manifest import Manifest
 from fedopt.settings import Role
+from fedopt.tasks.base import registry as tasks
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ def read_runs(
 ) -> tuple[list[Run], dict[str, str]]:
     """The sound runs, and what is wrong with each of the others.
 
-    `compared` is a flag that another tool's file may have as a column.
+    A task's headline metric is always kept. `compared` is a flag that another tool's file may have
+    as a column.
     """
     runs, skipped, every = [], {}, find_runs(places)
     # Parsing is half of a large report's time, and PyArrow lets go of the GIL for it.
@@ -71,11 +73,16 @@ def _read(name: str, path: Path, keep: Callable[[str], bool]) -> Run:
     if dialects.has_diverged(columns):
         status, reason = "diverged", "its last round is not finite"
     rounds = columns.pop("round_num").astype(np.int64)
-    metrics = {column: values for column, values in columns.items() if keep(column)}
-    run = Run(name, folder, status, settings, rounds, metrics, tuple(columns), reason)
+    run = Run(name, folder, status, settings, rounds, {}, tuple(columns), reason)
+    if manifest is not None:
+        _add_manifest(run, manifest)
+    elif (task := str(settings.get("task"))) in tasks:
+        run.data = {"headline_metric": tasks[task].headline_metric}
+    for column, values in columns.items():
+        if keep(column) or column.partition("/")[2].removesuffix("_global") == run.headline:
+            run.metrics[column] = values
     if manifest is None:
         return run
-    _add_manifest(run, manifest)
     if run.status == "done" and (not len(rounds) or run.length != manifest.round_num):
         found = f"ends at round {run.length}" if len(rounds) else "is missing or empty"
         raise InputError(f"{files[0]} {found}, but the run did {manifest.round_num} rounds.")
@@ -95,6 +102,8 @@ def _add_manifest(run: Run, manifest: Manifest) -> None:
     run.status, run.reason, run.data = manifest.status, str(manifest.reason), manifest.data
     run.labels = _labels(manifest, run.folder / layout.MANIFEST_FILE)
     run.plugins, run.edited_plugins = manifest.plugins, tuple(map(str, manifest.edited_plugins))
+    run.sweep = str(manifest.labels.get("sweep", ""))
+    run.partition_follows_seed = manifest.labels.get(PARTITION_LABEL) == FOLLOWS_SEED
     run.roles, run.model = manifest.roles, manifest.model
     if run.status == "stopped":
         run.halved_by = str(manifest.labels.get(HALVING_LABEL, ""))

@@ -24,12 +24,15 @@ class Rule:
     window: int | None = None
     targets: Mapping[str, float] = field(default_factory=dict)
     cost: Cost = ROUNDS
+    names_split: bool = False
+    """Whether `select_by` was given with its split, which is otherwise chosen for each method."""
 
     @classmethod
     def of(cls, asked: ReportSettings) -> "Rule":
         select_by = _parse_measure("select_by", asked.select_by, "train")
         metric = _parse_measure("metric", asked.metric, "test")
-        return cls(select_by, metric, asked.window, asked.targets(), COSTS[asked.x])
+        names_split = "/" in (asked.select_by or "")
+        return cls(select_by, metric, asked.window, asked.targets(), COSTS[asked.x], names_split)
 
     def needs(self, column: str) -> bool:
         """Whether a report can show this column. The others need not stay in memory."""
@@ -50,7 +53,13 @@ class Rule:
             is_renamed = column in columns and not column.endswith(f"/{measure.name}")
             return Measure(column, measure.sign) if is_renamed else measure
 
-        return dataclasses.replace(self, select_by=known(self.select_by), metric=known(self.metric))
+        select_by = known(self.select_by)
+        names_split = self.names_split or select_by != self.select_by
+        if select_by and not names_split and select_by.on("eval").column in columns:
+            select_by = select_by.on("eval")
+        return dataclasses.replace(
+            self, select_by=select_by, metric=known(self.metric), names_split=names_split
+        )
 
 
 def _parse_measure(flag: str, text: str | None, split: str) -> Measure | None:

@@ -27,6 +27,9 @@ class Run:
     reason: str = ""
     labels: tuple[str, ...] = ()
     """The names of a sweep's methods that came to this run."""
+    sweep: str = ""
+    partition_follows_seed: bool = False
+    """Whether its sweep's seeds vary the partition too."""
     data: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
     plugins: dict[str, str] = field(default_factory=dict)
@@ -47,6 +50,11 @@ class Run:
     @property
     def seed(self) -> Any:
         return self.settings.get("seed", self.settings.get("client_datasets_random_seed"))
+
+    @property
+    def headline(self) -> str | None:
+        """The metric that its task names as the one to report."""
+        return str(name) if (name := self.data.get("headline_metric")) else None
 
     def values(self, column: str) -> np.ndarray:
         if column in self.metrics:

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any, TypeVar
 
 from fedopt.analysis.runs import STATUSES, Run
+from fedopt.analysis.sweeps import FOLLOWS_SEED
 from fedopt.analysis.words import assignments, shown, with_note
 
 T = TypeVar("T")
@@ -48,6 +49,8 @@ class Method:
     candidates: list[Candidate]
     axes: list[str]
     """The flags in which the candidates differ."""
+    is_apart: bool = False
+    """Whether it is one setting of a method that there is no sound way to tune."""
 
     @property
     def name(self) -> str:
@@ -82,6 +85,10 @@ class Scenario:
     @property
     def runs(self) -> list[Run]:
         return list({run: None for method in self.methods for run in method.runs})
+
+    @property
+    def varies_partition(self) -> bool:
+        return self.settings.get("partition_seed") == FOLLOWS_SEED
 
     def seed_key(self, run: Run) -> Hashable:
         """Equal for runs that draw the same random numbers."""

@@ -9,7 +9,8 @@ from fedopt.analysis import captions, tables
 from fedopt.analysis.commands import command_of
 from fedopt.analysis.costs import ROUNDS
 from fedopt.analysis.measures import mean, spread
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.outcome import Outcome
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.sweeps import RATES
 from fedopt.analysis.tables import Table
 from fedopt.analysis.words import NOTHING, assignments, brief
@@ -85,6 +86,7 @@ def record_of(ranking: Ranking, outcome: Outcome) -> dict[str, Any]:
         "score": outcome.scores[winner] if winner else None,
         "settings_tried": len(outcome.method.candidates),
         **{rate: tuned.get(rate) for rate in RATES},
+        "settings_tied": len(outcome.tied),
         "tuned": assignments(tuned, outcome.method.axes),
         "first_run": runs[0].name if runs else None,
         "command": command_of(runs[0]) if runs else None,

@@ -7,9 +7,12 @@ SEEDS = ("seed", "client_datasets_random_seed")
 RATES = ("client_learning_rate", "server_learning_rate")
 HALVING_LABEL = "halving_metric"
 """The label in run.json by which a stopped run tells the metric that it was ranked by."""
+PARTITION_LABEL = "partition_seed"
+"""The label that says `seed` where the grid's seeds vary the partition, and else `fixed`."""
+FOLLOWS_SEED = "seed"
 
 
-def duplicate_method_warnings(runs_by_method: Mapping[str, Iterable[Hashable]]) -> Iterator[str]:
+def duplicate_methods(runs_by_method: Mapping[str, Iterable[Hashable]]) -> Iterator[str]:
     names_by_runs = defaultdict(list)
     for name, runs in runs_by_method.items():
         names_by_runs[frozenset(runs)].append(name)

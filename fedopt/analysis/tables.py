@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from fedopt.analysis.costs import Unit
 from fedopt.analysis.measures import Measure, mean, spread
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.outcome import Outcome
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.words import NOTHING
 
 Place: TypeAlias = tuple[int, int]

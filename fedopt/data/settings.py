@@ -4,6 +4,9 @@ from pathlib import Path
 from fedopt.errors import SettingError
 from fedopt.settings import Settings, setting
 
+VALIDATION_FRACTION = 0.1
+"""What a grid that tunes asks for before it has seen the data, which may have a split already."""
+
 
 @dataclass(frozen=True)
 class DataSettings(Settings):
@@ -18,7 +21,11 @@ class DataSettings(Settings):
         1, "Seeds how examples become clients, splits and evaluation samples.", at_least=0
     )
     validation_fraction: float = setting(
-        0.0, "Share of each client's training examples held out for eval/*.", at_least=0, below=1
+        0.0,
+        "Share of each client's training examples held out for eval/*, where the data has no "
+        "validation split.",
+        at_least=0,
+        below=1,
     )
 
     @property

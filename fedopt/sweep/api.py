@@ -136,7 +136,8 @@ def _final_test(folder: Path) -> dict[str, float]:
         (finished,), _ = read_runs([folder], keep=lambda column: column.startswith("test/"))
     except InputError:
         return {}  # The reader has said what is wrong with it.
-    return {name: values[-1] for name, values in finished.metrics.items()}
+    tested = (name for name in finished.metrics if name.startswith("test/"))
+    return {name: finished.metrics[name][-1] for name in tested}
 
 
 def _observer(is_shown: bool) -> Observer:

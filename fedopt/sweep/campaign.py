@@ -20,7 +20,7 @@ from fedopt.sweep.grid import Grid
 from fedopt.sweep.halving import SuccessiveHalving
 from fedopt.sweep.jobs import Executor, Job, Outcome
 from fedopt.sweep.ledger import Ledger, Planned
-from fedopt.sweep.points import Point, data_key, expand, in_warm_order, slug
+from fedopt.sweep.points import Point, contests, data_key, expand, in_warm_order, slug
 
 _log = logging.getLogger(__name__)
 
@@ -74,8 +74,6 @@ class Campaign:
     def _halve(self, points: list[Point], rung: int, failed: set[Point]) -> list[Point]:
         """Those that go on. The others note what they were ranked by, for a report to say."""
         verdict = self._halving.halve(rung, failed)
-        for warning in verdict.warnings:
-            self._warn_once(warning)
         for point, metric in verdict.stopped.items():
             if (manifest := _manifest(point)) and manifest.status == "stopped":
                 _amend(point, labels=point.labels | {HALVING_LABEL: metric})
@@ -103,11 +101,12 @@ class Campaign:
         users: dict[Hashable, list[Point]] = {}
         for point in self.points:
             users.setdefault(data_key(point.config), []).append(point)
+        validated: set[Point] = set()
         for points in users.values():
             with self._placing_errors(points[0]):
                 data = assembly.load_data(points[0].config)
-            if data.validation is None and (warning := self._halving.test_data_warning()):
-                self._warn_once(warning)
+            if data.validation is not None:
+                validated.update(points)
             for point in points:
                 with self._placing_errors(point):
                     config = assembly.fitted(point.config, data)
@@ -115,6 +114,20 @@ class Campaign:
                 if manifest := _manifest(point):
                     identity.earlier_run(config, identity.describe(config, data), data)
                     resume.check_length(config, manifest)
+        self._refuse_blind_tuning(validated)
+        self._halving.check_against_data(validated)
+
+    def _refuse_blind_tuning(self, validated: set[Point]) -> None:
+        blind = [p for p in self.points if p.config.is_personal and p not in validated]
+        for rivals in (rivals for rivals in contests(blind) if len(rivals) > 1):
+            point = rivals[0][0]
+            with self._placing_errors(point):
+                raise FlagError(
+                    "validation_fraction",
+                    f"is 0, but the grid tunes {point.methods[0] or 'a method'}, whose clients "
+                    "have models of their own. Training metrics always favour the most local "
+                    "setting. Hold rows out, or give it one setting.",
+                )
 
     @contextlib.contextmanager
     def _placing_errors(self, point: Point) -> Iterator[None]:
@@ -123,6 +136,9 @@ class Campaign:
         except FlagError as error:
             if axis := self._grid.methods[point.methods[0]].get(error.name):
                 raise self._grid.error(axis, error.problem) from None
+            if error.name == "validation_fraction" and error.name in point.config.resolved.given:
+                advice = "A grid that tunes holds out a tenth, unless it sets that itself."
+                raise self._grid.source.error((), f"{error} {advice}") from None
             raise
 
     def _advance(

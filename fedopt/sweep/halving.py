@@ -4,23 +4,28 @@ A verdict rests on the rows up to its round alone, so a sweep that is run again 
 """
 
 import csv
-import json
 import math
 import statistics
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from fedopt.analysis.measures import are_tied
 from fedopt.errors import InputError, did_you_mean
 from fedopt.records.manifest import Manifest
 from fedopt.sweep.grid import Grid
-from fedopt.sweep.points import Point
+from fedopt.sweep.points import Point, Setting, contests
 
 _LONGEST_WINDOW = 100
 _BEFORE_EVALUATION = "starts before the first evaluation. Lower --rounds_per_eval."
-
-Setting = list[Point]
-"""Runs that differ only in their seeds."""
+_ON_TEST_DATA = (
+    "which is measured on the test data, as there are no validation rows. "
+    "Set validation_fraction above 0, or rank by a train/ metric."
+)
+_TOO_LOCAL = (
+    "which always favours a personal method's most local setting. "
+    "Drop it, to rank on validation rows."
+)
 
 
 @dataclass
@@ -28,7 +33,6 @@ class Verdict:
     survivors: set[Point] = field(default_factory=set)
     stopped: dict[Point, str] = field(default_factory=dict)
     """Each with the metric that it was ranked by."""
-    warnings: list[str] = field(default_factory=list)
 
 
 class SuccessiveHalving:
@@ -39,7 +43,7 @@ class SuccessiveHalving:
         self._groups: list[list[Setting]] = []
         if self._halving.rungs:
             self._check(points)
-            self._groups = _rival_settings(points)
+            self._groups = contests(points)
 
     def _check(self, points: Sequence[Point]) -> None:
         last, longest = self._halving.rungs[-1], max(point.total_rounds for point in points)
@@ -49,22 +53,22 @@ class SuccessiveHalving:
         if any(point.config.monitoring.metrics_format != "fedopt" for point in points):
             problem = "is set, but halving reads our own columns. Drop --metrics_format."
             raise self._grid.option_error("halving_rounds", problem)
-        self._check_evaluated(points, self._halving.metric or "")
 
-    def _check_evaluated(self, points: Sequence[Point], metric: str) -> None:
-        rarest = max(point.config.monitoring.rounds_per_eval for point in points)
-        if metric.startswith("eval/") and rarest > self._halving.rungs[0]:
-            raise self._grid.option_error("halving_rounds", _BEFORE_EVALUATION)
-
-    def test_data_warning(self) -> str | None:
-        """What to tell the user if the data has no validation rows."""
-        metric = self._halving.metric or ""
-        if not (self._halving.rungs and metric.startswith("eval/")):
-            return None
-        return (
-            f"Halving ranks on test data, which flatters the results: {metric} is measured on "
-            "it. Set --validation_fraction, or rank by a train/ metric."
-        )
+    def check_against_data(self, validated: Container[Point]) -> None:
+        """Refuses a ranking that would mislead. `validated` are the points with validation rows."""
+        for group in self._groups:
+            points = [point for setting in group for point in setting]
+            has_validation = all(point in validated for point in points)
+            metric = self._metric(has_validation)
+            rarest = max(point.config.monitoring.rounds_per_eval for point in points)
+            if metric.startswith("eval/") and rarest > self._halving.rungs[0]:
+                raise self._grid.option_error("halving_rounds", _BEFORE_EVALUATION)
+            if len(group) == 1:
+                continue
+            if metric.startswith("eval/") and not has_validation:
+                raise self._grid.option_error("halving_metric", f"is {metric}, {_ON_TEST_DATA}")
+            if metric.startswith("train/") and any(point.config.is_personal for point in points):
+                raise self._grid.option_error("halving_metric", f"is {metric}, {_TOO_LOCAL}")
 
     def halve(self, rung: int, failed: Container[Point]) -> Verdict:
         """Ranks the settings at this round. Every run has reached it, diverged or failed."""
@@ -74,7 +78,7 @@ class SuccessiveHalving:
             ranked = [point for setting in entrants for point in setting if point not in failed]
             if not ranked:
                 continue
-            metric = self._metric(ranked, verdict.warnings if len(entrants) > 1 else [])
+            metric = self._metric(all(map(_has_validation, ranked)))
             remaining.append(best := self._best(entrants, metric, rung, failed))
             verdict.survivors.update(point for setting in best for point in setting)
             verdict.stopped |= dict.fromkeys(ranked, metric)
@@ -83,21 +87,8 @@ class SuccessiveHalving:
             del verdict.stopped[point]
         return verdict
 
-    def _metric(self, points: Sequence[Point], warnings: list[str]) -> str:
-        """Personal models are ranked on validation rows, unless the user has chosen otherwise."""
-        facts = [Manifest.read(point.config.files.manifest).data for point in points]
-        is_personal = any(data.get("personal") for data in facts)
-        has_validation = all(data.get("eval_split") == "validation" for data in facts)
-        usual = "eval/loss" if is_personal and has_validation else "train/loss"
-        metric = self._halving.metric or usual
-        self._check_evaluated(points, metric)
-        if is_personal and metric.startswith("train/"):
-            advice = "Drop --halving_metric" if has_validation else "Set --validation_fraction"
-            warnings.append(
-                f"Halving ranks personal models by {metric}, which always favours the most local "
-                f"setting. {advice}, to rank them on validation rows."
-            )
-        return metric
+    def _metric(self, has_validation: bool) -> str:
+        return self._halving.metric or ("eval/loss" if has_validation else "train/loss")
 
     def _best(
         self, entrants: list[Setting], metric: str, rung: int, failed: Container[Point]
@@ -109,10 +100,10 @@ class SuccessiveHalving:
         for setting in entrants:
             scores = [math.nan if p in failed else self._score(p, metric, rung) for p in setting]
             if all(map(math.isfinite, scores)):
-                tie_break = min(point.config.digest for point in setting)
-                ranked.append((sign * statistics.fmean(scores), tie_break, setting))
-        ranked.sort(key=lambda entry: entry[:2])
-        return [setting for *_, setting in ranked[:places]]
+                ranked.append((sign * statistics.fmean(scores), setting))
+        cut = max(sorted(score for score, _ in ranked)[:places], default=math.nan)
+        # Nothing tells those that tie for the last place apart, so they all go on.
+        return [setting for score, setting in ranked if score < cut or are_tied(score, cut)]
 
     def _score(self, point: Point, metric: str, rung: int) -> float:
         """The mean of the last tenth of the values up to the rung; NaN if it diverged by then."""
@@ -137,15 +128,5 @@ class SuccessiveHalving:
         return sum(values[-window:]) / window if values else math.nan
 
 
-def _rival_settings(points: Sequence[Point]) -> list[list[Setting]]:
-    groups: dict[Hashable, dict[str, Setting]] = {}
-    for point in points:
-        conditions = point.flags_in_role("scenario", "method")
-        # A report may pool partition seeds, and then needs a setting that went on with all of them.
-        seeds = [*point.flags_in_role("seed"), "partition_seed"]
-        conditions.pop("partition_seed", None)
-        scenario = point.config.data.data_path, json.dumps(conditions)
-        setting = point.apart_from(seeds)
-        for method in point.methods:
-            groups.setdefault((method, scenario), {}).setdefault(setting, []).append(point)
-    return [list(group.values()) for group in groups.values()]
+def _has_validation(point: Point) -> bool:
+    return Manifest.read(point.config.files.manifest).data.get("eval_split") == "validation"

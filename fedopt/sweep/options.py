@@ -18,7 +18,8 @@ class Halving(Settings):
     rounds: str | None = setting(None, "Rounds at which the worst settings stop, such as 20,60.")
     keep: float = setting(0.5, "Share of the settings that go on each time.", above=0, below=1)
     metric: str | None = setting(
-        None, "The column that ranks them; by default train/loss, or eval/loss if personal."
+        None,
+        "The column that ranks them; by default eval/loss on validation rows, else train/loss.",
     )
     goal: Literal["min", "max"] | None = setting(
         None, "Which end is best; known for the usual metrics."

@@ -2,24 +2,23 @@
 
 import dataclasses
 import json
-import logging
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedopt.analysis.sweeps import RATES, SEEDS, duplicate_method_warnings
+from fedopt.analysis.sweeps import FOLLOWS_SEED, PARTITION_LABEL, RATES, SEEDS, duplicate_methods
+from fedopt.data.settings import VALIDATION_FRACTION
 from fedopt.errors import FlagError, InputError
 from fedopt.flags.config import Config
 from fedopt.flags.resolve import resolve
-from fedopt.settings import Role
 from fedopt.sweep.grid import Axes, Axis, Grid
 from fedopt.sweep.launching import iter_grid
-
-_log = logging.getLogger(__name__)
+from fedopt.sweep.rivals import contest_of, have_rivals, setting_of
 
 _NAMED_PARTS = ("algorithm", "server_optimizer")
 _MOST_BYTES_OF_A_PART = 60
+_NEVER_DECIDING = (*SEEDS, "partition_seed", *RATES)
 
 
 @dataclass(eq=False)
@@ -32,6 +31,8 @@ class Point:
     """More than one if several methods come to the same settings."""
     varied: dict[str, Any]
     """Its values on the axes that have several."""
+    is_partition_fixed: bool
+    """Whether the grid sets `partition_seed`, which otherwise follows the seed."""
 
     @property
     def name(self) -> str:
@@ -44,18 +45,29 @@ class Point:
     @property
     def labels(self) -> dict[str, str]:
         labels = {"sweep": self.sweep, "method": self.methods[0]}
+        labels[PARTITION_LABEL] = "fixed" if self.is_partition_fixed else FOLLOWS_SEED
         if len(self.methods) > 1:
             labels["methods"] = json.dumps(self.methods)
         return {key: label for key, label in labels.items() if label}
-
-    def flags_in_role(self, *roles: Role) -> dict[str, Any]:
-        table = self.config.resolved.table
-        return {name: v for name, v in self.config.flatten().items() if table[name].role in roles}
 
     def apart_from(self, flags: Iterable[str]) -> str:
         """Equal for points that differ in no other flags."""
         ignored = {*flags, "experiment_name", "preset"}
         return json.dumps({k: v for k, v in self.config.flatten().items() if k not in ignored})
+
+
+Setting = list[Point]
+"""Runs that differ only in their seeds."""
+
+
+def contests(points: Iterable[Point]) -> list[list[Setting]]:
+    """The rival settings of each method in each scenario."""
+    found: dict[Hashable, dict[Hashable, Setting]] = {}
+    for point in points:
+        for method in point.methods:
+            rivals = found.setdefault(contest_of(point.config, method), {})
+            rivals.setdefault(setting_of(point.config), []).append(point)
+    return [list(rivals.values()) for rivals in found.values()]
 
 
 def data_key(config: Config) -> Hashable:
@@ -72,23 +84,36 @@ def expand(grid: Grid) -> list[Point]:
     """Every distinct run. Refuses the grid if a single point is wrong, or an axis is never used."""
     points: dict[str, Point] = {}
     unused = dict.fromkeys(grid.axes, "is set again by every method. Drop it.")
-    for method, axes in grid.methods.items():
-        known: dict[str, dict[str, str]] = {}
-        for values in iter_grid({name: axis.values for name, axis in axes.items()}):
-            config = _config(grid, method, values, unused, known)
-            varied = {k: v for k, v in config.resolved.given.items() if len(axes[k].values) > 1}
-            point = points.setdefault(config.digest, Point(config, grid.name, [], varied))
-            if method not in point.methods:
-                point.methods.append(method)
-            if point.total_rounds != config.training.total_rounds:
-                raise _only_longer(grid, axes, method)
+    tunes = have_rivals(_configs(grid, {}, holds_out=False))
+    for method, config in _configs(grid, unused, holds_out=tunes):
+        axes, given = grid.methods[method], config.resolved.given
+        varied = {k: v for k, v in given.items() if k in axes and len(axes[k].values) > 1}
+        new = Point(config, grid.name, [], varied, "partition_seed" in axes)
+        point = points.setdefault(config.digest, new)
+        if method not in point.methods:
+            point.methods.append(method)
+        if point.total_rounds != config.training.total_rounds:
+            raise _only_longer(grid, axes, method)
     for axis, problem in unused.items():
         raise grid.error(axis, problem)
     by_method = {name: [p for p in points.values() if name in p.methods] for name in grid.methods}
-    for warning in duplicate_method_warnings(by_method):
-        _log.warning("%s", warning)
+    for problem in duplicate_methods(by_method):
+        raise grid.source.error((), problem)
     _name(points)
     return list(points.values())
+
+
+def _configs(
+    grid: Grid, unused: dict[Axis, str], *, holds_out: bool
+) -> Iterator[tuple[str, Config]]:
+    """Each point with its method. `holds_out` asks for validation rows, unless the grid decides."""
+    for method, axes in grid.methods.items():
+        known: dict[str, dict[str, str]] = {}
+        for values in iter_grid({name: axis.values for name, axis in axes.items()}):
+            if "seed" in values:
+                # The spread over seeds should include the luck of the partition and the split.
+                values.setdefault("partition_seed", values["seed"])
+            yield method, _config(grid, method, values, unused, known, holds_out)
 
 
 def _inapplicable(values: Mapping[str, Any]) -> dict[str, str]:
@@ -105,19 +130,25 @@ def _config(
     values: Mapping[str, Any],
     unused: dict[Axis, str],
     known: dict[str, dict[str, str]],
+    holds_out: bool,
 ) -> Config:
     """Drops the flags that the point's components do not read, and notes the others as used."""
     axes = grid.methods[method]
     # No seed or rate decides which flags apply, so most points are spared finding that out.
-    kind = repr([item for item in values.items() if item[0] not in (*SEEDS, *RATES)])
+    kind = repr([item for item in values.items() if item[0] not in _NEVER_DECIDING])
     try:
         if kind not in known:
             known[kind] = _inapplicable(values)
         dropped = known[kind]
-        config = Config.from_flags({k: v for k, v in values.items() if k not in dropped})
+        flags = {k: v for k, v in values.items() if k not in dropped}
+        # A task or a preset may have a share of its own.
+        if holds_out and "validation_fraction" not in resolve(flags).values:
+            flags["validation_fraction"] = VALIDATION_FRACTION
+        config = Config.from_flags(flags)
     except FlagError as error:
-        if error.name in axes:
-            raise grid.error(axes[error.name], error.problem) from None
+        follows_seed = error.name == "partition_seed" and error.name not in axes
+        if axis := axes.get("seed" if follows_seed else error.name):
+            raise grid.error(axis, error.problem) from None
         raise _in_method(grid, method, str(error)) from None
     for name, axis in axes.items():
         if name not in dropped:

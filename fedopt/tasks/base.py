@@ -13,8 +13,9 @@ from fedopt.data import fingerprint
 from fedopt.data.clients import FederatedData, Records
 from fedopt.data.holdout import hold_out
 from fedopt.data.partitions import Natural, Partition
-from fedopt.data.settings import DataSettings
+from fedopt.data.settings import VALIDATION_FRACTION, DataSettings
 from fedopt.errors import FlagError, InputError
+from fedopt.metrics import direction
 from fedopt.models.base import Model
 from fedopt.registry import Registry
 from fedopt.settings import Settings
@@ -53,6 +54,8 @@ class Task(Settings, ABC):
     """What google-research/federated calls the metrics that we name otherwise."""
     clients_flag: ClassVar[str | None] = None
     """The flag, if there is one, that says which client an example belongs to."""
+    headline_metric: ClassVar[str | None] = None
+    """The metric that reports show and select by, such as `macro_f1`; by default the accuracy."""
 
     @abstractmethod
     def load(self, source: DataSettings) -> FederatedData:
@@ -127,6 +130,13 @@ class Task(Settings, ABC):
 
 def prepare(task: Task, source: DataSettings, partition: Partition) -> FederatedData:
     """A task's data as a run sees it: loaded, partitioned, and with validation held out."""
+    if task.headline_metric and (
+        "/" in task.headline_metric or not direction(task.headline_metric)
+    ):
+        raise InputError(
+            f"The task's headline_metric is {task.headline_metric!r}. It must be a metric's bare "
+            "name that tells whether more is better, such as 'macro_f1' or 'ranking_loss'."
+        )
     data = task.synthetic() if source.use_synthetic_data else task.load(source)
     for name, split in (("training", data.train), ("test", data.test)):
         if not any(split.size(index) for index in range(len(split))):
@@ -144,6 +154,8 @@ def prepare(task: Task, source: DataSettings, partition: Partition) -> Federated
 
 def _with_validation(data: FederatedData, fraction: float, seed: int) -> FederatedData:
     if data.validation is not None:
+        if fraction == VALIDATION_FRACTION:
+            return data
         raise FlagError("validation_fraction", "is set, but the data has a validation split.")
     train, validation = hold_out(data.train, fraction, seed, "validation")
     if not any(validation.size(index) for index in range(len(validation))):

@@ -123,6 +123,8 @@ class StackOverflowWord(StackOverflow):
         1, "Ids that the other words are hashed to.", at_least=1, at_most=10_000
     )
 
+    # Plain accuracy rewards predicting "unknown word" and "end of sentence".
+    headline_metric: ClassVar[str | None] = "accuracy_without_out_of_vocab_or_end_of_sentence"
     _features: ClassVar[tuple[str, ...]] = ("tokens",)
 
     def _vocabularies(self, path: Path | None) -> tuple[list[bytes], list[bytes]]:

@@ -10,6 +10,7 @@ import fedopt
 from fedopt.flags.config import Config
 from fedopt.records import atomic, tables
 from fedopt.records.manifest import Manifest
+from fedopt.tasks.base import registry as tasks
 
 
 @functools.cache
@@ -44,6 +45,8 @@ def make_run(
     settings = settings | {"seed": seed, "client_datasets_random_seed": seed}
     settings |= {"experiment_name": name, "root_output_dir": root, **(recorded or {})}
     facts = {"fingerprint": "f" * 64, "eval_split": "test", **(data or {})}
+    if headline := tasks[flags.get("task", "digits")].headline_metric:
+        facts["headline_metric"] = headline
     labels = {"sweep": "grid", "method": method} if method else {}
     manifest = Manifest(status, settings, facts, round_num=len(train), labels=labels)
     dataclasses.replace(manifest, **(fields or {})).write(folder / "run.json")

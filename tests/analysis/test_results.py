@@ -93,32 +93,35 @@ def personal_grid(split):
 
 def test_a_personal_method_is_tuned_on_validation_rows():
     personal_grid("validation")
-    found = report(compare="task")
+    found = report(compare="task", select_by="train/accuracy")
     assert found.summary[["selected_by", "tuned"]].to_numpy().tolist() == [
         ["eval/accuracy", "weight=1"],
         ["train/accuracy", "weight=0.01"],
     ]
     np.testing.assert_array_equal(found.summary.global_mean, [0.5, math.nan])
-    assert not any("most local" in text or "test data" in text for text in found.warnings)
+    assert not any("test data" in text for text in found.warnings)
     table = text_of("summary.md")
     assert "| Ditto | **70.00** | 50.00 | 1 |" in table and "| FedProx | 60.00 | – | 1 |" in table
     assert "For Ditto, it is the one with the highest mean validation" in table
     assert "| Ditto, shared model | 50.00 |" in text_of("comparison.md")
 
 
-@pytest.mark.parametrize(
-    "split, flags, advice",
-    [
-        ("test", {}, "run with --validation_fraction"),
-        ("validation", {"select_by": "train/accuracy"}, "Select by eval/accuracy"),
-    ],
-)
-def test_tuning_a_personal_method_on_training_rows_is_warned_of(split, flags, advice):
-    personal_grid(split)
-    found = report(**flags)
-    (warning,) = (text for text in found.warnings if "most local" in text)
-    assert "Ditto is personal" in warning and advice in warning
-    assert found.summary.tuned[0] == "weight=0.01"
+@pytest.mark.parametrize("flags", [{}, {"select_by": "accuracy"}])
+def test_every_method_is_tuned_on_validation_rows_if_there_are_any(flags):
+    personal_grid("validation")
+    rows = report(**flags).summary[["selected_by", "tuned", "mean"]]
+    assert rows.to_numpy().tolist() == [["eval/accuracy", "weight=1", 0.7]] * 2
+
+
+def test_a_personal_method_is_never_tuned_without_validation_rows():
+    personal_grid("test")
+    found = report()
+    assert dict(found.summary[["method", "mean"]].to_numpy()) == {
+        "Ditto (weight=0.01)": 0.6,
+        "Ditto (weight=1)": 0.7,
+        "FedProx": 0.6,
+    }
+    assert sum("Ditto has a row for each setting" in text for text in found.warnings) == 1
 
 
 @pytest.mark.parametrize(

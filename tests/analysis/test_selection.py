@@ -263,10 +263,43 @@ def test_a_diverged_neighbour_closes_the_edge(report):
     assert report()[1] == ""
 
 
-@pytest.mark.parametrize("metric", ["eval/accuracy", "test/accuracy"])
-def test_selection_on_test_data(report, metric):
+def test_selection_on_test_data_has_to_be_asked_for_by_name(report, cli):
     grid(0.1)
-    assert "selected on test data" in report(f"--select_by={metric}")[1]
+    status, _, err = cli("report", "runs", "--select_by=eval/accuracy")
+    assert status == 2 and "measured on the test data" in err
+    assert "selected on test data" in report("--select_by=test/accuracy")[1]
+
+
+@pytest.mark.parametrize(
+    "losses, winner, why", [((2, 2), "0.01", "comes first"), ((2, 1), "0.1", "has the lowest loss")]
+)
+def test_a_tie_is_reported_and_owes_nothing_to_names(report, losses, winner, why):
+    for name, rate, loss in zip("za", (0.01, 0.1), losses, strict=True):
+        make_run(name, client_learning_rate=rate, columns={"train/loss": [None] + [loss] * 4})
+    (row,), warnings = report()
+    assert (row["client_learning_rate"], row["settings_tied"]) == (winner, "1")
+    assert "ties on train/accuracy" in warnings and why in warnings
+    assert "Settings of FedAvg tie" in Path("report/summary.tex").read_text()
+
+
+def test_an_easy_seed_does_not_win_for_a_setting_that_lacks_the_others(report):
+    make_run("a1", [0.9] * 4)
+    make_run("a2", [0.5] * 4, seed=2)
+    make_run("b1", [0.8] * 4, client_learning_rate=1)
+    assert report()[0][0]["first_run"] == "a1"
+
+
+def test_a_task_names_its_headline_metric(report):
+    for rate, accuracy, f1 in ((0.1, 0.9, 0.3), (0.2, 0.8, 0.4)):
+        columns = {"train/macro_f1": [None] + [f1] * 4, "test/macro_f1": [None] * 4 + [f1]}
+        facts = {"headline_metric": "macro_f1"}
+        make_run(str(rate), [accuracy] * 4, client_learning_rate=rate, columns=columns, data=facts)
+    (row,), _ = report()
+    assert (row["selected_by"], row["metric"], row["mean"]) == (
+        "train/macro_f1",
+        "test/macro_f1",
+        "0.4",
+    )
 
 
 def test_missing_seeds_unequal_lengths_and_repeats(report):

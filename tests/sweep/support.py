@@ -36,7 +36,9 @@ def assert_equal_to_lone_runs():
     swept = results()
     assert [run.hparams["client_learning_rate"] for run in swept] == list(RATES)
     for run, rate in zip(swept, RATES, strict=True):
-        alone = fedopt.run(**FIXED, client_learning_rate=rate, root_output_dir="alone")
+        alone = fedopt.run(
+            **FIXED, client_learning_rate=rate, validation_fraction=0.1, root_output_dir="alone"
+        )
         assert run.status == "done"
         assert timeless(run.metrics).to_csv() == timeless(alone.metrics).to_csv()
         assert run.client_metrics.equals(alone.client_metrics)

@@ -8,13 +8,14 @@ import pytest
 
 import fedopt
 from fedopt.algorithms.fedavg import FedAvg
+from fedopt.experiment import assembly
 from fedopt.records.manifest import Manifest
 from fedopt.sweep.grid import Grid
 from fedopt.sweep.halving import SuccessiveHalving
 from fedopt.sweep.ledger import Ledger
 from fedopt.sweep.points import expand
 from fedopt.sweep.source import DictSource
-from tests.analysis.made_up import make_run
+from tests.analysis.made_up import make_run, report
 from tests.support import timeless
 from tests.sweep.support import assert_equal_to_lone_runs, results, tripwire_grid, write_grid
 
@@ -53,9 +54,10 @@ def test_only_what_is_new_runs_again(cli, handed_out):
     assert "Choose another grid name" in shortened.err
 
 
-def test_methods_that_are_the_same_runs_are_pointed_out(cli):
+def test_methods_that_are_the_same_runs_are_refused(cli):
     grid = write_grid(f"{_SHORT}[methods.A]\n[methods.B]\n[methods.C]\nalgorithm = 'scaffold'")
-    assert "warning: A and B are the same runs" in cli("sweep", grid, "--dry_run").err
+    status, _, err = cli("sweep", grid, "--dry_run")
+    assert status == 2 and "A and B are the same runs" in err
 
 
 def test_changed_data_is_refused_and_a_damaged_run_fails_alone(cli, handed_out):
@@ -141,14 +143,53 @@ def labels_of(status):
     return [Manifest.read(run.folder / "run.json").labels for run in runs]
 
 
-def test_halving_on_test_data_warns_and_is_recorded(cli, handed_out):
+def test_halving_records_its_metric(cli, handed_out):
     grid = write_grid(f"{_SHORT}[grid]\nclient_learning_rate = [0, 0.2]\n[halving]\nrounds = 2")
     for _ in range(2):
-        assert "ranks on test data" in cli("sweep", grid, "--halving_metric=eval/loss").err
-        assert labels_of("stopped") == [{"sweep": "grid", "halving_metric": "eval/loss"}]
-    assert cli("sweep", grid).err == ""
-    held_out = ["--halving_metric=eval/loss", "--validation_fraction=0.2"]
-    assert cli("sweep", grid, *held_out).err == ""
+        assert cli("sweep", grid).err == ""
+        assert [labels["halving_metric"] for labels in labels_of("stopped")] == ["eval/loss"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--validation_fraction=0 --halving_metric=eval/loss", "measured on the test data"),
+        ("--algorithm=ditto --halving_metric=train/loss", "most local setting. Drop it"),
+        ("--algorithm=ditto --validation_fraction=0", "--validation_fraction is 0, but the grid"),
+        ("--rounds_per_eval=3", "starts before the first evaluation"),
+        ("--num_clients=1000 --partition=iid", "A grid that tunes holds out a tenth"),
+    ],
+)
+def test_tuning_that_would_mislead_is_refused(cli, flags, message):
+    grid = write_grid(f"{_SHORT}[grid]\nclient_learning_rate = [0, 0.2]\n[halving]\nrounds = 2")
+    status, _, err = cli("sweep", grid, *flags.split())
+    assert status == 2 and message in err and not Path("runs").exists()
+
+
+def test_a_grid_tunes_on_the_datas_own_validation_rows(cli, handed_out):
+    splits = ["train"] * 20 + ["validation"] * 4 + ["test"] * 4
+    rows = (f"{site},{i % 2},{i % 5},{split}" for site in "ab" for i, split in enumerate(splits))
+    Path("d.csv").write_text("\n".join(["site,y,x,split", *rows]))
+    flags = {"task": "tabular", "data_path": "d.csv", "total_rounds": 1}
+    flags |= {f"tabular_{k}_column": v for k, v in [("client", "site"), ("label", "y")]}
+    grid = {"flags": flags | {"tabular_split_column": "split"}}
+    grid["grid"] = {"client_learning_rate": [0.1, 0.2]}
+    names = list(fedopt.sweep.run(grid, dry_run=True).run)
+    assert list(fedopt.sweep.run(grid).run) == names
+    assert [run.metrics["train/num_examples"].iloc[-1] for run in results()] == [40, 40]
+
+
+def test_seeds_vary_the_data_which_is_loaded_once_for_each(cli, handed_out, monkeypatch):
+    loaded, load = [], assembly.load_data
+    monkeypatch.setattr(
+        assembly, "load_data", lambda c: loaded.append(c.data.partition_seed) or load(c)
+    )
+    grid = write_grid("seeds = [1, 2]\n[grid]\nclient_learning_rate = [0.1, 0.2]")
+    assert cli("sweep", grid, "--total_rounds=1", "--task=synthetic").status == 0
+    # Once to check the grid, and once in the worker.
+    assert loaded == [1, 2, 1, 2]
+    rows = report().summary[["task", "seeds", "selected_by"]]
+    assert rows.to_numpy().tolist() == [["synthetic", 2, "eval/accuracy"]]
 
 
 def test_scenarios_do_not_compete_in_halving(cli, handed_out):
@@ -159,31 +200,30 @@ def test_scenarios_do_not_compete_in_halving(cli, handed_out):
     assert winners == {(0.2, 0), (0.2, 0.5)}
 
 
-@pytest.mark.parametrize(
-    ("facts", "flags", "winner", "advice"),
-    [
-        ({"eval_split": "validation"}, {}, 0.1, None),
-        ({"personal": True, "eval_split": "validation"}, {}, 0.2, None),
-        ({"personal": True, "eval_split": "test"}, {}, 0.1, "Set --validation_fraction"),
-        (
-            {"personal": True, "eval_split": "validation"},
-            {"halving_metric": "train/loss"},
-            0.1,
-            "Drop --halving_metric",
-        ),
-    ],
-)
-def test_halving_ranks_personal_models_on_validation_rows(facts, flags, winner, advice):
-    tables = {"grid": {"client_learning_rate": [0.1, 0.2]}, "halving": {"rounds": 2}}
-    grid = Grid(DictSource(tables), flags)
+def survivors(axes, losses, **options):
+    """`losses` has each point's training loss and its evaluation's."""
+    grid = Grid(DictSource({"grid": axes, "halving": {"rounds": 2}}), {})
     points = expand(grid)
-    # The first fits its training rows better, and held-out rows worse.
-    for point, train, held_out in zip(points, (0.1, 0.5), (0.9, 0.6), strict=True):
-        options = {"metric": "loss", "status": "stopped", "data": facts}
-        make_run(point.name, [train] * 2, evals=[held_out] * 3, **options)
-    verdict = SuccessiveHalving(grid, points).halve(2, set())
-    assert [point.varied["client_learning_rate"] for point in verdict.survivors] == [winner]
-    assert [advice in warning for warning in verdict.warnings] == [True] * bool(advice)
+    for point, (train, held_out) in zip(points, losses, strict=True):
+        options |= {"metric": "loss", "status": "stopped", "evals": [held_out] * 3}
+        make_run(point.name, [train] * 2, **options)
+    going_on = SuccessiveHalving(grid, points).halve(2, set()).survivors
+    return [index for index, point in enumerate(points) if point in going_on]
+
+
+@pytest.mark.parametrize(("split", "winner"), [("validation", 1), ("test", 0)])
+def test_halving_ranks_on_validation_rows_if_there_are_any(split, winner):
+    axes, losses = {"client_learning_rate": [0.1, 0.2]}, [(0.1, 0.9), (0.5, 0.6)]
+    assert survivors(axes, losses, data={"eval_split": split}) == [winner]
+
+
+def test_settings_that_tie_in_halving_all_go_on():
+    losses = [(1, 0), (1, 0), (2, 0), (1, 0)]
+    assert survivors({"client_learning_rate": [0.1, 0.2, 0.3, 0.4]}, losses) == [0, 1, 3]
+
+
+def test_halving_stops_no_whole_row_of_the_report():
+    assert survivors({"algorithm": ["fedavg", "fedprox"]}, [(1, 0), (2, 0)]) == [0, 1]
 
 
 def test_a_setting_goes_on_with_all_its_partition_seeds_or_none():

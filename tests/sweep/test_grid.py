@@ -58,10 +58,31 @@ def test_an_axis_is_dropped_where_it_does_not_apply():
 
 def test_methods_that_come_to_the_same_run_share_it():
     points = points_of("[methods.A]\n[methods.B]\nserver_sgd_momentum = [0, 0.9]")
-    assert [point.labels for point in points] == [
-        {"sweep": "grid", "method": "A", "methods": '["A", "B"]'},
-        {"sweep": "grid", "method": "B"},
+    assert [(point.labels["method"], point.labels.get("methods")) for point in points] == [
+        ("A", '["A", "B"]'),
+        ("B", None),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "fractions"),
+    [
+        ("[methods.A]\n[methods.B]\nclient_learning_rate = [1, 2]", {0.1}),
+        ("[flags]\nvalidation_fraction = 0\n[grid]\nclient_learning_rate = [1, 2]", {0}),
+        ("[flags]\nvalidation_fraction = 0.3\n[grid]\nclient_learning_rate = [1, 2]", {0.3}),
+        ("seeds = [1, 2]\n[methods.A]\n[methods.B]\nclient_learning_rate = 2", {0}),
+        ("[grid]\nalgorithm = ['fedavg', 'fedprox']\nnum_clients = [20, 30]", {0}),
+    ],
+)
+def test_a_grid_that_tunes_holds_out_a_tenth(text, fractions):
+    assert {point.config.data.validation_fraction for point in points_of(text)} == fractions
+
+
+def test_seeds_vary_the_partition_unless_it_is_fixed():
+    names, text = ("seed", "partition_seed"), "seeds = [2, 3]\n"
+    assert values_of(points_of(text), *names) == [(2, 2), (3, 3)]
+    assert points_of(text, seed=3)[0].name == points_of(text)[1].name
+    assert values_of(points_of(f"{text}[flags]\npartition_seed = 1"), *names) == [(2, 1), (3, 1)]
 
 
 @pytest.mark.parametrize(
@@ -93,13 +114,14 @@ def test_widening_a_grid_keeps_its_names(start, below, above):
     client_learning_rate = {{ log10 = [{(start - below) / 10}, {(start + above) / 10}, 0.1] }}
     client_batch_size = [10, 20]
     """
-    assert points_of(narrow)[0].name in {point.name for point in points_of(wide)}
+    (point,) = points_of(narrow, validation_fraction=0.1)
+    assert point.name in {point.name for point in points_of(wide)}
 
 
 def test_names_are_readable_and_stay_in_the_root():
     (point,) = points_of('name = "../up"\n[methods."<b>/=1+1 μ"]')
     assert point.name == f"___up-digits-_b___1+1_μ-clr0.1-slr1-seed1-{point.config.digest}"
-    assert point.labels == {"sweep": "../up", "method": "<b>/=1+1 μ"}
+    assert (point.labels["sweep"], point.labels["method"]) == ("../up", "<b>/=1+1 μ")
 
 
 def test_runs_that_share_data_and_graphs_are_neighbours():

@@ -10,7 +10,7 @@ from tests.experiment.test_recovery import Stop
 from tests.support import assert_same_run
 from tests.sweep.support import results
 
-FLAGS = {"clients_per_round": 3, "total_rounds": 4}
+FLAGS = {"clients_per_round": 3, "total_rounds": 4, "validation_fraction": 0.1}
 GRID = {"name": "grid", "flags": FLAGS, "grid": {"client_learning_rate": [0.001, 0.2]}}
 
 pytestmark = pytest.mark.usefixtures("handed_out")

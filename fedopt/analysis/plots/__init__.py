@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fedopt.analysis.comparison import Comparison
 from fedopt.analysis.measures import Measure
+from fedopt.analysis.outcome import Outcome
 from fedopt.analysis.plots.clients import client_distributions
 from fedopt.analysis.plots.curves import learning_curves
 from fedopt.analysis.plots.heatmaps import has_two_rates, rate_heatmaps
 from fedopt.analysis.plots.lines import comparison_lines, tuning_axes, tuning_lines
 from fedopt.analysis.plots.looks import Looks
 from fedopt.analysis.plots.style import Plot, paper_style
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.scenarios import grouped
 from fedopt.analysis.sweeps import RATES
 

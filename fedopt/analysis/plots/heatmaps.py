@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from fedopt.analysis.captions import of_the_scores
+from fedopt.analysis.outcome import Outcome
 from fedopt.analysis.plots import style
 from fedopt.analysis.plots.looks import drawable
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.scenarios import Candidate
 from fedopt.analysis.sweeps import RATES
 from fedopt.analysis.words import brief, is_number

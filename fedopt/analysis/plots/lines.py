@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from fedopt.analysis.captions import of_the_scores
 from fedopt.analysis.comparison import Comparison
 from fedopt.analysis.measures import mean, spread
+from fedopt.analysis.outcome import Outcome
 from fedopt.analysis.plots import style
 from fedopt.analysis.plots.heatmaps import add_key, cell_of
 from fedopt.analysis.plots.looks import MOST_METHODS, Look, Looks, drawable, omission_note
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.scenarios import LENGTHS, grouped
 from fedopt.analysis.sweeps import RATES
 from fedopt.analysis.words import brief, is_number

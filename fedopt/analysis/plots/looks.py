@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fedopt.analysis.ranking import Outcome, Ranking
+from fedopt.analysis.outcome import Outcome
+from fedopt.analysis.ranking import Ranking
 
 # Okabe and Ito's colours less the yellow, which colour-blind readers can tell apart, and five more.
 _COLOURS = (
