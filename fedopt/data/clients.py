@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -141,5 +141,3 @@ class FederatedData:
     """What the classes 0, 1, ... are called, where the data says so."""
     input_names: Sequence[str] = ()
     """What the model's inputs are called, in their order, where the data says so."""
-    misreadings: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """Fingerprints that an earlier release gave this data by misreading it, each with the cause."""

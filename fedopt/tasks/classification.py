@@ -132,7 +132,6 @@ class Classification(FineTuning):
             digest,
             has_natural_clients,
             class_names,
-            misreadings=reading.misreadings(files),
         )
 
     def _load_images(

@@ -112,7 +112,7 @@ class Tabular(Task):
 
     def load_table(self, table: Source, seed: int) -> TableData:
         """Like `load`, from a path or a pandas DataFrame."""
-        rows, digest = reading.read_with_splits(table, self._plan())
+        rows, digest = reading.read(table, self._plan())
         splits = reading.divided(rows.arrays, rows.client_ids, self.test_fraction, seed)
         rows.arrays.clear()  # Frees what only dividing needed.
         encoding, _ = self._fitted_to(splits["train"])
@@ -124,7 +124,6 @@ class Tabular(Task):
             bool(rows.client_ids),
             rows.class_names,
             encoding.input_names(rows.schema),
-            rows.misreadings,
             schema=rows.schema,
         )
 

@@ -172,7 +172,6 @@ def test_regression_converges_at_its_default_rate():
     }
     result = fedopt.run(**flags, total_rounds=10)
     assert result.metrics["test/loss"].iloc[-1] < 1
-    assert Tabular.revised_defaults({"task": "tabular"}) == {}
 
 
 def test_a_renamed_column_changes_the_inputs_names():
@@ -183,26 +182,8 @@ def test_a_renamed_column_changes_the_inputs_names():
     assert renamed.input_names[:3] == ["bmi", "glucose", "patient_age"]
 
 
-# The digests below are what release 0.1.0 gives: of the data, and of its training and test rows.
-
-
 @pytest.mark.parametrize(
-    ("name", "task", "released", "cause"),
-    [
-        ("label-dot/census.csv", Tabular(*CENSUS), "e68e7aa9ba706e26", "spellings .* income"),
-        ("label-case/clinic.csv", Tabular(*CLINIC), "19ad854283c1e880", "spellings .* outcome"),
-        ("ip-as-number/flows.csv", Tabular(*FLOWS), "ac873664ef9538d6", "source_ip for numbers"),
-        ("trains-on-test-file", Tabular(*CENSUS), "86fd7b25e229ab7a", "held-out census.test"),
-    ],
-)
-def test_what_the_release_misread_is_known_by_its_fingerprint(name, task, released, cause):
-    for data in (load(task, name), load(task, name)):  # The second is from the cache.
-        ((digest, sentence),) = data.misreadings.items()
-        assert digest[:16] == released != data.fingerprint[:16] and re.search(cause, sentence)
-
-
-@pytest.mark.parametrize(
-    ("name", "task", "released"),
+    ("name", "task", "digests"),
     [
         ("warm-start-renamed/first.csv", Tabular(*CLINIC), "6c59202b3aa5c311 01d282b29b875693"),
         ("train-test-tables/test.csv", Tabular(*CLINIC), "736e0a84bfeafa27 68daf467093e0152"),
@@ -210,10 +191,10 @@ def test_what_the_release_misread_is_known_by_its_fingerprint(name, task, releas
         ("school/school.csv", Tabular("score", "school"), "694b41bae75cb71d 08370be2ddfe25a9"),
     ],
 )
-def test_what_the_release_read_rightly_keeps_its_fingerprint_and_rows(name, task, released):
+def test_fingerprints_and_rows_stay_as_stored_runs_know_them(name, task, digests):
     data = load(task, name if (INPUTS / name).exists() else real_data(name))
     rows = fingerprint.of_clients(data.train, data.test)
-    assert f"{data.fingerprint[:16]} {rows[:16]}" == released and not data.misreadings
+    assert f"{data.fingerprint[:16]} {rows[:16]}" == digests
 
 
 def test_a_warm_start_onto_a_renamed_column_is_refused_with_both_names():

@@ -11,7 +11,7 @@ from fedopt import InputError
 from fedopt.data import DataSettings, fingerprint
 from fedopt.data.clients import join
 from fedopt.data.tables import reading
-from fedopt.data.tables.rows import Layout, Plan
+from fedopt.data.tables.rows import Layout
 from fedopt.data.tables.texts import read_texts
 from fedopt.tasks.classification import Classification
 from fedopt.tasks.tabular import Tabular
@@ -73,10 +73,8 @@ class TestTablesAndArraysAlike:
         assert (data.train.ids, data.test.ids) == (["a", "b"], ["all"])
 
     def test_the_test_file_is_never_trained_on(self, end, content, task):
-        alone = load({f"test.{end}": content(10)}, task)
-        data = load({f"data.{end}": content()}, task)
+        data = load({f"data.{end}": content(), f"test.{end}": content(10)}, task)
         assert held(data.train) == {"all": [0, 1, 2, 3, 4]} and not data.has_natural_clients
-        assert f"held-out test.{end}" in data.misreadings[alone.fingerprint]
 
     def test_a_renamed_client_is_other_data(self, end, content, task):
         before = load({f"a.{end}": content(), f"b.{end}": content(5)}, task).fingerprint
@@ -128,7 +126,7 @@ def test_notes_and_copies_beside_one_table_change_nothing(caplog):
     data = load(
         {"data.ods": book, "codebook.xlsx": book, "meta.json": '{"a": 1}', "a.names": "x,y"}
     )
-    assert (data.fingerprint, data.misreadings) == (alone.fingerprint, {})
+    assert data.fingerprint == alone.fingerprint
     assert all(name in caplog.text for name in ("data.ods", "codebook.xlsx", "meta.json"))
 
 
@@ -180,10 +178,6 @@ def test_a_split_column(caplog):
     assert data.input_names == ["x"]
     moved = load({"t.csv": SPLIT.replace("val", "test")}, Tabular("y", "c", split_column="s"))
     assert moved.fingerprint != data.fingerprint
-    with pytest.raises(InputError, match="holds out its own test rows"):
-        reading.read(Path("d"), Plan("y", "c", split="s"))
-    load({}, Tabular("y", "c"))
-    assert "add --tabular_split_column=s" in caplog.text
 
 
 def test_flambys_split_of_the_heart_table():

@@ -314,7 +314,7 @@ def test_versions_with_one_point():
 def test_a_typed_number_keeps_its_point_beside_decimal_commas():
     frame = pd.DataFrame({"a": ["1,5", "2,5"], "b": [1.125, 2.375], "y": [0, 1]})
     rows, _ = read(parquet(frame), label="y", client=None)
-    assert rows.arrays["numbers"].tolist() == [[1.5, 1.125], [2.5, 2.375]] and rows.misreadings
+    assert rows.arrays["numbers"].tolist() == [[1.5, 1.125], [2.5, 2.375]]
 
 
 @pytest.mark.parametrize("name", ["body mass", "it's $HOME; (x)", "a, b", "two\nlines", "x" * 70])

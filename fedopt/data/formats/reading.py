@@ -76,14 +76,6 @@ def _fingerprint(files: Iterable[Found]) -> str:
     return fingerprint.of_files(file.path for file in ordered)
 
 
-def misreadings(files: Sequence[Found]) -> dict[str, str]:
-    """Release 0.1.0 took the held-out files for the whole, if no file was named for training."""
-    if not any(file.is_assumed for file in files):
-        return {}
-    held_out = [file for file in files if not file.is_assumed]
-    return {_fingerprint(held_out): f"It trained on the held-out {layout.names_of(held_out)}."}
-
-
 def read_files(path: Path, files: Sequence[Found], dataset: str | None = None) -> Contents:
     contents = _contents(path, files, dataset)
     if not any(len(clients) for clients in contents.splits.values()):

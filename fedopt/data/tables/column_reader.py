@@ -67,11 +67,8 @@ class ColumnReader:
     declared: Collection[str]
     """The columns that the user or the file calls categorical."""
     codes: Collection[str]
-    merges_spellings: bool
     notes: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    corrections: list[str] = field(default_factory=list)
-    """What release 0.1.0 would have read otherwise."""
     vocabularies: dict[str, list[str]] = field(default_factory=dict)
 
     def values(self, survey: Survey, advice: str) -> np.ndarray:
@@ -82,7 +79,6 @@ class ColumnReader:
                 f"{survey.column.first(survey.infinite)}. Infinite values are read as missing: "
                 f"{infinite:,} in this column."
             )
-            self.corrections.append(f"It took column {shown(survey.column.name)} for categories.")
         return values
 
     def categories(self, column: Column, absent: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -93,14 +89,12 @@ class ColumnReader:
             if not is_absent:
                 counts[text] += count
         name, is_written = shown(column.name), column.name in self.as_written
-        usual = spelling.commonest(counts) if self.merges_spellings and not is_written else {}
+        usual = {} if is_written else spelling.commonest(counts)
         if usual:
             self.warnings.append(
                 f"In column {name}, spellings are merged, reading {spelling.merges(usual)}. "
                 f"To keep them apart, add {_keep(column.name)}."
             )
-            twins = spelling.quoted(next(iter(usual.items())))
-            self.corrections.append(f"It kept spellings apart in column {name}, such as {twins}.")
         names = sorted(counts.keys() - usual.keys())
         if not is_written and (twins := spelling.kept_apart(names)):
             self.warnings.append(f"In column {name}, {twins}.")
@@ -148,9 +142,6 @@ class ColumnReader:
             self.warnings.append(
                 f"{column.first(survey.numbers)}, like an address or a version, so it is read as "
                 "categories."
-            )
-            self.corrections.append(
-                f"It took the codes in column {shown(column.name)} for numbers."
             )
         elif survey.numbers.any():
             self.warnings.append(

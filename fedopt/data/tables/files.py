@@ -24,7 +24,6 @@ class Part(NamedTuple):
     file: Found
     table: Table
     warnings: tuple[str, ...] = ()
-    had_repeats: bool = False
 
 
 def checked(table: Table, layout: Layout) -> Table:
@@ -68,7 +67,7 @@ def _below_header(file: Found, read: _Reader, layout: Layout) -> Part:
         if not headers.is_data(table, wanted):
             checked(table, layout)
         raise _looks_like_data(table, layout)
-    return Part(file, checked(table, layout), tuple(warnings), bool(len(repeats)))
+    return Part(file, checked(table, layout), tuple(warnings))
 
 
 def _sheets(file: Found, layout: Layout) -> list[Part]:

@@ -20,16 +20,14 @@ from fedopt.data.tables.rows import Layout, Source
 from fedopt.errors import FlagError, InputError
 
 _MOST_LISTED = 8
-_FIRST_KINDS = (Kind.TEXT, Kind.PARQUET)
-"""What release 0.1.0 took for tables."""
+_EXPORT_KINDS = (Kind.TEXT, Kind.PARQUET)
+"""What tables are exported as. A workbook or a JSON file may well be a source, or notes."""
 _OFTEN_NOTES = ("", ".txt", ".json")
 
 
 class Gathered(NamedTuple):
     table: Table
     warnings: list[str]
-    misread: tuple[Found, str] | None = None
-    """The one file that release 0.1.0 read here, if that was wrong, and why."""
 
 
 def _name(part: Part) -> str:
@@ -43,22 +41,16 @@ def _listed(parts: Sequence[Part]) -> str:
     )
 
 
-def _read_by_release(found: Sequence[Found]) -> Found | None:
-    known = [file for file in found if file.kind in _FIRST_KINDS]
-    chosen = [file for file in known if file.split != UNSPLIT] or known
-    return chosen[0] if len(chosen) == 1 else None
-
-
 def _without_copies(found: Sequence[Found], warnings: list[str]) -> list[Found]:
     """A workbook beside the CSV that was saved from it holds the same rows."""
 
     def place(file: Found) -> tuple[object, ...]:
         return file.path.parent, naming.stem_of(file.path.name), file.split
 
-    exported = {place(file): file for file in found if file.kind in _FIRST_KINDS}
+    exported = {place(file): file for file in found if file.kind in _EXPORT_KINDS}
     kept = []
     for file in found:
-        if file.kind in _FIRST_KINDS or place(file) not in exported:
+        if file.kind in _EXPORT_KINDS or place(file) not in exported:
             kept.append(file)
         else:
             twin = exported[place(file)].path.name
@@ -89,7 +81,7 @@ def _opened(found: Sequence[Found], layout: Layout, warnings: list[str]) -> list
     suffixes = {part.file.path.suffix for part in parts}
     lacks_training = all(part.file.split in naming.HELD_OUT for part in parts)
     for file in sorted(failures, key=lambda file: file.path.suffix in _OFTEN_NOTES):
-        is_a_split = file.split != UNSPLIT and file.kind in _FIRST_KINDS
+        is_a_split = file.split != UNSPLIT and file.kind in _EXPORT_KINDS
         is_needed = not parts or (lacks_training and file.path.suffix not in _OFTEN_NOTES)
         if is_a_split or is_needed or file.path.suffix in suffixes:
             raise failures[file]
@@ -117,7 +109,7 @@ def _with_splits(path: Path, parts: list[Part], layout: Layout, warnings: list[s
 
 
 def _check_apart(
-    path: Path, parts: Sequence[Part], clients: Sequence[Sequence[str]], layout: Layout, old: str
+    path: Path, parts: Sequence[Part], clients: Sequence[Sequence[str]], layout: Layout
 ) -> None:
     """Two tables with one client may well be two versions of the same rows."""
     holders: dict[tuple[str, str], Part] = {}
@@ -131,7 +123,7 @@ def _check_apart(
             raise InputError(
                 f"{path} holds several tables: {_listed(parts)}. {_name(other)} and {_name(part)} "
                 f"{whose}, so they may hold the same rows. Name one with --{flag}; or, to join "
-                f"them, begin their names with `part-`.{old}"
+                f"them, begin their names with `part-`."
             )
 
 
@@ -184,18 +176,6 @@ def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: L
     )
 
 
-def _misread(released: Found | None, parts: Sequence[Part]) -> tuple[Found, str] | None:
-    if released is None:
-        return None
-    name = naming.names_of([released])
-    if others := [part for part in parts if part.file.path != released.path]:
-        held_out = "the held-out " if released.split in naming.HELD_OUT else ""
-        return released, f"It read only {held_out}{name}, and not {_listed(others)}."
-    if parts[0].had_repeats:
-        return released, f"It took the repeated header of {name} for examples."
-    return None
-
-
 def of_files(path: Path, found: Sequence[Found], layout: Layout) -> Gathered:
     warnings: list[str] = []
     if layout.sheet is not None:
@@ -205,9 +185,8 @@ def of_files(path: Path, found: Sequence[Found], layout: Layout) -> Gathered:
     parts = _opened(_without_copies(found, warnings), layout, warnings)
     parts = _with_splits(path, parts, layout, warnings)
     warnings += [warning for part in parts for warning in part.warnings]
-    misread = _misread(_read_by_release(found), parts)
     if len(parts) == 1:
-        return Gathered(parts[0].table, warnings, misread)
+        return Gathered(parts[0].table, warnings)
     if layout.client is None:
         clients = naming.clients_of(path, [part.file for part in parts])
         held = [[client] for client in clients]
@@ -217,9 +196,8 @@ def of_files(path: Path, found: Sequence[Found], layout: Layout) -> Gathered:
             part.table.column(part.table.name_for(flag, layout.client)).texts.to_pylist()
             for part in parts
         ]
-    old = f" Any stored run that used this folder misread it. {misread[1]}" if misread else ""
-    _check_apart(path, parts, held, layout, old)
-    return Gathered(_joined(path, parts, clients, layout), warnings, misread)
+    _check_apart(path, parts, held, layout)
+    return Gathered(_joined(path, parts, clients, layout), warnings)
 
 
 def of_frame(frame: Source, layout: Layout) -> Gathered:

@@ -44,9 +44,8 @@ def side_by_side(columns: Collection[np.ndarray], dtype: type, kept: np.ndarray)
     return matrix
 
 
-def interpret(table: Table, plan: Plan, *, as_released: bool = False) -> Rows:
-    """The table as examples. `as_released` repeats the mistakes of release 0.1.0, by which the
-    fingerprints of its runs can be known."""
+def interpret(table: Table, plan: Plan) -> Rows:
+    """The table as examples."""
     grouping = grouping_of(table, plan.layout)
     label = table.name_for("tabular_label_column", plan.label)
     dropped = table.names_for("tabular_drop_columns", plan.dropped)
@@ -59,15 +58,15 @@ def interpret(table: Table, plan: Plan, *, as_released: bool = False) -> Rows:
     # Sorted, so that the order of the file's columns does not change the result.
     used = set(table.named_columns()) - dropped - grouping.notes.keys()
     surveys = {
-        name: Survey(table.column(name), knows_infinity=not as_released)
+        name: Survey(table.column(name))
         for name in sorted(used, key=lambda name: (key_of(name), name))
     }
     telling = {name: survey for name, survey in surveys.items() if name not in declared}
-    codes = set() if as_released else code_columns(table, telling, plan.decimal)
+    codes = code_columns(table, telling, plan.decimal)
     codes -= {label} if plan.regression else set()
     telling = {name: survey for name, survey in telling.items() if name not in codes}
-    marks = Marks(table, telling, plan.decimal, () if as_released else table.typed)
-    reader = ColumnReader(table.path, marks, as_written, declared, codes, not as_released)
+    marks = Marks(table, telling, plan.decimal)
+    reader = ColumnReader(table.path, marks, as_written, declared, codes)
     reader.notes = dict.fromkeys(dropped, "left out") | {"": "left out: it has no name"}
     reader.notes |= grouping.notes
 
@@ -100,5 +99,4 @@ def interpret(table: Table, plan: Plan, *, as_released: bool = False) -> Rows:
     account = "\n".join([*heading(table, grouping), *lines])
     warnings = [*grouping.warnings, *reader.warnings, *_untrained(arrays, class_names)]
     schema = Schema(list(number_columns), reader.vocabularies, sorted(as_written), sorted(declared))
-    corrections = reader.corrections + marks.corrections
-    return Rows(arrays, grouping.client_ids, class_names, account, warnings, schema, corrections)
+    return Rows(arrays, grouping.client_ids, class_names, account, warnings, schema)

@@ -1,7 +1,7 @@
 """Tells numbers from words, and reads them with either decimal mark."""
 
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedopt.data.spelling import shown
 from fedopt.data.tables.columns import SEMICOLONS, Column, Table
 from fedopt.errors import InputError
 
@@ -43,7 +42,6 @@ class Survey:
     """What a column's texts could be. Each array has one entry for each distinct text."""
 
     column: Column
-    knows_infinity: bool = True
 
     @functools.cached_property
     def fits(self) -> dict[str, np.ndarray]:
@@ -55,7 +53,7 @@ class Survey:
 
     @functools.cached_property
     def infinite(self) -> np.ndarray:
-        return self.column.matching(_INFINITE, among=~self.numbers) & self.knows_infinity
+        return self.column.matching(_INFINITE, among=~self.numbers)
 
     @functools.cached_property
     def words(self) -> np.ndarray:
@@ -151,15 +149,8 @@ class Marks:
     numbers before they were texts, and have points.
     """
 
-    def __init__(
-        self,
-        table: Table,
-        surveys: Mapping[str, Survey],
-        chosen: str | None,
-        typed: Collection[str],
-    ) -> None:
-        self.corrections: list[str] = []
-        self._chosen, self._typed = chosen, typed
+    def __init__(self, table: Table, surveys: Mapping[str, Survey], chosen: str | None) -> None:
+        self._chosen, self._typed = chosen, table.typed
         self._rows = table.places.by_style()
         self._usual = {
             style: usual_decimal(self._part(survey, style) for survey in surveys.values())
@@ -171,12 +162,9 @@ class Marks:
         return survey if rows is None else Survey(survey.column.part(rows))
 
     def _decimal(self, survey: Survey, style: str) -> str | None:
-        decimal = self._chosen or survey.decimal or self._usual[style]
         if survey.column.name in self._typed:
-            if decimal == "comma":
-                name = shown(survey.column.name)
-                self.corrections.append(f"It dropped the decimal points of column {name}.")
             return "point"
+        decimal = self._chosen or survey.decimal or self._usual[style]
         # With nothing else to go by, 1.234 is a fraction unless semicolons hint at decimal commas.
         if not decimal and style != SEMICOLONS and not survey.column.matching(".*,.*").any():
             return "point"

@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 _KINDS = (Kind.TEXT, Kind.PARQUET, Kind.SPREADSHEET, Kind.JSON, Kind.ARFF)
 _WANTED = "tables in CSV, Parquet, Excel, JSON Lines or ARFF"
-_VERSION = 2
+_VERSION = 3
 """Raise it whenever the same files would give other rows."""
 
 
@@ -55,30 +55,11 @@ def _digest(rows: Rows) -> str:
     return digest.hexdigest()
 
 
-def _released_digest(found: "Gathered", plan: Plan) -> str | None:
-    """The fingerprint that release 0.1.0 gave, unless it refused the table."""
-    from fedopt.data.tables import delimited, meaning, typed
-
-    table = found.table
-    try:
-        if found.misread and (file := found.misread[0]).kind is Kind.PARQUET:
-            table = typed.parquet(file.path)
-        elif found.misread:
-            table = delimited.read(file.path, plan.layout.names)
-        return _digest(meaning.interpret(table, plan, as_released=True))
-    except InputError:
-        return None
-
-
 def _interpreted(found: "Gathered", plan: Plan) -> tuple[Rows, str]:
     from fedopt.data.tables import meaning
 
     rows = meaning.interpret(found.table, plan)
-    digest = _digest(rows)
-    causes = [found.misread[1]] if found.misread else rows.corrections
-    if causes and (released := _released_digest(found, plan)) not in (None, digest):
-        rows = rows._replace(misreadings={str(released): " ".join(causes[:3])})
-    return rows._replace(warnings=found.warnings + rows.warnings), digest
+    return rows._replace(warnings=found.warnings + rows.warnings), _digest(rows)
 
 
 def _cached(path: Path, plan: Plan) -> tuple[Rows, str]:
@@ -99,21 +80,13 @@ def _cached(path: Path, plan: Plan) -> tuple[Rows, str]:
     return rows._replace(schema=Schema(*rows.schema)), digest
 
 
-def read_with_splits(source: Source, plan: Plan) -> tuple[Rows, str]:
+def read(source: Source, plan: Plan) -> tuple[Rows, str]:
     """The rows, and a digest of their values that does not depend on how they were written."""
     if isinstance(source, Path):
         rows, digest = _cached(source, plan)
     else:
         rows, digest = _interpreted(gathered(source, plan.layout), plan)
     report(source, rows.account, rows.warnings)
-    return rows, digest
-
-
-def read(source: Source, plan: Plan) -> tuple[Rows, str]:
-    """For a caller that holds out its own test rows, and would train on the data's."""
-    rows, digest = read_with_splits(source, plan)
-    if "splits" in rows.arrays:
-        raise InputError("This task holds out its own test rows. Name only the table to train on.")
     return rows, digest
 
 

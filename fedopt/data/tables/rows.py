@@ -84,7 +84,3 @@ class Rows(NamedTuple):
     """How the file and each column were read."""
     warnings: list[str]
     schema: Schema
-    corrections: list[str]
-    """What release 0.1.0 would have misread in the cells, a sentence for each column."""
-    misreadings: Mapping[str, str] = {}
-    """As in `FederatedData`."""

@@ -22,7 +22,7 @@ def read_texts(source: Source, layout: Layout) -> Texts:
     """The cells as they are written. `reading.divided` makes clients of them."""
     from fedopt.data.tables.grouping import grouping_of, heading
 
-    table, warnings, _ = reading.gathered(source, layout)
+    table, warnings = reading.gathered(source, layout)
     table.named_columns()
     grouping = grouping_of(table, layout)
     arrays = {
