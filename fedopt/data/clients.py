@@ -126,6 +126,21 @@ class MappedClients(ClientData):
         return self._clients.size(index)
 
 
+class MarkedClients(ClientData):
+    """Other clients with one more feature, whose `values` are for all their records in order."""
+
+    def __init__(self, clients: ClientData, name: str, values: np.ndarray) -> None:
+        self.ids = clients.ids
+        self._clients, self._name = clients, name
+        self._values = np.split(values, clients.sizes().cumsum()[:-1])
+
+    def __getitem__(self, index: int) -> Records:
+        return self._clients[index] | {self._name: self._values[index]}
+
+    def size(self, index: int) -> int:
+        return len(self._values[index])
+
+
 @dataclass(frozen=True)
 class FederatedData:
     """A task's splits."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedopt.data import fingerprint, spelling
+from fedopt.data import copies, fingerprint, spelling
 from fedopt.data.clients import InMemoryClients, Records
 from fedopt.data.labelled import MOST_CLASSES
 from fedopt.data.tables.rows import SPLITS, Layout, Source
@@ -76,9 +76,9 @@ def _leaving_out(rows: Records, lacking: np.ndarray, what: str) -> Records:
     return {name: values[~lacking] for name, values in rows.items()}
 
 
-def read(source: Source, layout: Layout) -> Corpus:
+def read(source: Source, layout: Layout, *, finds_split: bool, splits_copies: bool) -> Corpus:
     """`layout.columns` has `TEXT`, and perhaps `LABEL` or `PROMPT`."""
-    rows, client_ids, _ = read_texts(source, layout)
+    rows, client_ids, _ = read_texts(source, layout, finds_split)
     rows = _leaving_out(rows, np.array([not text.strip() for text in rows[TEXT]]), "text")
     names: list[str] = []
     if LABEL in rows:
@@ -91,8 +91,20 @@ def read(source: Source, layout: Layout) -> Corpus:
     cells = fingerprint.of_clients(InMemoryClients({"": rows}))
     texts, prompts = rows.pop(TEXT), rows.pop(PROMPT, None)
     rows["text"] = np.arange(len(texts), dtype=np.int32)
+    if not splits_copies:
+        _mark_copies(rows, texts if prompts is None else prompts + "\n" + texts)
     digest = fingerprint.of_value([cells, client_ids, names])
     return Corpus(texts, prompts, rows, client_ids, names, digest)
+
+
+def _mark_copies(rows: Records, texts: np.ndarray) -> None:
+    """Among the rows that may yet be held out."""
+    among = rows["splits"] == SPLITS.index("train") if "splits" in rows else slice(None)
+    groups = np.full(len(texts), copies.ALONE, np.int32)
+    groups[among] = copies.of_texts(texts[among])
+    if (groups != copies.ALONE).any():
+        rows[copies.COPY_GROUP] = groups
+        _log.info("%s", copies.account(groups))
 
 
 def _warn_of_untrained(rows: Records, names: list[str]) -> None:

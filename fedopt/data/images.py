@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedopt.data import cache
+from fedopt.data import cache, copies
 from fedopt.data.clients import FederatedData, GroupedClients
 from fedopt.data.formats.image_folder import Album
 from fedopt.data.formats.kinds import Kind, damaged, kind_of, not_fetched
@@ -36,6 +36,8 @@ SCALED_SIDE = 32
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _GREY = ("1", "L", "LA")
 _QUICK_IMAGES = 2000
+_VERSION = 2
+"""Raise it whenever the same files would give other facts or pixels."""
 _THREADS = 4
 _IMAGES_AT_ONCE = 64
 
@@ -79,8 +81,8 @@ class Images:
     def __init__(self, root: Path, albums: Sequence[Album], side: int | None = None) -> None:
         self._root, self._albums = root, albums
         self._starts = [0, *itertools.accumulate(len(album.files) for album in albums)]
-        facts = cache.made("parsed", ["images", self._stamp()], self._survey) / "facts.json"
-        self.fingerprint, self.mode, size = json.loads(facts.read_text())
+        self._surveyed = cache.made("parsed", ["images", _VERSION, self._stamp()], self._survey)
+        self.fingerprint, self.mode, size = json.loads((self._surveyed / "facts.json").read_text())
         if side is not None or size is None or max(size) > LARGEST_KEPT_SIDE:
             size = [side or SCALED_SIDE] * 2
         self.shape = (size[1], size[0], 3 if self.mode == "RGB" else 1)
@@ -92,6 +94,10 @@ class Images:
     def path(self, number: int) -> Path:
         album = bisect.bisect_right(self._starts, number) - 1
         return self._albums[album].path(self._root, number - self._starts[album])
+
+    def keys(self) -> np.ndarray:
+        """A number for each image, which is the same for copies of a file."""
+        return np.load(self._surveyed / "keys.npy")
 
     def original(self, number: int) -> "Image":
         """The image at its own size, in `mode`."""
@@ -137,10 +143,11 @@ class Images:
             (album.split, album.client, album.label, len(album.files)) for album in self._albums
         ]
         digest = hashlib.sha256(json.dumps(parts).encode())
-        sizes, modes = set(), dict[str, Path]()
+        sizes, modes, keys = set(), dict[str, Path](), []
         for path in map(self.path, range(len(self))):
             with _opened(path) as image, path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+                digest.update(content := hashlib.file_digest(file, "sha256").digest())
+                keys.append(copies.key_of(content))
                 is_small = max(image.size) <= LARGEST_KEPT_SIDE
                 sizes.add(_upright(image, _mode_of(image)).size if is_small else None)
                 modes.setdefault(_mode_of(image), path)
@@ -150,6 +157,7 @@ class Images:
                 "not, so their values are on different scales. Save all alike."
             )
         facts = [digest.hexdigest(), max(modes), sizes.pop() if len(sizes) == 1 else None]
+        np.save(folder / "keys.npy", np.array(keys, np.uint64))
         (folder / "facts.json").write_text(json.dumps(facts))
 
     def _scale(self, number: int) -> bytes:

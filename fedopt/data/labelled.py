@@ -1,8 +1,10 @@
 """Checks arrays for classification, and numbers their classes."""
 
+import collections
 import logging
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +53,20 @@ def _name(label: float | bytes) -> str:
     return label.decode(errors="replace") if isinstance(label, bytes) else str(int(label))
 
 
-def numbered(splits: Splits, path: Path) -> tuple[Splits, list[str]]:
+def _merged(counts: dict[str, int], path: Path) -> dict[str, str]:
+    """For each rarer spelling of a label, its commonest."""
+    if usual := spelling.commonest(counts):
+        _log.warning(
+            "In %s, the labels' spellings are merged, reading %s. To keep them apart, add "
+            "--classification_exact_labels.",
+            *(path, spelling.merges(usual)),
+        )
+    return usual
+
+
+def numbered(splits: Splits, path: Path, is_exact: bool = False) -> tuple[Splits, list[str]]:
     """The splits as `x` and `y`, whose classes count from 0 in sorted order; and their names."""
-    shapes, labels, missing = set(), set(), 0
+    shapes, labels, missing = set(), collections.Counter[Any](), 0
     for split, clients in splits.items():
         for client, records in zip(clients.ids, clients, strict=True):
             where = f"In {path}, client {client!r} ({split})" if len(clients) > 1 else f"{path}"
@@ -61,7 +74,7 @@ def numbered(splits: Splits, path: Path) -> tuple[Splits, list[str]]:
             if y.dtype.kind == "f" and (odd := ~np.isfinite(y) | (y != y.round())).any():
                 raise InputError(f"{where} has the label {y[odd][0]:g}, which is no class.")
             shapes.add(x.shape[1:])
-            labels.update(np.unique(y).tolist())
+            labels.update(y.tolist())
             missing += _missing_values(x, where)
     if len(shapes) > 1:
         raise InputError(f"In {path}, the inputs differ in shape: {sorted(shapes)}.")
@@ -74,9 +87,14 @@ def numbered(splits: Splits, path: Path) -> tuple[Splits, list[str]]:
             f"{MOST_CLASSES:,} classes, and 1 to {MOST_INPUTS:,} values in an input."
         )
     classes = np.array(sorted(labels), object if isinstance(min(labels), bytes) else None)
-    names = [_name(label) for label in classes.tolist()]
-    if twins := spelling.kept_apart(name for name in names if len(name) > 1):
-        _log.warning("In %s, the labels %s.", path, twins)
+    spellings = [_name(label) for label in classes.tolist()]
+    counts = {_name(label): times for label, times in labels.items() if isinstance(label, bytes)}
+    usual = {} if is_exact else _merged(counts, path)
+    names = [name for name in spellings if name not in usual]
+    if len(names) < 2:
+        raise InputError(f"{path} has one class, in several spellings; there must be 2 or more.")
+    places = {name: place for place, name in enumerate(names)}
+    numbers = np.array([places[usual.get(name, name)] for name in spellings], np.int32)
     sizes = ", ".join(f"{clients.sizes().sum():,} {split}" for split, clients in splits.items())
     _log.info("%s: examples: %s", path, sizes)
     gaps = f"; {missing:,} values missing" if missing else ""
@@ -84,6 +102,6 @@ def numbered(splits: Splits, path: Path) -> tuple[Splits, list[str]]:
 
     def convert(records: Records) -> Records:
         x, y = _pair(records, str(path))
-        return {"x": x, "y": np.searchsorted(classes, y).astype(np.int32)}
+        return {"x": x, "y": numbers[np.searchsorted(classes, y)]}
 
     return {split: MappedClients(clients, convert) for split, clients in splits.items()}, names

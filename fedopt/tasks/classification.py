@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fedopt.data import images, labelled
-from fedopt.data.clients import ClientData, FederatedData, Records
+from fedopt.data import copies, images, labelled
+from fedopt.data.clients import ClientData, FederatedData, Records, join
 from fedopt.data.formats import image_folder, reading
 from fedopt.data.formats.splits import UNSPLIT, Splits
 from fedopt.data.holdout import TEST_FRACTION, with_test_split
@@ -100,6 +100,15 @@ class Classification(FineTuning):
         at_least=_SMALLEST_CNN_SIDE,
         at_most=256,
     )
+    exact_labels: bool = setting(
+        False, "Keep apart the labels in arrays that differ only in letter case or spacing."
+    )
+    split_duplicates: bool = setting(
+        False, "Treat copies of an example as separate, so that they may be trained and tested on."
+    )
+    skip_other_files: bool = setting(
+        False, "Pass over a folder's files that tell no split beside `train`, or cannot be read."
+    )
 
     @property
     def eval_batch_size(self) -> int:  # type: ignore[override]
@@ -116,14 +125,15 @@ class Classification(FineTuning):
             raise FlagError("data_path", "is required, as --task is classification.")
         if self.pretrained is not None:
             self.snapshot()  # A wrong name shows before the data is read.
-        if found := image_folder.find_albums(source.path):
-            return self._load_images(source.path, *found, source.partition_seed)
+        if found := image_folder.find_albums(source.path, self.skip_other_files):
+            return self._load_images(source.path, *found, source)
         if self.image_size is not None:
             problem = f"is set, but {source.path} is no folder of images."
             raise FlagError("classification_image_size", problem)
-        files = reading.files_at(source.path)
+        files = reading.files_at(source.path, skips_files=self.skip_other_files)
         raw, has_natural_clients, digest = reading.read_files(source.path, files)
-        splits, class_names = labelled.numbered(raw, source.path)
+        splits, class_names = labelled.numbered(raw, source.path, self.exact_labels)
+        splits = self._with_copies(splits, source, copies.of_arrays)
         splits = self._with_test(splits, source.path, source.partition_seed)
         return FederatedData(
             splits["train"],
@@ -135,14 +145,19 @@ class Classification(FineTuning):
         )
 
     def _load_images(
-        self, path: Path, root: Path, albums: list[image_folder.Album], seed: int
+        self, path: Path, root: Path, albums: list[image_folder.Album], source: DataSettings
     ) -> ImageData:
         splits, class_names, has_natural_clients = images.numbered(path, albums)
         files = Images(root, albums, self.image_size)
         height, width, channels = files.shape
         size = f", as {width}×{height}" if self.pretrained is None else ""
         _log.info("  x: %s images%s", "grey" if channels == 1 else "colour", size)
-        splits = self._with_test(splits, path, seed)
+
+        def groups_of(clients: ClientData) -> np.ndarray:
+            return copies.of_keys(files.keys()[join(clients)["image"]])
+
+        splits = self._with_copies(splits, source, groups_of)
+        splits = self._with_test(splits, path, source.partition_seed)
         return ImageData(
             splits["train"],
             splits["test"],
@@ -152,6 +167,16 @@ class Classification(FineTuning):
             class_names,
             images=files,
         )
+
+    def _with_copies(
+        self, splits: Splits, source: DataSettings, groups_of: Callable[[ClientData], np.ndarray]
+    ) -> Splits:
+        """Marks the copies among the examples of which some will be held out."""
+        name = "train" if "train" in splits else min(splits)
+        is_divided = len(splits) == 1 or "test" not in splits or source.validation_fraction
+        if self.split_duplicates or not is_divided or not splits[name].sizes().any():
+            return splits
+        return splits | {name: copies.marked(splits[name], groups_of(splits[name]))}
 
     def _with_test(self, splits: Splits, path: Path, seed: int) -> Splits:
         flag = "classification_test_fraction"

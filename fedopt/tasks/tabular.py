@@ -78,6 +78,18 @@ class Tabular(Task):
         None, "False if the table has no header; its columns are then called 1, 2, ..."
     )
     sheet: str | None = setting(None, "The sheet of a workbook; else all that have the label.")
+    keep_columns: tuple[str, ...] = setting(
+        (), "Columns that are inputs, though they look like an id or a split; * for all."
+    )
+    time_column: str | None = setting(
+        None, "Each row's date or time. Each client's latest rows are then held out."
+    )
+    split_duplicates: bool = setting(
+        False, "Treat copies of a row as separate, so that they may be trained and tested on."
+    )
+    skip_other_files: bool = setting(
+        False, "Pass over a folder's files that tell no split beside `train`, or cannot be read."
+    )
 
     eval_batch_size: ClassVar[int] = 1024
     clients_flag: ClassVar[str | None] = "tabular_client_column"
@@ -108,6 +120,10 @@ class Tabular(Task):
             self.split_column,
             self.header,
             self.sheet,
+            self.keep_columns,
+            self.time_column,
+            self.split_duplicates,
+            self.skip_other_files,
         )
 
     def load_table(self, table: Source, seed: int) -> TableData:

@@ -66,6 +66,15 @@ class Text(FineTuning):
         None, "False if the table has no header; its columns are then called 1, 2, ..."
     )
     sheet: str | None = setting(None, "The sheet of a workbook; else all that have the columns.")
+    ignore_split_columns: bool = setting(
+        False, "Do not obey a column of train and test that --text_split_column does not name."
+    )
+    split_duplicates: bool = setting(
+        False, "Treat copies of a text as separate, so that they may be trained and tested on."
+    )
+    skip_other_files: bool = setting(
+        False, "Pass over a folder's files that tell no split beside `train`, or cannot be read."
+    )
 
     clients_flag: ClassVar[str | None] = "text_client_column"
 
@@ -111,7 +120,15 @@ class Text(FineTuning):
             columns[corpus.PROMPT] = self.prompt_column
         if not self.is_language and self.label_column is not None:
             columns[corpus.LABEL] = self.label_column
-        rows = corpus.read(table, self._layout()._replace(columns=columns, split=self.split_column))
+        layout = self._layout()._replace(
+            columns=columns, split=self.split_column, skips_files=self.skip_other_files
+        )
+        rows = corpus.read(
+            table,
+            layout,
+            finds_split=not self.ignore_split_columns,
+            splits_copies=self.split_duplicates,
+        )
         splits = reading.divided(rows.arrays, rows.client_ids, self.test_fraction, seed, "text")
         return TextData(
             splits["train"],

@@ -57,9 +57,9 @@ def test_splits_at_any_level(form):
 
 
 def test_a_class_may_be_called_train_and_spellings_are_merged(caplog):
-    data = load(three_of_each("a/train", "a/bus", "b/Bus", "c/bus") | {"a/bus/x.heic": b"\0"})
+    data = load(three_of_each("a/train", "a/bus", "b/Bus", "c/bus") | {"a/bus/x.xml": b"\0"})
     assert (data.class_names, data.train.ids) == (["bus", "train"], ["a", "b", "c"])
-    assert "'Bus' as 'bus'" in caplog.text and "x.heic" in caplog.text
+    assert "'Bus' as 'bus'" in caplog.text and "x.xml" in caplog.text
 
 
 def test_the_fingerprint_follows_pixels_and_labels_but_not_the_place():

@@ -188,7 +188,11 @@ def test_a_renamed_column_changes_the_inputs_names():
         ("warm-start-renamed/first.csv", Tabular(*CLINIC), "6c59202b3aa5c311 01d282b29b875693"),
         ("train-test-tables/test.csv", Tabular(*CLINIC), "736e0a84bfeafa27 68daf467093e0152"),
         ("npz-per-client/plain/train/0.npz", Classification(), "26f12ec6af063ac1 e1f74149edb7a378"),
-        ("school/school.csv", Tabular("score", "school"), "694b41bae75cb71d 08370be2ddfe25a9"),
+        (
+            "school/school.csv",
+            Tabular("score", "school", keep_columns=("*",)),
+            "694b41bae75cb71d 08370be2ddfe25a9",
+        ),
     ],
 )
 def test_fingerprints_and_rows_stay_as_stored_runs_know_them(name, task, digests):

@@ -69,15 +69,6 @@ def parquet(frame):
     return content.getvalue()
 
 
-@pytest.mark.parametrize(
-    ("values", "warns"),
-    [(range(1000, 1030), True), ([*range(29), 3], False), (range(0, 30_000, 1000), False)],
-)
-def test_a_column_that_numbers_the_rows_is_pointed_out(values, warns):
-    rows, _ = read("site,n,outcome\n" + "".join(f"a,{n},{i % 2}\n" for i, n in enumerate(values)))
-    assert ("--tabular_drop_columns=n" in "".join(rows.warnings)) == warns
-
-
 def test_a_table_reads_as_by_hand():
     rows, _ = read(TABLE)
     assert (rows.client_ids, rows.class_names) == (["007", "7", "NA"], ["0", "1"])
@@ -187,8 +178,16 @@ def test_an_ambiguous_mark_needs_a_flag_or_another_column(text):
         (TABLE, {"dropped": ("dose,ciyt",)}, "--tabular_drop_columns .*Did you mean city"),
         (TABLE, {"dropped": ("dose", "city", "größe")}, "gives 0 inputs"),
         ("a,1,0\nb,2,1\n", {}, r"row 1 looks like data \(a, 1, 0\)"),
-        ("site,x,outcome\na,$5,0\na,$7,1\n", {}, "row 2, column x holds '.5', a date or an amount"),
-        ("site,x,outcome\na,2024-01-02,0\na,,1\n", {}, "a date or an amount"),
+        (
+            "site,x,outcome\na,$5,0\na,$7,1\n",
+            {},
+            "row 2, column x holds '.5', an amount with its unit",
+        ),
+        (
+            "site,x,outcome\na,2024-01-02,0\na,,1\n",
+            {},
+            "a date. To test on .*--tabular_time_column=x",
+        ),
         ("site,x,outcome\na,1,0\na,2,0\n", {}, "1 different labels"),
         ("site,x,outcome\n", {}, "no rows"),
         (TABLE.replace("7,1e2,NA,Zürich,0", '"7,1e2,NA,Zürich,0"'), {}, "whole line is in quotes"),

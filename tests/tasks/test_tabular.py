@@ -63,7 +63,7 @@ def test_regression_finds_the_law_and_a_resaved_table_resumes_the_same_run():
 
 
 def test_held_out_rows_have_no_say_in_the_inputs():
-    task = Tabular("price", "site", "regression")
+    task = Tabular("price", "site", "regression", keep_columns=("a",))
 
     def prepared(frame):
         frame.to_csv("t.csv", index=False)

@@ -25,6 +25,7 @@ _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm"),
 )
+_UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".dng", ".svg")
 _FORM = "Lay them out as class/image or client/class/image, perhaps under train/ and test/."
 
 
@@ -111,7 +112,7 @@ def _with_one_spelling(albums: list[Album]) -> list[Album]:
     return [album._replace(label=usual.get(album.label, album.label)) for album in albums]
 
 
-def find_albums(path: Path) -> tuple[Path, list[Album]] | None:
+def find_albums(path: Path, skips_files: bool = False) -> tuple[Path, list[Album]] | None:
     """The folder and its images, or None if the path holds other data, or none."""
     is_archive = path.is_file() and kind_of(path) is Kind.ARCHIVE
     root = extracted(path) if is_archive else path
@@ -134,6 +135,12 @@ def find_albums(path: Path) -> tuple[Path, list[Album]] | None:
         return None
     if sum(len(album.files) for album in albums) > MOST_IMAGES:
         raise InputError(f"{path} holds over {MOST_IMAGES:,} images, the limit.")
+    unread = [other for other in others if other.name.lower().endswith(_UNREAD_SUFFIXES)]
+    if unread and not skips_files:
+        raise InputError(
+            f"{unread[0]} is an image in a format that is not read ({len(unread):,} in all). "
+            f"Save it as PNG or JPEG. {reading.SKIP_ADVICE}"
+        )
     if others:
         names = some_of([str(other.relative_to(root)) for other in others], 4)
         _log.warning("Not used, as no images in a class's folder (%d): %s.", len(others), names)

@@ -23,6 +23,13 @@ def passed_over(files: Sequence[Found]) -> str:
     return f"Not used, since their names tell no split: {names_of(files)}."
 
 
+def without_a_split(loose: Sequence[Found], named: Sequence[Found]) -> str:
+    return (
+        f"{names_of(loose)} holds examples, but its name tells no split, unlike {names_of(named)}. "
+        "Put train, validation or test in its name."
+    )
+
+
 def is_shard(file: Found) -> bool:
     """Whether it is named as Spark, Dask or Hugging Face name the pieces of one table."""
     return any(map(_SHARD.search, file.name))

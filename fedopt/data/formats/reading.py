@@ -16,6 +16,7 @@ from fedopt.errors import InputError
 _log = logging.getLogger(__name__)
 
 KINDS = (Kind.SQLITE, Kind.HDF5, Kind.JSON, Kind.NPZ, Kind.IDX)
+SKIP_ADVICE = "To go on without it, add --classification_skip_other_files."
 _ORDER = ("train", "test", "validation", UNSPLIT)
 _WANTED = "TFF's SQLite or HDF5, LEAF JSON, NPZ or IDX"
 
@@ -58,12 +59,14 @@ def _contents(origin: Path, files: Sequence[Found], dataset: str | None) -> Cont
     return Contents({split: reader(paths) for split, paths in groups.items()}, kind is Kind.JSON)
 
 
-def files_at(path: Path, dataset: str | None = None) -> list[Found]:
+def files_at(path: Path, dataset: str | None = None, skips_files: bool = True) -> list[Found]:
     """The files to read, each with its split. A benchmark's name picks its own among others."""
     files = find(path, KINDS, _WANTED, dataset)
     if len({file.kind for file in files}) > 1:
         raise several_data_sets(path, files)
     files, unused = layout.with_splits(path, files)
+    if unused and not skips_files:
+        raise InputError(f"In {path}, {layout.without_a_split(unused, files)} {SKIP_ADVICE}")
     if unused:
         _log.warning("%s", layout.passed_over(unused))
     if files[0].kind in (Kind.SQLITE, Kind.HDF5, Kind.NPZ):

@@ -10,19 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from fedopt.data import spelling
-from fedopt.data.formats.splits import is_split
 from fedopt.data.spelling import shown, some_of
-from fedopt.data.tables import numbers
+from fedopt.data.tables import numbers, roles
 from fedopt.data.tables.columns import SEMICOLONS, Column, Table, flag_for
 from fedopt.data.tables.numbers import Marks, Survey
 from fedopt.errors import InputError
 
 MOST_CATEGORIES = 1000
-_FEW_ROWS = 20
 _VERSION_NAME = re.compile(r"(?i)(?<!con)(?<!in)(?<!di)version|firmware|release")
 
 
-def _keep(name: str) -> str:
+def _as_categories(name: str) -> str:
     return flag_for("tabular_categorical_columns", name)
 
 
@@ -30,8 +28,15 @@ def _drop(name: str) -> str:
     return flag_for("tabular_drop_columns", name)
 
 
+def _time(name: str) -> str:
+    return flag_for("tabular_time_column", name)
+
+
 def _advice(name: str) -> str:
-    return f"To read the column as categories, add {_keep(name)}; to leave it out, {_drop(name)}."
+    return (
+        f"To read the column as categories, add {_as_categories(name)}; "
+        f"to leave it out, {_drop(name)}."
+    )
 
 
 def _figure(value: float) -> str:
@@ -67,8 +72,13 @@ class ColumnReader:
     declared: Collection[str]
     """The columns that the user or the file calls categorical."""
     codes: Collection[str]
+    kept: Collection[str]
+    """The columns that are inputs even if they look like ids."""
+    originals: np.ndarray
+    """Marks the rows that are no copy of an earlier one."""
     notes: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)
     vocabularies: dict[str, list[str]] = field(default_factory=dict)
 
     def values(self, survey: Survey, advice: str) -> np.ndarray:
@@ -93,7 +103,7 @@ class ColumnReader:
         if usual:
             self.warnings.append(
                 f"In column {name}, spellings are merged, reading {spelling.merges(usual)}. "
-                f"To keep them apart, add {_keep(column.name)}."
+                f"To keep them apart, add {_as_categories(column.name)}."
             )
         names = sorted(counts.keys() - usual.keys())
         if not is_written and (twins := spelling.kept_apart(names)):
@@ -118,7 +128,7 @@ class ColumnReader:
         if not self.is_numeric(survey):
             y, names = self._words(survey)
         else:
-            advice = f"If it is a class, add {_keep(column.name)}."
+            advice = f"If it is a class, add {_as_categories(column.name)}."
             values = self.values(survey, advice)
             if (fractions := values % 1 > 0).any():
                 marked = np.arange(len(column.texts)) == column.codes[fractions.argmax()]
@@ -150,29 +160,31 @@ class ColumnReader:
             )
         return self.categories(column, numbers.missing(column))
 
-    def number_feature(self, survey: Survey) -> np.ndarray:
-        name = survey.column.name
+    def number_feature(self, survey: Survey) -> np.ndarray | None:
+        """Nothing for an id."""
+        name, sources = survey.column.name, survey.column.places.sources[self.originals]
         values = self.values(survey, _advice(name))
+        if name not in self.kept and roles.is_id_number(name, values[self.originals], sources):
+            self._leave_out_id(name, "another whole number in its rows")
+            return None
         span = f"{np.nanmin(values):g} to {np.nanmax(values):g}"
         self.notes[name] = f"number: {span}{_gaps(np.isnan(values))}"
-        if _counts_rows(values):
-            self._warn_of_id(name, "another whole number in every row")
         if survey.may_be_versions() or (_VERSION_NAME.search(name) and (values % 1 > 0).any()):
             self.warnings.append(
-                f"Column {shown(name)} is read as numbers. If it holds versions, add {_keep(name)}."
+                f"Column {shown(name)} is read as numbers. If it holds versions, "
+                f"add {_as_categories(name)}."
             )
         return values
 
     def category_feature(self, survey: Survey) -> np.ndarray | None:
-        """Nothing for an empty column."""
+        """Nothing for an empty column, or an id."""
         column, name = survey.column, survey.column.name
-        is_guess = name not in self.declared and name not in self.codes
-        counts, dressed = column.counts, survey.dressed()
-        if is_guess and 2 * counts[dressed].sum() > counts[survey.words].sum():
-            raise InputError(
-                f"{column.first(dressed)}, a date or an amount with its unit. "
-                f"Write plain numbers. {_advice(name)}"
-            )
+        if name not in self.declared and name not in self.codes:
+            _refuse_dates_and_amounts(survey)
+        filled = np.where(numbers.missing(column)[column.codes], -1, column.codes)
+        if name not in self.kept and roles.is_id_text(filled[self.originals]):
+            self._leave_out_id(name, "another text in most rows")
+            return None
         if len(column.texts) > MOST_CATEGORIES:
             raise InputError(
                 f"In {self.path}, column {shown(name)} has {len(column.texts):,} different "
@@ -182,26 +194,31 @@ class ColumnReader:
         if not names:
             self.notes[name] = "left out: it is empty"
             return None
-        if name not in self.declared and len(names) > max(_FEW_ROWS, len(codes) / 2):
-            self._warn_of_id(name, "another text in most rows")
-        if len(names) > 1 and all(map(is_split, names)):
-            self.warnings.append(
-                f"Column {shown(name)} is an input, though it seems to tell each row's split. "
-                f"To divide the rows by it, add {flag_for('tabular_split_column', name)}."
-            )
         self.vocabularies[name] = names
         self.notes[name] = (
             f"category: {len(names):,} values ({some_of(names, 6)}){_gaps(codes < 0)}"
         )
         return codes
 
-    def _warn_of_id(self, name: str, evidence: str) -> None:
+    def _leave_out_id(self, name: str, evidence: str) -> None:
+        self.ids.append(name)
+        self.notes[name] = "left out: it is an id"
         self.warnings.append(
-            f"Column {shown(name)} has {evidence}, like an id. To leave it out, add {_drop(name)}."
+            f"Column {shown(name)} has {evidence}, like an id, and is left out. If it is an input, "
+            f"add {flag_for('tabular_keep_columns', name)}; if it tells the time, {_time(name)}."
         )
 
 
-def _counts_rows(values: np.ndarray) -> bool:
-    """Measurements that lie so close together would repeat."""
-    is_dense = len(values) > _FEW_ROWS and np.ptp(values) < 10 * len(values)
-    return bool(is_dense and not (values % 1).any() and len(np.unique(values)) == len(values))
+def _refuse_dates_and_amounts(survey: Survey) -> None:
+    column, name = survey.column, survey.column.name
+    counts, dates, amounts = column.counts, survey.dates(), survey.amounts()
+    if 2 * counts[dates | amounts].sum() <= counts[survey.words].sum():
+        return
+    if counts[dates].sum() > counts[amounts].sum():
+        raise InputError(
+            f"{column.first(dates)}, a date. To test on each client's latest rows, add "
+            f"{_time(name)}. {_advice(name)}"
+        )
+    raise InputError(
+        f"{column.first(amounts)}, an amount with its unit. Write plain numbers. {_advice(name)}"
+    )

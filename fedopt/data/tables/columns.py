@@ -141,6 +141,13 @@ class Table:
     def _cells_by_name(self) -> dict[str, pa.ChunkedArray]:
         return dict(zip(self.names, self.cells, strict=True))
 
+    def holds_text(self, name: str) -> bool:
+        """Whether a column's cells can be spelt, unlike lists or images."""
+        kind = self._cells_by_name[name].type
+        return not (
+            pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+        )
+
     def texts(self, name: str) -> pa.ChunkedArray:
         """A column's cells as they are written."""
         cells = self._cells_by_name[name]

@@ -79,7 +79,7 @@ class FittedTable:
         table.named_columns()
         columns = {name: table.column(table.input_name(name)) for name in self.layout().inputs}
         surveys = {name: Survey(columns[name]) for name in self.schema.numbers}
-        marks = Marks(table, surveys, decimal)
+        marks = Marks(table, surveys, decimal, table.typed)
         numbers = [marks.values(survey, "") for survey in surveys.values()]
         categories = [self._codes(name, columns[name]) for name in self.schema.categories]
         every = np.ones(len(table), bool)

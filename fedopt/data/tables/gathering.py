@@ -58,40 +58,64 @@ def _without_copies(found: Sequence[Found], warnings: list[str]) -> list[Found]:
     return kept
 
 
-def _opened(found: Sequence[Found], layout: Layout, warnings: list[str]) -> list[Part]:
-    """The tables. A file that is none is passed over, unless it is named like those that are."""
-    parts: list[Part] = []
-    failures: dict[Found, InputError] = {}
+def _unused(problem: str, layout: Layout) -> InputError:
+    return InputError(f"{problem} To go on without it, add --{layout.task}_skip_other_files.")
 
-    def attempt(file: Found) -> None:
+
+def _check_nothing_lost(loose: Sequence[Part], parts: Sequence[Part], layout: Layout) -> None:
+    """A table that is passed over must be of another kind, or hold only the others' rows."""
+    from fedopt.data.tables.overlap import row_keys
+
+    columns = set.intersection(*(set(map(key_of, part.table.names)) for part in parts)) - {""}
+    for part in loose:
+        if columns <= set(map(key_of, part.table.names)):
+            used = np.concatenate([row_keys(other.table, columns) for other in parts])
+            if not np.isin(row_keys(part.table, columns), used).all():
+                raise _unused(naming.without_a_split([part.file], [p.file for p in parts]), layout)
+
+
+def _tried(found: Sequence[Found], layout: Layout, failures: dict[Found, InputError]) -> list[Part]:
+    parts: list[Part] = []
+    for file in found:
         try:
             parts.extend(files.parts_of(file, layout))
         except InputError as error:
             failures[file] = error
+    return parts
 
+
+def _opened(found: Sequence[Found], layout: Layout, warnings: list[str]) -> list[Part]:
+    """The tables. A file that is none is passed over, unless it is named like those that are."""
+    failures: dict[Found, InputError] = {}
+    parts = _tried([file for file in found if file.split != UNSPLIT], layout, failures)
     loose = [file for file in found if file.split == UNSPLIT]
-    for file in found:
-        if file.split != UNSPLIT:
-            attempt(file)
     if not any(part.file.split == "train" for part in parts):
-        for file in loose:
-            attempt(file)
+        parts += _tried(loose, layout, failures)
     elif loose:
+        if not layout.skips_files:
+            _check_nothing_lost(_tried(loose, layout, {}), parts, layout)
         warnings.append(naming.passed_over(loose))
     suffixes = {part.file.path.suffix for part in parts}
     lacks_training = all(part.file.split in naming.HELD_OUT for part in parts)
     for file in sorted(failures, key=lambda file: file.path.suffix in _OFTEN_NOTES):
+        error, may_be_notes = failures[file], file.path.suffix in _OFTEN_NOTES
         is_a_split = file.split != UNSPLIT and file.kind in _EXPORT_KINDS
-        is_needed = not parts or (lacks_training and file.path.suffix not in _OFTEN_NOTES)
+        is_needed = not parts or (lacks_training and not may_be_notes)
         if is_a_split or is_needed or file.path.suffix in suffixes:
-            raise failures[file]
-        warnings.append(f"Not used: {naming.names_of([file])}. {failures[file]}")
+            raise error
+        # A codebook lacks the columns that the flags name. Any other fault may be a client's.
+        if not (may_be_notes or isinstance(error, FlagError) or layout.skips_files):
+            raise _unused(str(error), layout)
+        warnings.append(f"Not used: {naming.names_of([file])}. {error}")
     return parts
 
 
 def _with_splits(path: Path, parts: list[Part], layout: Layout, warnings: list[str]) -> list[Part]:
     chosen, unused = naming.with_splits(path, [part.file for part in parts])
     if unused:
+        if not layout.skips_files:  # Sheets, whose names are known only now.
+            used = [part for part in parts if part.file not in unused]
+            _check_nothing_lost([part for part in parts if part.file in unused], used, layout)
         warnings.append(naming.passed_over(unused))
     by_name = {part.file.name: part for part in parts}
     parts = [by_name[file.name]._replace(file=file) for file in chosen]

@@ -77,7 +77,7 @@ def grouping_of(table: Table, layout: Layout) -> Grouping:
     grouping = _by_origin(table) if client is None else _by_column(table.column(client))
     if split is not None:
         grouping.arrays["splits"] = _splits(table.column(split))
-        grouping.notes[split] = "split"
+        grouping.notes[split] = "split: each row is used as it says"
     elif table.places.origins[0].split != UNSPLIT:
         splits = [SPLITS.index(origin.split) for origin in table.places.origins]
         grouping.arrays["splits"] = np.array(splits, np.int8)[table.places.sources]

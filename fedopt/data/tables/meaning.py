@@ -1,18 +1,23 @@
 """Gives each column its part: client, label, number or category. Says what it decided."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from fedopt.data import copies
+from fedopt.data.holdout import TIME
 from fedopt.data.spelling import key_of, shown, some_of
+from fedopt.data.tables import roles
 from fedopt.data.tables.column_reader import ColumnReader, code_columns
-from fedopt.data.tables.columns import Table
+from fedopt.data.tables.columns import Table, flag_for
 from fedopt.data.tables.grouping import grouping_of, heading
 from fedopt.data.tables.numbers import Marks, Survey
 from fedopt.data.tables.rows import SPLITS, Plan, Rows, Schema
 from fedopt.errors import FlagError, InputError
 
 MOST_INPUTS = 100_000
+EVERY_COLUMN = "*"
 
 
 def _labelled(table: Table, label: str, has_label: np.ndarray, warnings: list[str]) -> np.ndarray:
@@ -44,59 +49,135 @@ def side_by_side(columns: Collection[np.ndarray], dtype: type, kept: np.ndarray)
     return matrix
 
 
-def interpret(table: Table, plan: Plan) -> Rows:
-    """The table as examples."""
-    grouping = grouping_of(table, plan.layout)
-    label = table.name_for("tabular_label_column", plan.label)
+class _Named(NamedTuple):
+    """The columns that the flags name, as the table spells them."""
+
+    label: str
+    time: str | None
+    dropped: set[str]
+    as_written: set[str]
+    kept: set[str]
+    candidates: set[str]
+    """All that have no other part, and so may be inputs."""
+
+
+def _named(table: Table, plan: Plan) -> _Named:
+    parts = {flag: table.name_for(flag, name) for flag, name in plan.layout.required.items()}
+    label, taken = parts["tabular_label_column"], set(parts.values())
     dropped = table.names_for("tabular_drop_columns", plan.dropped)
     as_written = table.names_for("tabular_categorical_columns", plan.categorical)
-    if clash := dropped & {label, *grouping.notes, *as_written}:
+    kept = table.names_for("tabular_keep_columns", [n for n in plan.kept if n != EVERY_COLUMN])
+    if clash := dropped & (taken | as_written | kept):
         raise FlagError("tabular_drop_columns", f"names {shown(min(clash))}, which is in use.")
+    if clash := kept & taken:
+        raise FlagError(
+            "tabular_keep_columns", f"names {shown(min(clash))}, which another flag has."
+        )
     if plan.regression and label in as_written:
         raise FlagError("tabular_categorical_columns", "names the label, but this is a regression.")
-    declared = as_written | set(table.declared_categorical)
-    # Sorted, so that the order of the file's columns does not change the result.
-    used = set(table.named_columns()) - dropped - grouping.notes.keys()
-    surveys = {
-        name: Survey(table.column(name))
-        for name in sorted(used, key=lambda name: (key_of(name), name))
-    }
-    telling = {name: survey for name, survey in surveys.items() if name not in declared}
-    codes = code_columns(table, telling, plan.decimal)
-    codes -= {label} if plan.regression else set()
-    telling = {name: survey for name, survey in telling.items() if name not in codes}
-    marks = Marks(table, telling, plan.decimal)
-    reader = ColumnReader(table.path, marks, as_written, declared, codes)
-    reader.notes = dict.fromkeys(dropped, "left out") | {"": "left out: it has no name"}
-    reader.notes |= grouping.notes
+    candidates = set(table.named_columns()) - dropped - taken
+    kept |= candidates if EVERY_COLUMN in plan.kept else as_written
+    return _Named(label, parts.get("tabular_time_column"), dropped, as_written, kept, candidates)
 
-    class_names: list[str] = []
-    if plan.regression:
-        y = reader.target(surveys.pop(label))
-    else:
-        y, class_names = reader.classes(surveys.pop(label))
-    number_columns, category_columns = {}, {}
+
+def _reader(table: Table, plan: Plan, named: _Named, surveys: Mapping[str, Survey]) -> ColumnReader:
+    declared = named.as_written | set(table.declared_categorical)
+    telling = {name: survey for name, survey in surveys.items() if name not in declared}
+    codes = code_columns(table, telling, plan.decimal) - (
+        {named.label} if plan.regression else set()
+    )
+    marks = Marks(
+        table, {n: s for n, s in telling.items() if n not in codes}, plan.decimal, table.typed
+    )
+    # A row that was copied with its id must not make that look like a measurement.
+    inputs = [survey.column.codes for name, survey in surveys.items() if name != named.label]
+    groups = copies.of_columns([*inputs, surveys[named.label].column.codes])
+    originals = groups == copies.ALONE
+    originals[np.unique(groups, return_index=True)[1]] = True
+    return ColumnReader(table.path, marks, named.as_written, declared, codes, named.kept, originals)
+
+
+def _inputs(
+    reader: ColumnReader, surveys: Mapping[str, Survey]
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The columns of numbers, and those of categories."""
+    numbers: dict[str, np.ndarray] = {}
+    categories: dict[str, np.ndarray] = {}
     for name, survey in surveys.items():
-        if reader.is_numeric(survey):
-            number_columns[name] = reader.number_feature(survey)
-        elif (values := reader.category_feature(survey)) is not None:
-            category_columns[name] = values
-    kept = _labelled(table, label, ~np.isnan(y) if plan.regression else y >= 0, reader.warnings)
+        is_numeric = reader.is_numeric(survey)
+        values = reader.number_feature(survey) if is_numeric else reader.category_feature(survey)
+        if values is not None:
+            (numbers if is_numeric else categories)[name] = values
+    return numbers, categories
+
+
+def _check_width(table: Table, arrays: Mapping[str, np.ndarray], ids: Collection[str]) -> None:
+    inputs = arrays["numbers"].shape[1] + (arrays["categories"].max(0) + 1).sum()
+    if not 0 < inputs <= MOST_INPUTS:
+        advice = ""
+        if ids and not inputs:
+            flag = flag_for("tabular_keep_columns", min(ids))
+            advice = f" Column {shown(min(ids))} looks like an id; if it is an input, add {flag}."
+        raise InputError(
+            f"{table.path} gives {inputs:,} inputs beside the label and the client; "
+            f"a model needs from 1 to {MOST_INPUTS:,}.{advice}"
+        )
+
+
+def _copies(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Among the rows that may yet be held out. The same values at another time are a new row."""
+    groups = np.full(len(arrays["y"]), copies.ALONE, np.int32)
+    rows = arrays["splits"] == SPLITS.index("train") if "splits" in arrays else slice(None)
+    moments = [arrays[TIME]] if TIME in arrays else []
+    columns = [*arrays["numbers"].T, *arrays["categories"].T, *moments, arrays["y"]]
+    groups[rows] = copies.of_columns([column[rows] for column in columns])
+    return groups
+
+
+def interpret(table: Table, plan: Plan) -> Rows:
+    """The table as examples."""
+    named = _named(table, plan)
+    split_like = roles.split_columns(table, named.candidates - named.kept)
+    drops = " ".join(flag_for("tabular_drop_columns", name) for name in split_like)
+    way_out = f"Or leave out what is no split, with {drops}; --tabular_keep_columns makes an input."
+    grouping = grouping_of(table, roles.with_split(table, plan.layout, split_like, way_out))
+    # Sorted, so that the order of the file's columns does not change the result.
+    used = sorted({named.label, *named.candidates} - {*split_like}, key=lambda n: (key_of(n), n))
+    surveys = {name: Survey(table.column(name)) for name in used}
+    reader = _reader(table, plan, named, surveys)
+    reader.notes = dict.fromkeys(named.dropped, "left out") | {"": "left out: it has no name"}
+    reader.notes |= dict.fromkeys(split_like, "left out: it tells a split") | grouping.notes
+    if named.time is not None:
+        from fedopt.data.tables import times
+
+        grouping.arrays[TIME] = times.ranks(Survey(table.column(named.time)), reader.marks)
+        reader.notes[named.time] = "time: what is held out of a client is its latest rows"
+
+    label = surveys.pop(named.label)
+    y, class_names = (reader.target(label), []) if plan.regression else reader.classes(label)
+    numbers, categories = _inputs(reader, surveys)
+    has_label = ~np.isnan(y) if plan.regression else y >= 0
+    kept = _labelled(table, named.label, has_label, reader.warnings)
     arrays = {
-        "numbers": side_by_side(number_columns.values(), np.float64, kept),
-        "categories": side_by_side(category_columns.values(), np.int32, kept),
+        "numbers": side_by_side(numbers.values(), np.float64, kept),
+        "categories": side_by_side(categories.values(), np.int32, kept),
         "y": y[kept],
         **{name: values[kept] for name, values in grouping.arrays.items()},
     }
-    inputs = arrays["numbers"].shape[1] + (arrays["categories"].max(0) + 1).sum()
-    if not 0 < inputs <= MOST_INPUTS:
-        raise InputError(
-            f"{table.path} gives {inputs:,} inputs beside the label and the client; "
-            f"a model needs from 1 to {MOST_INPUTS:,}."
-        )
+    _check_width(table, arrays, reader.ids)
     width = max(len(shown(name)) for name in table.names)
     lines = [f"  {shown(name):{width}}  {reader.notes[name]}" for name in table.names]
+    if not plan.splits_copies and ((groups := _copies(arrays)) != copies.ALONE).any():
+        arrays[copies.COPY_GROUP] = groups
+        lines.append(copies.account(groups))
     account = "\n".join([*heading(table, grouping), *lines])
     warnings = [*grouping.warnings, *reader.warnings, *_untrained(arrays, class_names)]
-    schema = Schema(list(number_columns), reader.vocabularies, sorted(as_written), sorted(declared))
+    others = sorted(set(table.names) - {named.label, *numbers, *categories})
+    schema = Schema(
+        list(numbers),
+        reader.vocabularies,
+        sorted(named.as_written),
+        sorted(reader.declared),
+        others,
+    )
     return Rows(arrays, grouping.client_ids, class_names, account, warnings, schema)

@@ -1,7 +1,7 @@
 """Tells numbers from words, and reads them with either decimal mark."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -16,10 +16,8 @@ _MISSING = r"(?i:|\?|na|n/a|n\.a\.|#n/a|<na>|nan|null)"
 _MISSING_NUMBER = r"(?i:none|\.|-|--|–|—)"
 """Among words these may well be categories."""
 _INFINITE = r"(?i:[-+−]?(inf(inity)?|∞))"
-_DRESSED_NUMBER = (
-    r"[-+−(]?\p{Sc}\s?[-+−]?[\d.,' ]+\)?|[-+−]?[\d.,'\pZ]*\d(\pZ?[%\p{Sc}]|\pZ[\pL/°]+)"
-    r"|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?"
-)
+_AMOUNT = r"[-+−(]?\p{Sc}\s?[-+−]?[\d.,' ]+\)?|[-+−]?[\d.,'\pZ]*\d(\pZ?[%\p{Sc}]|\pZ[\pL/°]+)"
+_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?"
 _DOTTED = r"\d+(\.\d+){2,}"
 _DOTTED_DATE = r"\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d|\d{4}\.\d\d?\.\d\d?"
 _ADDRESS = r"([01]?\d?\d|2[0-4]\d|25[0-5])(\.([01]?\d?\d|2[0-4]\d|25[0-5])){3}"
@@ -102,9 +100,12 @@ class Survey:
         texts = set(self.column.texts.filter(pa.array(pairs)).to_pylist())
         return any(f"{text}0" in texts for text in texts)
 
-    def dressed(self) -> np.ndarray:
-        """The amounts with a unit, and the dates."""
-        return self.column.matching(_DRESSED_NUMBER, among=self.words & ~self.dotted)
+    def amounts(self) -> np.ndarray:
+        """The numbers that come with a unit."""
+        return self.column.matching(_AMOUNT, among=self.words & ~self.dotted)
+
+    def dates(self) -> np.ndarray:
+        return self.column.matching(_DATE, among=self.words & ~self.dotted)
 
     def values(self, decimal: str | None, advice: str) -> np.ndarray:
         """Each text's number; NaN if missing or infinite. `advice` is advice on a stray word."""
@@ -149,8 +150,14 @@ class Marks:
     numbers before they were texts, and have points.
     """
 
-    def __init__(self, table: Table, surveys: Mapping[str, Survey], chosen: str | None) -> None:
-        self._chosen, self._typed = chosen, table.typed
+    def __init__(
+        self,
+        table: Table,
+        surveys: Mapping[str, Survey],
+        chosen: str | None,
+        typed: Collection[str],
+    ) -> None:
+        self._chosen, self._typed = chosen, typed
         self._rows = table.places.by_style()
         self._usual = {
             style: usual_decimal(self._part(survey, style) for survey in surveys.values())

@@ -14,6 +14,7 @@ import numpy as np
 
 from fedopt.data import cache, fingerprint
 from fedopt.data.clients import GroupedClients, Records
+from fedopt.data.copies import COPY_GROUP
 from fedopt.data.formats.finding import Found, find
 from fedopt.data.formats.kinds import Kind
 from fedopt.data.formats.splits import POOL, Splits
@@ -49,7 +50,8 @@ def report(source: Source, account: str, warnings: Sequence[str]) -> None:
 
 def _digest(rows: Rows) -> str:
     digest = hashlib.sha256(json.dumps([rows.client_ids, rows.class_names]).encode())
-    for values in rows.arrays.values():
+    # Copies decide the splits, as the seed does, and add nothing to the data.
+    for values in (values for name, values in rows.arrays.items() if name != COPY_GROUP):
         digest.update(repr(values.shape).encode())
         digest.update(values.ravel().data)
     return digest.hexdigest()
@@ -111,5 +113,5 @@ def divided(
             splits["train"], test_fraction, seed, flag
         )
     elif test_fraction != TEST_FRACTION:
-        raise FlagError(flag, "is set, but the data has a test split of its own.")
+        raise FlagError(flag, "is set, but the data has a test split of its own. Drop the flag.")
     return splits

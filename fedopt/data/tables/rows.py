@@ -1,6 +1,6 @@
 """What is asked of a table, and what comes of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -31,10 +31,17 @@ class Layout(NamedTuple):
     """What the flags' names begin with."""
     inputs: tuple[str, ...] = ()
     """Further columns that the table must have, because a model was trained on them."""
+    time: str | None = None
+    skips_files: bool = False
+    """Whether to pass over a folder's tables that tell no split, or cannot be read."""
 
     @property
     def required(self) -> dict[str, str]:
-        optional = {"client_column": self.client, "split_column": self.split}
+        optional = {
+            "client_column": self.client,
+            "split_column": self.split,
+            "time_column": self.time,
+        }
         named = {f"{self.task}_{flag}": name for flag, name in optional.items() if name is not None}
         return {**self.columns, **named}
 
@@ -55,11 +62,24 @@ class Plan(NamedTuple):
     split: str | None = None
     header: bool | None = None
     sheet: str | None = None
+    kept: tuple[str, ...] = ()
+    time: str | None = None
+    splits_copies: bool = False
+    skips_files: bool = False
 
     @property
     def layout(self) -> Layout:
         label = {"tabular_label_column": self.label}
-        return Layout(label, self.client, self.split, self.header, self.sheet, self.dropped)
+        return Layout(
+            label,
+            self.client,
+            self.split,
+            self.header,
+            self.sheet,
+            self.dropped,
+            time=self.time,
+            skips_files=self.skips_files,
+        )
 
 
 class Schema(NamedTuple):
@@ -72,12 +92,14 @@ class Schema(NamedTuple):
     """The categorical columns whose spellings are kept apart."""
     declared: list[str]
     """The categorical columns in which only an empty cell is missing, and `NA` is not."""
+    others: Sequence[str] = ()
+    """The table's columns that are neither inputs nor the label."""
 
 
 class Rows(NamedTuple):
     arrays: dict[str, np.ndarray]
     """`numbers`, NaN where missing; `categories`, -1 where missing; `y`; `owners`; and, where the
-    data has its own, `splits`, as places in `SPLITS`."""
+    data has its own, `splits`, as places in `SPLITS`. Perhaps also `TIME` and `COPY_GROUP`."""
     client_ids: list[str]
     class_names: list[str]
     account: str

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedopt.data import fingerprint
 from fedopt.data.clients import InMemoryClients, Records
+from fedopt.data.spelling import shown
 from fedopt.data.tables import reading
 from fedopt.data.tables.rows import Layout, Source
 
@@ -18,18 +19,27 @@ class Texts(NamedTuple):
     fingerprint: str
 
 
-def read_texts(source: Source, layout: Layout) -> Texts:
+def read_texts(source: Source, layout: Layout, finds_split: bool = True) -> Texts:
     """The cells as they are written. `reading.divided` makes clients of them."""
+    from fedopt.data.tables import roles
     from fedopt.data.tables.grouping import grouping_of, heading
 
     table, warnings = reading.gathered(source, layout)
-    table.named_columns()
+    others = set(table.named_columns()) - {
+        table.name_for(*pair) for pair in layout.required.items()
+    }
+    found = roles.split_columns(table, others) if finds_split else []
+    way_out = f"Or add --{layout.task}_ignore_split_columns."
+    layout = roles.with_split(table, layout, found, way_out)
     grouping = grouping_of(table, layout)
     arrays = {
         flag: np.array(table.texts(table.name_for(flag, name)).to_pylist(), object)
         for flag, name in layout.columns.items()
     }
     arrays |= grouping.arrays
-    reading.report(source, "\n".join(heading(table, grouping)), warnings + grouping.warnings)
+    lines = heading(table, grouping)
+    if layout.split is not None:
+        lines.append(f"  split: as column {shown(layout.split)} says")
+    reading.report(source, "\n".join(lines), warnings + grouping.warnings)
     cells = fingerprint.of_clients(InMemoryClients({"": arrays}))
     return Texts(arrays, grouping.client_ids, fingerprint.of_value([cells, grouping.client_ids]))

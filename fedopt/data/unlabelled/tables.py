@@ -50,7 +50,7 @@ def read(source: Source, layout: Layout) -> UnlabelledTable:
         layout = layout._replace(sheet=None)
     table = _lone_column(source, layout) if kind is Kind.TEXT else None
     if table is None:
-        table, warnings = reading.gathered(source, layout._replace(client=None))
+        table, warnings = reading.gathered(source, layout._replace(client=None, skips_files=True))
         for warning in warnings:
             _log.warning("%s", warning)
     table.named_columns()

@@ -8,6 +8,8 @@ import numpy as np
 
 from fedopt import rng
 from fedopt.data.clients import FederatedData, InMemoryClients
+from fedopt.data.copies import COPY_GROUP
+from fedopt.data.holdout import TIME
 from fedopt.data.images import ImageData
 from fedopt.data.scaling import Scaling
 from fedopt.tasks.conversion import first_records
@@ -39,6 +41,8 @@ def _form(values: Any) -> dict[str, Any]:
 def of(data: FederatedData, scaling: Scaling | None = None) -> dict[str, Any]:
     """Each feature's shape and type, the names of classes and inputs, and the scaling of `x`."""
     features = {name: _form(values) for name, values in (first_records(data.train) or {}).items()}
+    for mark in (COPY_GROUP, TIME):  # They only decide the splits.
+        features.pop(mark, None)
     if isinstance(data, ImageData):
         features.pop("image", None)
         kind = "float32" if data.images.mode == "F" else "uint8"

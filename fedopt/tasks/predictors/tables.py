@@ -59,8 +59,9 @@ class TablePredictor(Predictor):
         """Without a header, a column that is left out gives those after it other names."""
         plan = self._plan
         dropped = (name for given in plan.dropped for name in given.split(","))
-        others = [*self._fitted.layout().inputs, plan.client, plan.split, *dropped]
-        last = max(int(name) for name in others if name and name.strip().isdigit())
+        others = [*self._fitted.layout().inputs, *self._fitted.schema.others, *dropped]
+        others += filter(None, (plan.client, plan.split))
+        last = max(int(name) for name in others if name.strip().isdigit())
         if not last <= width <= max(last, int(plan.label)):
             raise InputError(
                 f"{path} has {width} columns, and no header to match them by. Give it the columns "
