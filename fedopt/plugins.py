@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import importlib
-import importlib.machinery
 import importlib.util
 import sys
 import types
@@ -12,8 +11,15 @@ from pathlib import Path
 
 from fedopt import backend
 from fedopt.errors import FlagError
+from fedopt.usercode import objects
+from fedopt.usercode.files import Program
+from fedopt.usercode.modules import Module, is_local, located
 
-_loaded_digests: dict[str, str] = {}
+_OF_A_FILE = "fedopt_plugin_"
+_loaded: dict[str, dict[Path, bytes]] = {}
+"""For each file that has run, its source and that of its imports at the time."""
+_folders: list[str] = []
+"""Those that we have added to `sys.path`."""
 
 
 def _is_file(plugin: str) -> bool:
@@ -25,41 +31,113 @@ def locate(plugin: str) -> str:
     return str(Path(plugin).expanduser().resolve()) if _is_file(plugin) else plugin
 
 
-def load(plugins: Iterable[str]) -> dict[str, str]:
-    """Runs each plug-in once, and returns the SHA-256 of each one's source by its file name."""
-    sources = [_load_file(one) if _is_file(one) else _load_module(one) for one in plugins]
-    digests: dict[str, str] = {}
-    for path in dict.fromkeys(sources):
-        name = str(path) if path.name in digests else path.name
-        digests[name] = hashlib.sha256(path.read_bytes()).hexdigest()
-    return digests
-
-
-def _load_file(plugin: str) -> Path:
-    module_of_file(plugin, "plugin")
-    return Path(locate(plugin))
+def load(plugins: Iterable[str]) -> list[Program]:
+    """Runs each plug-in, unless it and its imports are as they were when it last ran."""
+    roots = (_file(one, "plugin") if _is_file(one) else _module(one) for one in plugins)
+    return [_run_if_changed(root) for root in roots]
 
 
 def module_of_file(file: str, flag: str) -> types.ModuleType:
-    """Runs the file that this flag names, unless it is as it was when it last ran."""
+    """Likewise, for the file that this flag names."""
+    return sys.modules[_run_if_changed(_file(file, flag)).root.name]
+
+
+def digest_in_file(file: str, name: str, flag: str) -> str:
+    """Of the code that a file's function uses. The file is run only if that alone can tell."""
+    program = Program(root := _file(file, flag))
+    return (_run_if_changed(root) if program.changes_path else program).digest(root.path, name)
+
+
+def digest_of(cls: type, programs: Iterable[Program]) -> str:
+    """Of the code that a user's component uses: from its plug-in's files, or else from memory."""
+    if file := getattr(sys.modules.get(cls.__module__), "__file__", None):
+        path = Path(file).resolve()
+        for program in programs:
+            if path in program.sources:
+                return program.digest(path, cls.__qualname__.partition(".")[0])
+    return objects.digest_of(cls)
+
+
+def _file(file: str, flag: str) -> Module:
     path = Path(locate(file))
     if not path.is_file():
         raise FlagError(flag, f"names {file}, which is not a file.")
     if path.suffix != ".py":
         raise FlagError(flag, f"names {file}, which is not a Python file ending in .py.")
     try:
-        source = path.read_bytes()
+        path.read_bytes()
     except OSError as error:
         raise FlagError(flag, f"names {file}, which cannot be read: {error.strerror}.") from None
-    name = f"fedopt_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-    digest = hashlib.sha256(source).hexdigest()
-    if _loaded_digests.get(name) != digest:
-        # If this version fails halfway, the one before is no longer what is registered.
-        _loaded_digests.pop(name, None)
-        with _explaining_absent_frameworks():
-            _run_file(name, path)
-        _loaded_digests[name] = digest
-    return sys.modules[name]
+    _search(path.parent)
+    return Module(f"{_OF_A_FILE}{hashlib.sha256(bytes(path)).hexdigest()[:12]}", path)
+
+
+def _module(plugin: str) -> Module:
+    _search(Path.cwd())
+    found = located(plugin, plugin.partition(".")[0])
+    if not found or found[-1].name != plugin:
+        raise FlagError("plugin", f"names {plugin}, which is neither a .py file nor a module.")
+    return found[-1]
+
+
+def _search(folder: Path) -> None:
+    """As for a script, the modules beside a file can be imported, before another plug-in's."""
+    name = str(folder)
+    if name in sys.path and name not in _folders:
+        return
+    _folders[:] = [name, *(other for other in _folders if other != name and other in sys.path)]
+    sys.path[:] = [*(entry for entry in sys.path if entry not in _folders), *_folders]
+
+
+def _run_if_changed(root: Module) -> Program:
+    program = Program(root)
+    if _loaded.get(root.name) == program.sources and root.name in sys.modules:
+        _forget_namesakes(program)
+        return program
+    # If this version fails halfway, the one before is no longer what is registered.
+    _loaded.pop(root.name, None)
+    importlib.invalidate_caches()
+    _forget_namesakes(program := Program(root))
+    _forget_edited(program)
+    with _explaining_absent_frameworks():
+        if root.name.startswith(_OF_A_FILE):
+            _run_file(root.name, root.path)
+        else:
+            importlib.import_module(root.name)
+    program = Program(root) if program.changes_path else program
+    _loaded[root.name] = program.sources
+    return program
+
+
+def _forget_namesakes(program: Program) -> None:
+    """Two projects may each have a `utils.py`, of which Python would keep the first."""
+    for name, path in program.modules.values():
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and is_local(file) and Path(file).resolve() != path:
+            del sys.modules[name]
+
+
+def _forget_edited(program: Program) -> None:
+    """Makes Python import the user's files anew, if any is newer than what it has."""
+    import psutil
+
+    def is_edited(path: Path) -> bool:
+        known = [sources[path] for sources in _loaded.values() if path in sources]
+        if known:
+            return any(source != program.sources[path] for source in known)
+        return path.stat().st_ctime > psutil.Process().create_time()
+
+    imported = [m for m in program.modules.values() if m.name in sys.modules]
+    is_file = program.root.name.startswith(_OF_A_FILE)
+    if any(is_edited(m.path) for m in imported if not (is_file and m == program.root)):
+        for module in imported:
+            del sys.modules[module.name]
+    for path in program.sources:
+        # Cached bytecode goes by size and whole seconds, and so can miss an edit.
+        cached = Path(importlib.util.cache_from_source(str(path)))
+        with contextlib.suppress(OSError):
+            if cached.stat().st_mtime < path.stat().st_ctime + 1:
+                cached.unlink()
 
 
 @contextlib.contextmanager
@@ -73,34 +151,9 @@ def _explaining_absent_frameworks() -> Iterator[None]:
         raise
 
 
-class _UncachedLoader(importlib.machinery.SourceFileLoader):
-    """Cached bytecode goes by size and whole seconds, and so can miss an edit."""
-
-    def get_code(self, fullname: str) -> types.CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
-
-
 def _run_file(name: str, path: Path) -> None:
-    loader = _UncachedLoader(name, str(path))
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec is not None
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
     # Dataclasses look their module up by name while it is still running.
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # As for a script, the modules beside it can be imported.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    loader.exec_module(module)
-
-
-def _load_module(plugin: str) -> Path:
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        file = importlib.import_module(plugin).__file__
-    except ModuleNotFoundError as error:
-        if not f"{plugin}.".startswith(f"{error.name}."):
-            raise
-        file = None
-    if file is None:
-        raise FlagError("plugin", f"names {plugin}, which is neither a .py file nor a module.")
-    return Path(file).resolve()
+    spec.loader.exec_module(module)

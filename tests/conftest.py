@@ -30,7 +30,7 @@ def forget_plugins(monkeypatch):
     """What a test registers or defines is gone for the next."""
     for choice in CHOICES:
         monkeypatch.setattr(choice.registry, "_classes", dict(choice.registry._all()))
-    monkeypatch.setattr(plugins, "_loaded_digests", {})
+    monkeypatch.setattr(plugins, "_loaded", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setitem(vars(flags.FLAGS), "__flags_parsed", False)
     before = set(flags.FLAGS)

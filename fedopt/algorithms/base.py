@@ -92,6 +92,8 @@ class Algorithm(Settings, Exchange):
     """Whether it calls `client.loss`."""
     uses_features: ClassVar[bool] = False
     """Whether it reads `forward.features`."""
+    needs_shared_body: ClassVar[bool] = False
+    """Whether it would be FedAvg on a model in which only the last layer trains."""
     is_personal: ClassVar[bool] = False
     """Whether each client is scored with a model of its own. Writing `scored_params` or
     `personal_names` sets it."""
@@ -111,6 +113,16 @@ class Algorithm(Settings, Exchange):
     def __init_subclass__(cls) -> None:
         if vars(cls).keys() & {"scored_params", "personal_names"}:
             cls.is_personal = vars(cls).get("is_personal", True)
+
+    @property
+    def scores_on_rows(self) -> bool:
+        """Whether `scored_params` calls `client.gradient`."""
+        return False
+
+    @classmethod
+    def trains_everyone(cls, flags: Mapping[str, Any]) -> bool:
+        """Whether, with these flags, each round's cohort is the whole population."""
+        return False
 
     def objection(self, client_optimizer: Optimizer, server_optimizer: Optimizer) -> str | None:
         """Why these optimizers will not do, if so, to follow "--algorithm is NAME, which"."""

@@ -1,6 +1,6 @@
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
 from fedopt.algorithms.base import (
     Algorithm,
@@ -13,6 +13,7 @@ from fedopt.algorithms.base import (
     registry,
 )
 from fedopt.backend import Tree
+from fedopt.settings import setting
 
 
 class PersonalTraining(Exchange):
@@ -36,15 +37,23 @@ class PersonalTraining(Exchange):
 @registry.register("local")
 @dataclass(frozen=True)
 class LocalOnly(PersonalTraining, Algorithm):
-    """Each client alone: in the rounds in which it is sampled, it goes on with its own model.
+    """Each client alone: in every round, it goes on with its own model.
 
     All start from the same weights, and nothing is sent.
     """
+
+    participation: Literal["all", "sampled"] = setting(
+        "all", "Whether all train in each round, or only --clients_per_round.", role="method"
+    )
 
     uses_aggregator: ClassVar[bool] = False
     uses_server_optimizer: ClassVar[bool] = False
     has_shared_model: ClassVar[bool] = False
     fixed_weighting: ClassVar[str | None] = "uniform"
+
+    @classmethod
+    def trains_everyone(cls, flags: Mapping[str, Any]) -> bool:
+        return flags.get("local_participation", "all") == "all"
 
     def personal_names(self, names: Collection[str], head: Collection[str]) -> Collection[str]:
         return names

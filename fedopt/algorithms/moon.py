@@ -27,6 +27,7 @@ class Moon(FedAvg):
     temperature: float = setting(0.5, "T.", above=0)
 
     uses_features: ClassVar[bool] = True
+    needs_shared_body: ClassVar[bool] = True
 
     def init_memory(self, params: Params) -> Tree:
         return {"params": params, "has_trained": xp.zeros([])}

@@ -81,6 +81,8 @@ class Client:
     """Its training rows in each class. Set `uses_label_counts` to get them."""
     loss: Callable[[Params], Tensor]
     """The loss at any parameters over all its training rows. Set `uses_client_loss` to get it."""
+    gradient: Callable[[Params], Params]
+    """In `scored_params`: the gradient over all its training rows. Set `scores_on_rows`."""
 
     def replace(self, **changes: Tree) -> "Client":
         return dataclasses.replace(self, **changes)

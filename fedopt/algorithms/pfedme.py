@@ -1,6 +1,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from fedopt import trees, xp
 from fedopt.algorithms.base import Algorithm, Batch, Client, Reply, registry
@@ -16,6 +16,7 @@ class PFedMe(Algorithm):
 
     On each batch, u takes K plain steps along g(u) + λ(u − w), and then w takes one along
     λ(w − u). Both start each round at the shared model. The paper's β is --server_learning_rate.
+    A client is scored with the paper's θ(w): K such steps from the final w, on all its rows.
     """
 
     strength: float = setting(
@@ -23,6 +24,9 @@ class PFedMe(Algorithm):
     )
     steps: int = setting(5, "K, the steps of u on each batch.", at_least=1, at_most=10_000)
     learning_rate: float = setting(0.05, "The rate of u; keep it under 1 / λ.", above=0)
+    scoring: Literal["all_rows", "last_batch"] = setting(
+        "all_rows", "Score θ(w), or u as the client's last batch left it.", role="method"
+    )
 
     memory_shapes_update: ClassVar[bool] = False
     flag_defaults: ClassVar[Mapping[str, Any]] = {
@@ -30,8 +34,16 @@ class PFedMe(Algorithm):
         "client_learning_rate": 0.05,
     }
 
+    @property
+    def scores_on_rows(self) -> bool:
+        return self.scoring == "all_rows"
+
     def init_memory(self, params: Params) -> Tree:
-        return {"params": params, "has_trained": xp.asarray(False)}
+        return () if self.scores_on_rows else {"params": params, "has_trained": xp.asarray(False)}
+
+    def _improved(self, own: Params, gradient: Params, shared: Params) -> Params:
+        direction = trees.add(gradient, trees.scale(trees.subtract(own, shared), self.strength))
+        return trees.subtract(own, trees.scale(direction, self.learning_rate))
 
     def begin(self, client: Client) -> Tree:
         return FedAvg().begin(client), client.params
@@ -40,9 +52,7 @@ class PFedMe(Algorithm):
         shared, own = local
 
         def improve(_: Tensor, own: Params) -> Params:
-            pull = trees.scale(trees.subtract(own, shared.params), self.strength)
-            direction = trees.add(batch.gradient(own), pull)
-            return trees.subtract(own, trees.scale(direction, self.learning_rate))
+            return self._improved(own, batch.gradient(own), shared.params)
 
         # A step's first gradient gives its metrics, and so comes before the loop.
         own = xp.loop(self.steps - 1, improve, improve(0, own))
@@ -51,8 +61,15 @@ class PFedMe(Algorithm):
 
     def end(self, client: Client, local: Tree) -> Reply:
         shared, own = local
-        memory = {"params": own, "has_trained": xp.asarray(True)}
+        memory = None if self.scores_on_rows else {"params": own, "has_trained": xp.asarray(True)}
         return FedAvg().end(client, shared)._replace(memory=memory)
 
     def scored_params(self, client: Client) -> Params:
-        return trees.choose(client.memory["has_trained"], client.memory["params"], client.params)
+        if not self.scores_on_rows:
+            memory = client.memory
+            return trees.choose(memory["has_trained"], memory["params"], client.params)
+
+        def improve(_: Tensor, own: Params) -> Params:
+            return self._improved(own, client.gradient(own), client.params)
+
+        return xp.loop(self.steps, improve, client.params)

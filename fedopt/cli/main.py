@@ -71,9 +71,9 @@ def call(arguments: Sequence[str]) -> int:
         return 1
     except KeyboardInterrupt as error:
         cause = error if isinstance(error, Interrupted) else Interrupted(signal.SIGINT)
-        print(
-            f"Stopped by {cause.signal_name}. The same command goes on from here.", file=sys.stderr
-        )
+        without = ", without --restart," if any("-restart" in word for word in arguments) else ""
+        again = f"The same command{without} goes on from here."
+        print(f"Stopped by {cause.signal_name}. {again}", file=sys.stderr)
         return cause.exit_status
     finally:
         log.removeHandler(handler)

@@ -7,14 +7,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fedopt.errors import InputError
+
 _log = logging.getLogger(__name__)
+
+_ADVICE = "Draw with xp.random, from client.key, batch.key or server.key."
 
 
 def warn(source: str) -> None:
     _log.warning(
         "The model or a plug-in draws from %s, which --seed cannot reach, so this run will not "
-        "repeat or resume exactly. Draw with xp.random, from client.key, batch.key or server.key.",
+        "repeat or resume exactly. %s",
         source,
+        _ADVICE,
     )
 
 
@@ -27,10 +32,19 @@ def generator_states() -> dict[str, object]:
     }
 
 
+def frozen_by_tracing(source: str) -> InputError:
+    return InputError(
+        f"The model or a plug-in takes a value from {source}. TensorFlow traces a round once, so "
+        f"every client and step would get the same one. {_ADVICE}"
+    )
+
+
 @contextlib.contextmanager
-def watching() -> Iterator[None]:
+def watching(is_tracing: bool = False) -> Iterator[None]:
     before = generator_states()
     yield
     for source, state in generator_states().items():
+        if state != before[source] and is_tracing:
+            raise frozen_by_tracing(source)
         if state != before[source]:
             warn(source)

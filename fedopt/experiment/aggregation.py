@@ -43,7 +43,6 @@ def check_privacy(config: Config, workload: Workload) -> None:
         personal_weights=bool(memory.personal),
         memory=is_used(memory.algorithm),
     )
-    coverage.warn(config.task, recipe.population)
 
 
 def _room(workload: Workload) -> tuple[str, int]:

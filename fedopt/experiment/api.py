@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedopt.data.clients import FederatedData
 from fedopt.errors import InputError
-from fedopt.experiment import in_memory
+from fedopt.experiment import in_memory, stored
 from fedopt.experiment.loop import Observer, execute
 from fedopt.experiment.progress import Progress, is_in_notebook
 from fedopt.flags.config import Config
@@ -46,6 +46,7 @@ def run(
             - How long: `total_rounds`, `clients_per_round`, `client_epochs_per_round`,
               `client_batch_size`, `seed`.
             - Where it is saved: `root_output_dir`, `experiment_name`.
+            - A stored run: `resume`, its folder or its `Result`; and `restart`.
 
             Some take more than a command line can give. `model` may be a function that returns a
             `torch.nn.Module` or a Keras model; `initial_weights`, a `Result` or a dict of arrays
@@ -74,13 +75,18 @@ def run(
     """
     if on_round is not None and not callable(on_round):
         raise InputError(f"on_round= must be a function, not a {type(on_round).__name__}.")
+    if isinstance(flags.get("resume"), Result):
+        flags = flags["resume"].objects | flags
     is_shown = is_in_notebook() if progress is None else progress
     with in_memory.as_flags(data, flags) as given, contextlib.closing(Progress()) as shown:
-        config = Config.from_flags(given)
+        config, start = stored.asked(given)
         try:
-            result = execute(config, _Relay(shown if is_shown else Observer(), on_round))
+            result = execute(
+                config, _Relay(shown if is_shown else Observer(), on_round), start=start
+            )
         except KeyboardInterrupt as stop:
-            stop.add_note("The finished rounds are saved. The same call goes on from there.")
+            again = "The same call, without restart=," if start.restart else "The same call"
+            stop.add_note(f"The finished rounds are saved. {again} goes on from there.")
             raise
     if result.status == "diverged":
         _log.warning("%s diverged: %s.", result.name, result.reason)

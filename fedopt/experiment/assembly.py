@@ -22,6 +22,7 @@ from fedopt.rounds.recipe import Recipe
 from fedopt.rounds.rows import size_of, sliced
 from fedopt.rounds.workload import Workload
 from fedopt.tasks.base import Compactable, Preprocessor, prepare
+from fedopt.usercode import objects
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +57,20 @@ def _pooled(clients: ClientData) -> ClientData:
     return InMemoryClients({"all": join(parts)})
 
 
+def _cuts_each_epoch(config: Config) -> bool:
+    """Only where some client makes several passes, since it costs a little in each step."""
+    algorithm, training = config.algorithm, config.training
+    passes = [exchange.own_epochs() or 1 for exchange in (*algorithm.preliminaries(), algorithm)]
+    passes += [training.client_epochs_per_round, config.personalization.finetune_epochs]
+    return training.client_batching == "per_epoch" and max(passes) > 1
+
+
+def _takes_median_of_statistics(config: Config, network: Network) -> bool:
+    is_defended = not config.aggregator.is_mean or config.clipping.clip_norm is not None
+    wants_median = config.statistics.statistics_aggregation == "median"
+    return is_defended and wants_median and bool(network.roles.statistics)
+
+
 def _feed(config: Config, data: FederatedData, preprocess: Preprocessor) -> Feed:
     training, pools = config.training, config.algorithm.pools_clients
     return Feed(
@@ -68,6 +83,7 @@ def _feed(config: Config, data: FederatedData, preprocess: Preprocessor) -> Feed
         seed=training.seed,
         batch_size=training.client_batch_size,
         steps=training.client_steps_per_round,
+        per_epoch=_cuts_each_epoch(config),
     )
 
 
@@ -155,6 +171,10 @@ def _recipe(config: Config, network: Network, population: int) -> Recipe:
         finetune_rate=config.personalization.finetune_learning_rate,
         corruption=config.attack if config.attack and config.attack.changes_updates else None,
         stale=_stale(config),
+        per_epoch=_cuts_each_epoch(config),
+        takes_median_of_statistics=_takes_median_of_statistics(config, network),
+        has_attackers=config.attack is not None,
+        code=tuple(config.code.values()),
     )
 
 
@@ -182,9 +202,13 @@ def assemble(config: Config, network: Network, feed: Feed) -> Workload:
     return workload
 
 
-def rebuild(flags: Mapping[str, Any], device: str) -> Workload:
+def rebuild(flags: Mapping[str, Any], code: Mapping[str, str], device: str) -> Workload:
     """The workload of `Config.portable()` flags, for another process."""
     config = Config.from_flags({**flags, "devices": device})
+    for flag, digest in code.items():
+        # An object comes along as it is, but a file is read again.
+        if config.code.get(flag) != digest and not digest.startswith(objects.PREFIX):
+            raise FlagError(flag, "has other code on a worker than the run began with.")
     data = load_data(config)
     config = fitted(config, data)
     return assemble(config, *prepared(config, data))

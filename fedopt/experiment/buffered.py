@@ -11,6 +11,7 @@ from fedopt import trees
 from fedopt.engines.base import Engine
 from fedopt.experiment.clock import Clock
 from fedopt.experiment.pacing import Pacing, Round
+from fedopt.experiment.sampling import Cohorts
 from fedopt.flags.config import Config
 from fedopt.population.protocols import FedBuff
 from fedopt.population.timeline import Flight, Moment, Step, Timeline
@@ -35,8 +36,10 @@ def _versions_in_use(moment: Moment) -> list[int]:
 
 
 class BufferedPacing(Pacing):
-    def __init__(self, config: Config, engine: Engine, memory: ClientMemory) -> None:
-        super().__init__(config, engine, memory)
+    def __init__(
+        self, config: Config, engine: Engine, memory: ClientMemory, cohorts: Cohorts
+    ) -> None:
+        super().__init__(config, engine, memory, cohorts)
         assert isinstance(config.protocol, FedBuff)
         self._protocol, self._clock = config.protocol, Clock(config, engine, memory)
         self._trainer = cast(Trainer, engine)
@@ -86,8 +89,9 @@ class BufferedPacing(Pacing):
         if self.participation is not None:
             self.participation.stage(step.starts, (flight.client for flight in step.arrivals))
         scorer = self._engine.scoring.scorer
-        report = synchronous.report([summary], scorer, len(arrivals), len(step.starts))
-        row = report.columns | self._cohorts.counts([a.visit for a in arrivals], step.dropouts)
+        visits = [arrival.visit for arrival in arrivals]
+        report = synchronous.report([summary], scorer, visits, len(step.starts))
+        row = report.columns | self._cohorts.counts(visits, step.dropouts)
         row["train/staleness"] = sum(round_num - a.began for a in arrivals) / len(arrivals)
         row["clock/seconds"] = step.after.seconds
         return Round(state, row, report.is_finite)

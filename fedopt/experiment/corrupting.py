@@ -1,16 +1,13 @@
 """Fits a run's corruption to its task."""
 
-import logging
-
 import numpy as np
 
 from fedopt.data.clients import FederatedData
+from fedopt.errors import FlagError
 from fedopt.flags.config import Config
 from fedopt.population.corruption import Poison, Victim
 from fedopt.rounds.feed import Feed
 from fedopt.rounds.messages import Work
-
-_log = logging.getLogger(__name__)
 
 
 def _victim(data: FederatedData, feed: Feed, sample: Work) -> Victim:
@@ -26,8 +23,10 @@ def poison(config: Config, data: FederatedData, feed: Feed, sample: Work) -> Poi
         return None
     clients = config.training.clients_per_round
     attackers = max(round(clients * config.behaviour.corrupted_fraction), 1)
-    if warning := config.attack.warning(clients, attackers):
-        _log.warning("%s", warning)
+    if objection := config.attack.objection(clients, attackers):
+        raise FlagError(
+            "corruption", f"is {config.resolved.selected['corruption']}, which {objection}"
+        )
     return config.attack.poison(_victim(data, feed, sample))
 
 

@@ -14,7 +14,9 @@ class DivergenceWatch:
 
     def __init__(self, monitoring: Monitoring, rows: Iterable[Row]) -> None:
         self._ceiling, self._patience = monitoring.divergence_loss, monitoring.divergence_patience
-        self._rounds = self._rounds_above = self.rounds_dropped = 0
+        self._rounds = self._rounds_above = self._rounds_dropped = 0
+        self._most_dropped = monitoring.divergence_dropped_fraction
+        self._honest = self.honest_dropped = self._rounds_with_drops = 0
         for row in rows:
             self.verdict(row)
 
@@ -28,20 +30,38 @@ class DivergenceWatch:
         if self._ceiling is None:
             self._ceiling = _TIMES_THE_UNTRAINED_LOSS * max(row["eval/loss"], 1)
         if "train/loss" in row:
-            self.rounds_dropped = 0
+            self._rounds_dropped = 0
             self._rounds_above = self._rounds_above + 1 if row["train/loss"] > self._ceiling else 0
         elif row.get("train/dropped_clients"):
-            self.rounds_dropped += 1
-        return self._reason(self._patience, self._patience)
+            self._rounds_dropped += 1
+        dropped = row.get("train/dropped_clients", 0) - row.get(
+            "train/dropped_corrupted_clients", 0
+        )
+        self._honest += int(row.get("train/num_clients", 0) - row.get("train/corrupted_clients", 0))
+        self.honest_dropped += int(dropped)
+        self._rounds_with_drops += dropped > 0
+        is_lasting = self._rounds_with_drops >= self._patience
+        return self._reason(self._patience, self._patience) or (
+            self._lost() if is_lasting else None
+        )
 
     def verdict_at_end(self) -> str | None:
-        """For a run that ends before its patience does. One dropped round may be chance."""
+        """For a run that ends before its patience does."""
         whole_run = max(self._rounds, 1)
-        return self._reason(min(whole_run, 2), whole_run)
+        return self._reason(min(whole_run, 2), whole_run) or self._lost()
+
+    def _lost(self) -> str | None:
+        """The model would be that of the other clients alone."""
+        if self.honest_dropped <= self._most_dropped * self._honest:
+            return None
+        return (
+            f"{self.honest_dropped:,} of {self._honest:,} honest updates were not finite, over "
+            f"--divergence_dropped_fraction={self._most_dropped:g}"
+        )
 
     def _reason(self, most_dropped: int, most_above: int) -> str | None:
-        if self.rounds_dropped >= most_dropped:
-            return f"no client's update was finite for {self.rounds_dropped} rounds"
+        if self._rounds_dropped >= most_dropped:
+            return f"no client's update was finite for {self._rounds_dropped} rounds"
         if self._rounds_above >= most_above:
             return (
                 f"train/loss stayed above {self._ceiling:g} (--divergence_loss) "

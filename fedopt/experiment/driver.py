@@ -13,6 +13,7 @@ from fedopt.experiment.buffered import BufferedPacing
 from fedopt.experiment.evaluation import Evaluator
 from fedopt.experiment.final_test import Final, FinalTest
 from fedopt.experiment.pacing import Pacing, Round
+from fedopt.experiment.sampling import Cohorts
 from fedopt.experiment.synchronous import SynchronousPacing
 from fedopt.flags.config import Config
 from fedopt.privacy.base import Sampling
@@ -26,12 +27,20 @@ class Driver:
     """No row depends on --total_rounds, so that an extended run equals a long one."""
 
     def __init__(
-        self, config: Config, data: FederatedData, engine: Engine, memory: ClientMemory
+        self,
+        config: Config,
+        data: FederatedData,
+        engine: Engine,
+        memory: ClientMemory,
+        secret: int | None = None,
     ) -> None:
+        """`secret` seeds a private run's noise and sampling, unless --dp_seed does."""
+        seeds = (secret, config.privacy.dp_seed, config.training.seed)
+        self._server_seed = next(seed for seed in seeds if seed is not None)
         self._config, self._engine = config, engine
         workload = engine.workload
         pacing = BufferedPacing if workload.recipe.stale else SynchronousPacing
-        self.pacing: Pacing = pacing(config, engine, memory)
+        self.pacing: Pacing = pacing(config, engine, memory, Cohorts(config, workload.feed, secret))
         self._trigger = corrupting.trigger(config, data, workload.feed, workload.sample)
         self._evaluator = Evaluator(config, data, engine, memory)
 
@@ -47,7 +56,7 @@ class Driver:
     def test(
         self, state: State, row: Row, journal: Journal, progress: Callable[[int, int], None]
     ) -> Final:
-        test = FinalTest(self._evaluator, self._config.algorithm.has_shared_model)
+        test = FinalTest(self._evaluator)
         controls, workload = self._controls(int(row["round_num"])), self._engine.workload
         columns, clients = test.run(state, controls, row, journal, progress)
         if self._trigger is not None:
@@ -57,6 +66,9 @@ class Driver:
             )
         if self.pacing.participation is not None:
             clients = self.pacing.participation.added_to(clients, workload.feed.clients.ids)
+        if self._config.attack is not None:
+            is_corrupted = self._evaluator.is_corrupted
+            clients = [row | {"corrupted": int(is_corrupted(row["client_id"]))} for row in clients]
         return Final(columns, clients)
 
     def _first_row(self) -> Row:
@@ -73,7 +85,7 @@ class Driver:
     def _controls(self, round_num: int) -> Controls:
         with np.errstate(over="ignore"):
             client_lr, server_lr = np.array(list(self._rates(round_num).values()), np.float32)
-        key = rng.key(self._config.training.seed, "server", round_num)
+        key = rng.key(self._server_seed, "server", round_num)
         return Controls(client_lr, server_lr, np.float32(round_num), key)
 
     def train(self, round_num: int, state: State) -> Round:

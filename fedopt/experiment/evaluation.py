@@ -11,8 +11,10 @@ from fedopt.backend import Params
 from fedopt.data.clients import FederatedData
 from fedopt.engines.base import Engine
 from fedopt.engines.devices import is_accelerator
+from fedopt.errors import FlagError
 from fedopt.experiment import class_metrics
-from fedopt.experiment.personal import PersonalModels
+from fedopt.experiment.personal import PersonalModels, index_of
+from fedopt.experiment.sampling import corrupted_clients
 from fedopt.experiment.splits import Split
 from fedopt.flags.config import Config
 from fedopt.models.probabilities import probabilities
@@ -72,6 +74,33 @@ class Evaluator:
             if self._extra_metrics:
                 records = sum(map(split.clients.size, split.chosen))
                 class_metrics.check_size(records, self._workload.feed.classes)
+        self._train, self._attackers = data.train, None
+        if fraction := config.behaviour.corrupted_fraction:
+            self._attackers = corrupted_clients(len(data.train), fraction, config.training.seed)
+        self.listed = self.test
+        """The clients of client_metrics.csv. `test` has those of them that count in test/*."""
+        if self.personal:
+            self._leave_out_clients(self.personal, config.behaviour.score_corrupted_clients)
+
+    def is_corrupted(self, client_id: str) -> bool:
+        index = None if self._attackers is None else index_of(self._train, client_id)
+        return index is not None and self._attackers is not None and bool(self._attackers[index])
+
+    def _leave_out_clients(self, personal: PersonalModels, scores_attackers: bool) -> None:
+        """An attacker's own model, or one that never trained, says nothing of the method."""
+
+        def counts(client_id: str) -> bool:
+            is_honest = scores_attackers or not self.is_corrupted(client_id)
+            return is_honest and personal.has_model(client_id)
+
+        is_shared = self.validation is self.test
+        self.listed, self.test = self.test.narrowed(personal.has_model), self.test.narrowed(counts)
+        self.validation = self.test if is_shared else self.validation.narrowed(counts)
+        if not self.test.chosen or not self.validation.chosen:
+            raise FlagError(
+                "corrupted_fraction",
+                "leaves no honest client to score. Lower it, or set --score_corrupted_clients.",
+            )
 
     def validate(self, state: State, controls: Controls) -> Row:
         """The columns `eval/*`."""

@@ -61,9 +61,9 @@ class _Pieces:
 
 
 class FinalTest:
-    def __init__(self, evaluator: Evaluator, has_shared_model: bool) -> None:
-        self._evaluator, self._scoring, self._split = evaluator, evaluator.scoring, evaluator.test
-        self._has_shared_model = has_shared_model
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator, self._scoring = evaluator, evaluator.scoring
+        self._split = evaluator.listed
 
     def run(
         self,
@@ -83,15 +83,20 @@ class FinalTest:
         remaining = self._by_client(state, controls, chosen[len(pieces.done) :])
         pieces.extend(remaining, lambda done: progress(done, len(chosen)))
         by_client = pieces.done[: len(chosen)]
-        clients = self._client_rows(by_client)
+        clients = self._client_rows(by_client, chosen)
+        counting = set(self._evaluator.test.chosen)
+        counted = [piece for i, piece in zip(chosen, by_client, strict=True) if i in counting]
 
-        is_validation = self._evaluator.validation is self._split
+        is_validation = self._evaluator.validation is self._evaluator.test
         is_evaluated = "eval/num_examples" in row
         if is_validation and is_evaluated:
             pooled = {c.removeprefix("eval/"): v for c, v in row.items() if c.startswith("eval/")}
+        elif self._evaluator.personal:
+            pooled = self._evaluator.metrics_of(piece[0] for piece in counted)
         else:
             pooled = self._pooled(state.weights, pieces)
-        columns = prefixed("test", pooled | spread_over(clients) | self._of_shared_model(by_client))
+        spread = spread_over(self._client_rows(counted, self._evaluator.test.chosen))
+        columns = prefixed("test", pooled | spread | self._of_shared_model(counted))
         if is_validation and not is_evaluated:
             columns |= prefixed("eval", pooled) | {"time/eval_seconds": time.perf_counter() - start}
         elif not is_evaluated:
@@ -100,10 +105,10 @@ class FinalTest:
         journal.replace([final._asdict()])
         return final
 
-    def _client_rows(self, by_client: list[Piece]) -> list[dict[str, Any]]:
+    def _client_rows(self, by_client: list[Piece], chosen: list[int]) -> list[dict[str, Any]]:
         """In the order of the clients' ids, which a sample of them is not tested in."""
         ids, read = self._split.clients.ids, self._scoring.scorer.read
-        pieces = dict(zip(self._split.chosen, by_client, strict=True))
+        pieces = dict(zip(chosen, by_client, strict=True))
         return [
             {"client_id": ids[index], **read(pieces[index][0].sums)} for index in sorted(pieces)
         ]
@@ -115,7 +120,7 @@ class FinalTest:
             models = [sent.weights]
             if evaluator.personal:
                 own = evaluator.own_weights(sent, controls, self._split, index)
-                models = [own, sent.weights] if self._has_shared_model else [own]
+                models = [own, sent.weights] if evaluator.personal.has_shared_model else [own]
             examples = self._split.examples(index)
             return [evaluator.scored(weights, examples) for weights in models]
 
@@ -135,8 +140,6 @@ class FinalTest:
     def _pooled(self, weights: Params, pieces: _Pieces) -> dict[str, float]:
         evaluator, clients = self._evaluator, len(self._split.chosen)
         metrics = evaluator.metrics_of(piece[0] for piece in pieces.done[:clients])
-        if evaluator.personal:
-            return metrics
         if self._adds_up_by_row(weights):
             batches = math.ceil(metrics["num_examples"] / evaluator.batch_size)
             return metrics | {"num_batches": batches}

@@ -4,12 +4,15 @@ import contextlib
 import functools
 import hashlib
 import importlib.metadata
+import itertools
 import logging
 import platform
+import shlex
 from pathlib import Path
 from typing import Any
 
 import fedopt
+from fedopt import plugins
 from fedopt.backend import Backend
 from fedopt.data.clients import FederatedData
 from fedopt.data.spelling import some_of
@@ -17,20 +20,23 @@ from fedopt.engines import runtime
 from fedopt.errors import FlagError, InputError
 from fedopt.flags import modelling
 from fedopt.flags.config import Config
-from fedopt.records import checkpoints
+from fedopt.records import checkpoints, migrations
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.records.weights import read_weights
 from fedopt.settings import REQUIRED
+from fedopt.usercode import objects
 
 _log = logging.getLogger(__name__)
 
 _LIBRARIES = ("numpy", "keras", "tensorflow-federated", "dp-accounting")
-_CHOOSE_ANOTHER = "Choose another --experiment_name or --root_output_dir"
+_AFRESH = (
+    "To start afresh, add --restart, which moves the old run aside, or choose another "
+    "--experiment_name."
+)
 _FINGERPRINTS = {
     "fingerprint": "the data",
     "initial_weights": "--initial_weights",
-    "model": "--model",
     "client_speeds": "--client_speeds",
 }
 _NAMES_SHOWN = 5
@@ -61,9 +67,9 @@ def describe(config: Config, data: FederatedData) -> Manifest:
         for _, values in sorted(read_weights(Path(config.training.initial_weights)).items()):
             digest.update(values.tobytes())
         facts["initial_weights"] = digest.hexdigest()
-        _check_inputs(Path(config.training.initial_weights), data)
+        _check_warm_start(Path(config.training.initial_weights), data)
     if config.modelling.model is not None:
-        facts["model"] = modelling.fingerprint_of(config.modelling.model)
+        facts["model"] = config.code["model"]
     if config.speeds.has_clock:
         facts["client_speeds"] = config.speeds.fingerprint()
     if config.is_personal:
@@ -72,8 +78,9 @@ def describe(config: Config, data: FederatedData) -> Manifest:
         facts["inputs"] = list(data.input_names)
     if data.class_names:
         facts["classes"] = list(data.class_names)
-    plugins, roles = dict(config.resolved.plugins), config.plugin_roles()
-    return Manifest("running", config.flatten(), facts, plugins=plugins, roles=roles)
+    return Manifest(
+        "running", config.flatten(), facts, code=dict(config.code), roles=config.plugin_roles()
+    )
 
 
 def _run_holding(path: Path) -> Manifest | None:
@@ -88,7 +95,7 @@ def _run_holding(path: Path) -> Manifest | None:
     return None
 
 
-def _difference(theirs: list[str], ours: list[str]) -> str | None:
+def _difference(noun: str, theirs: list[str], ours: list[str]) -> str | None:
     if theirs == ours:
         return None
     shared = set(theirs) & set(ours)
@@ -98,38 +105,68 @@ def _difference(theirs: list[str], ours: list[str]) -> str | None:
         if (own := [name for name in names if name not in shared])
     ]
     if sides:
-        return f"other columns: {'; '.join(sides)}"
-    return f"these columns in another order: {some_of(theirs)}"
+        return f"other {noun}: {'; '.join(sides)}"
+    return f"these {noun} in another order: {some_of(theirs)}"
 
 
-def _check_inputs(initial_weights: Path, data: FederatedData) -> None:
-    """Weights of the right shape may still have been trained on other columns."""
+def _check_warm_start(initial_weights: Path, data: FederatedData) -> None:
+    """Weights of the right shape may still have been trained on other columns or classes."""
     source = _run_holding(initial_weights)
-    if source is None or not data.input_names or source.data.get("fingerprint") == data.fingerprint:
+    if source is None or source.data.get("fingerprint") == data.fingerprint:
         return
-    if "inputs" not in source.data:
-        _log.warning("--initial_weights does not say which columns it was trained on. Check them.")
-        return
-    if difference := _difference(source.data["inputs"], list(data.input_names)):
-        raise FlagError(
-            "initial_weights",
-            f"was trained on {difference}. Make the table match, or give the weights as an .npz "
-            "file to use them as they are.",
-        )
-    if (classes := source.data.get("classes", [])) != list(data.class_names):
-        _log.warning(
-            "--initial_weights was trained on other classes: %s.", ", ".join(classes[:_NAMES_SHOWN])
-        )
+    advice = "Make the data match, or use the weights as they are: `fedopt export` them to a file."
+    if data.input_names and "inputs" not in source.data:
+        raise FlagError("initial_weights", f"does not say which columns it knows. {advice}")
+    for fact, noun, ours in (
+        ("inputs", "columns", data.input_names),
+        ("classes", "classes", data.class_names),
+    ):
+        theirs = source.data.get(fact)
+        if ours and theirs and (difference := _difference(noun, theirs, list(ours))):
+            raise FlagError("initial_weights", f"was trained on {difference}. {advice}")
+
+
+def is_taken(files: RunFiles) -> bool:
+    has_results = any(path.exists() for path in (files.manifest, files.metrics, files.hparams))
+    return has_results or checkpoints.exist(files.checkpoints)
+
+
+def with_free_name(config: Config) -> Config:
+    """A run's name leaves out defaults, so a run from when they were others may have it."""
+    if config.resolved.given.get("experiment_name") is not None:
+        return config
+    candidates = (config.named(f"{config.name}_{number}") for number in itertools.count(2))
+    for candidate in itertools.chain([config], candidates):
+        if not candidate.files.manifest.exists():
+            break
+        differences = candidate.differences(Manifest.read(candidate.files.manifest).settings)
+        # Those two are settled only once the data is loaded.
+        if not differences.keys() - {"total_rounds", "clients_per_round", "dp_delta"}:
+            break
+    return candidate
+
+
+def changed_code(config: Config, earlier: Manifest) -> list[str]:
+    """What selects each piece of the user's code that is not as it was when the run began."""
+    files = [program.root.path for program in plugins.load(config.extensions.plugin)]
+    model = None if config.resolved.build else config.modelling.model
+    before, now = migrations.comparable_code(earlier.code, config.code, files, model)
+    now = dict(now)
+    if model and before.get("model", "").startswith(objects.PREFIX):
+        # The run was given a function, which now comes from a file.
+        now["model"] = objects.digest_of(modelling.function_named(model))
+    changed = (name for name in {**before, **now} if before.get(name) != now.get(name))
+    return [f"--{name}" if name.isidentifier() else name for name in changed]
 
 
 def earlier_run(config: Config, now: Manifest, data: FederatedData) -> Manifest | None:
     """The run that the folder holds, if any. Refuses another experiment, whatever its length."""
     files = config.files
     if not files.manifest.exists():
-        if files.metrics.exists() or files.hparams.exists() or checkpoints.exist(files.checkpoints):
+        if is_taken(files):
             raise InputError(
                 f"{files.name} has results or checkpoints under {files.root}, but no run.json, "
-                f"so it cannot be resumed. {_CHOOSE_ANOTHER}."
+                f"so it cannot be resumed. {_AFRESH}"
             )
         return None
     earlier = Manifest.read(files.manifest)
@@ -149,8 +186,11 @@ def earlier_run(config: Config, now: Manifest, data: FederatedData) -> Manifest 
         before, after = (str(run.data.get(fact))[:12] for run in (earlier, now))
         if before != after:
             changes.append(f"  {what}: fingerprint {before} there, {after} now")
+    edited = [] if differences.keys() & config.resolved.selected else changed_code(config, earlier)
+    changes += [f"  {name}: its code has changed" for name in edited]
     if changes:
-        raise conflict(config, earlier, changes)
+        is_resumable = differences.keys() - {"total_rounds"} and not edited
+        raise conflict(config, earlier, changes, _how_to_go_on(files) if is_resumable else "")
     return earlier
 
 
@@ -158,41 +198,37 @@ def conflict(
     config: Config, earlier: Manifest, changes: list[str], alternative: str = ""
 ) -> InputError:
     """The error for a folder that holds another experiment."""
-    advice = f"{choose_another(earlier)}. {alternative}".rstrip()
+    advice = f"{how_to_start_afresh(earlier)} {alternative}".rstrip()
     lines = [f"{config.files.results} holds another experiment:", *changes, advice]
     return InputError("\n".join(lines))
 
 
-def check_model(config: Config, earlier: Manifest, model: dict[str, str]) -> None:
-    """Notices an edit of code that no flag names, by the starting weights that it gives."""
-    stored = earlier.model
-    if stored and stored["shapes"] != model["shapes"]:
+def check_model(config: Config, earlier: Manifest, model: dict[str, str], resuming: bool) -> None:
+    """Notices a change in files that the user's code reads, by the starting weights that it gives.
+
+    With --resume, the user has said that the run shall go on from its own weights.
+    """
+    changed = {part for part in model if earlier.model.get(part, model[part]) != model[part]}
+    if "shapes" in changed:
         change = "  the model: its weights have other names or shapes now"
         raise conflict(config, earlier, [change])
-    if stored and any(stored[part] != model[part] for part in ("start", "frozen")):
-        _log.warning(
-            "The model's starting weights have changed since this run began, and the rounds so far "
-            "are kept. %s to start afresh.",
-            choose_another(earlier),
-        )
+    is_users = config.code.keys() & {"model", "task"}
+    if changed & {"start", "frozen"} and is_users and not resuming:
+        change = "  the model: it starts from other weights now"
+        raise conflict(config, earlier, [change], _how_to_go_on(config.files))
 
 
-def choose_another(earlier: Manifest) -> str:
-    return (
-        "Choose another grid name or --root_output_dir"
-        if "sweep" in earlier.labels
-        else _CHOOSE_ANOTHER
-    )
+def how_to_start_afresh(earlier: Manifest) -> str:
+    if "sweep" in earlier.labels:
+        return "To start afresh, choose another grid name or --root_output_dir."
+    return _AFRESH
 
 
-def warn_of_new_code(earlier: Manifest, now: Manifest) -> None:
-    for plugin in earlier.plugins_unlike(now.plugins):
-        _log.warning(
-            "%s has changed since this run last trained, and the rounds so far are kept. %s "
-            "to start afresh.",
-            plugin,
-            choose_another(earlier),
-        )
+def _how_to_go_on(files: RunFiles) -> str:
+    return f"To go on with it as it was: fedopt run --resume={shlex.quote(str(files.results))}"
+
+
+def warn_of_new_libraries(earlier: Manifest, now: Manifest) -> None:
     for library, version in now.versions.items():
         if (before := earlier.versions.get(library, version)) != version:
             _log.warning("This run last trained with %s %s, not %s.", library, before, version)

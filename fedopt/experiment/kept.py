@@ -1,13 +1,17 @@
 """Keeps beside a run's checkpoints what it takes to use its model without its data."""
 
 import json
+import logging
 from typing import Any
 
 from fedopt.data.clients import FederatedData
 from fedopt.flags.config import Config, is_path
 from fedopt.records import atomic
+from fedopt.records.layout import RunFiles
 from fedopt.rounds.workload import Workload
 from fedopt.tasks.base import Task
+
+_log = logging.getLogger(__name__)
 
 FILE = "task.json"
 FORMAT = 1
@@ -32,3 +36,19 @@ def keep(config: Config, data: FederatedData, workload: Workload) -> None:
     if config.is_personal and len(data.train) <= _MOST_CLIENTS:
         content |= {"client_ids": list(data.train.ids), "sizes": data.train.sizes().tolist()}
     atomic.write_text(config.files.checkpoints / FILE, json.dumps(content))
+
+
+def read(files: RunFiles) -> dict[str, Any]:
+    """Empty if the file is not there, or of no use."""
+    path = files.checkpoints / FILE
+    try:
+        content = json.loads(path.read_bytes())
+        for name, kind in {"paths": dict, "plugins": list, "task": dict}.items():
+            if not isinstance(content[name], kind):
+                raise TypeError(f"`{name}` is of the wrong type")
+        return content if content["format_version"] == FORMAT else {}
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        _log.warning("%s cannot be read (%s), so the training data is needed.", path, error)
+        return {}

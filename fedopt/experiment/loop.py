@@ -10,13 +10,14 @@ from pathlib import Path
 from fedopt.data.clients import FederatedData
 from fedopt.engines import choice
 from fedopt.engines.base import Engine
-from fedopt.errors import Interrupted, StorageError
-from fedopt.experiment import assembly, identity, kept, resume
+from fedopt.errors import FlagError, Interrupted, StorageError
+from fedopt.experiment import assembly, identity, kept, resume, secret
 from fedopt.experiment.divergence import DivergenceWatch, infinite_loss
 from fedopt.experiment.driver import Driver
 from fedopt.experiment.modelling import Network
 from fedopt.experiment.recorder import Recorder
 from fedopt.flags.config import Config
+from fedopt.flags.general import Starting
 from fedopt.records import atomic
 from fedopt.records.manifest import Manifest
 from fedopt.records.metrics import Row
@@ -52,6 +53,7 @@ def execute(
     data: FederatedData | None = None,
     stop_after: int | None = None,
     labels: Mapping[str, str] | None = None,
+    start: Starting | None = None,
 ) -> Result:
     """Starts, resumes or extends the run. Bad input is refused before anything is written.
 
@@ -59,14 +61,29 @@ def execute(
     round after which the run is saved as `stopped`, and `labels` go into run.json.
     """
     choice.check(config.execution)
+    start = start or Starting()
+    config = identity.with_free_name(config)
     config.files.check_writable()
+    if start.restart:
+        _check_restart(config)
     with Signals() as signals:
         data = data or assembly.load_data(config)
-        run = _Run(assembly.fitted(config, data), data, observer or Observer(), signals, stop_after)
+        config = assembly.fitted(config, data)
+        run = _Run(config, data, observer or Observer(), signals, stop_after, start)
         while True:
             with contextlib.suppress(_Overtaken):
                 run.execute(dict(labels or {}))
                 return Result(config.files.results)
+
+
+def _check_restart(config: Config) -> None:
+    weights, files = config.training.initial_weights, config.files
+    own = {files.results.resolve(), files.checkpoints.resolve()}
+    if weights is not None and own & {Path(weights).resolve(), Path(weights).resolve().parent}:
+        raise FlagError(
+            "initial_weights",
+            "names the run that --restart would move. Name the new run otherwise.",
+        )
 
 
 def _contents(path: Path) -> bytes | None:
@@ -80,18 +97,17 @@ class _Run:
     observer: Observer
     signals: Signals
     stop_after: int | None
+    start: Starting
 
     def execute(self, labels: dict[str, str]) -> None:
         config, files = self.config, self.config.files
         seen = _contents(files.manifest)
         manifest = identity.describe(config, self.data)
-        earlier = identity.earlier_run(config, manifest, self.data)
+        earlier = None if self.start.restart else identity.earlier_run(config, manifest, self.data)
         decision = resume.decide(config, earlier, self.stop_after)
-        if earlier is not None:
-            resume.warn_of_corrections(config, earlier)
-            if decision.is_settled:
-                self._check_settled(earlier, manifest)
-                return
+        if earlier is not None and decision.is_settled:
+            self._check_settled(earlier)
+            return
 
         network, feed = assembly.prepared(config, self.data)
         self._complete(manifest, earlier, network, labels)
@@ -104,34 +120,36 @@ class _Run:
             workload = assembly.assemble(config, network, feed)
             engine = stack.enter_context(contextlib.closing(self._engine(workload)))
             memory = stack.enter_context(contextlib.closing(self._memory(workload)))
-            driver = Driver(config, self.data, engine, memory)
+            seed = secret.seed_of(config, is_new=earlier is None)
+            driver = Driver(config, self.data, engine, memory, seed)
             recorder = Recorder(config, manifest, engine, memory, driver.pacing)
             with atomic.storing(files.results):
                 stack.enter_context(files.locked())
                 if _contents(files.manifest) != seen:
                     raise _Overtaken
+                if self.start.restart and identity.is_taken(files):
+                    _log.info("The old run is now %s.", files.move_aside().results)
                 recorder.restore(earlier, decision.last_round)
                 kept.keep(config, self.data, workload)
+                if seed is not None:
+                    secret.keep(config, seed)
             if earlier is not None and recorder.round_num > 0:
-                edited = {*earlier.edited_plugins, *earlier.plugins_unlike(manifest.plugins)}
-                manifest.edited_plugins = sorted(edited)
                 manifest.model |= earlier.model
             self._record(driver, recorder)
 
     def _engine(self, workload: Workload) -> Engine:
-        rebuild = functools.partial(assembly.rebuild, self.config.portable())
+        rebuild = functools.partial(assembly.rebuild, self.config.portable(), self.config.code)
         return choice.make_engine(workload, self.config.execution, rebuild)
 
     def _memory(self, workload: Workload) -> ClientMemory:
         most_bytes = self.config.output.max_client_state_mb * 2**20
         return ClientMemory(workload.memory, most_bytes, self.config.files.checkpoints)
 
-    def _check_settled(self, earlier: Manifest, now: Manifest) -> None:
-        identity.warn_of_new_code(earlier, now)
+    def _check_settled(self, earlier: Manifest) -> None:
         # Building the model takes seconds, and only a user's code can have changed it.
-        if earlier.model and (now.plugins or self.config.modelling.model):
+        if self.config.code.keys() & {"model", "task"} and not self.start.resume:
             network, _ = assembly.prepared(self.config, self.data)
-            identity.check_model(self.config, earlier, network.description())
+            identity.check_model(self.config, earlier, network.description(), resuming=False)
 
     def _complete(
         self, manifest: Manifest, earlier: Manifest | None, network: Network, labels: dict[str, str]
@@ -141,8 +159,9 @@ class _Run:
         manifest.versions, manifest.labels = identity.versions(network.backend), labels
         manifest.model = network.description()
         if earlier is not None:
-            identity.check_model(self.config, earlier, manifest.model)
-            identity.warn_of_new_code(earlier, manifest)
+            identity.check_model(self.config, earlier, manifest.model, bool(self.start.resume))
+            identity.warn_of_new_libraries(earlier, manifest)
+            manifest.id = earlier.id
             manifest.started, manifest.finished_round = earlier.started, earlier.finished_round
             manifest.labels = earlier.labels | labels
 
@@ -197,8 +216,8 @@ class _Run:
         self.observer.finished_round(row)
         if verdict:
             return "diverged", f"in round {recorder.round_num}, {verdict}"
-        if watch.rounds_dropped:
-            _log.warning("No client's update was finite in the last round. Is the run diverging?")
+        if watch.honest_dropped:
+            _log.warning("%d updates were not finite, and were dropped.", watch.honest_dropped)
         return "done", ""
 
 

@@ -58,7 +58,12 @@ class Network:
 
 
 def _function(config: Config) -> Callable[..., Any]:
-    return config.resolved.build or modelling.function_named(str(config.modelling.model))
+    if config.resolved.build is not None:
+        return config.resolved.build
+    function = modelling.function_named(model := str(config.modelling.model))
+    if modelling.digest_of(model) != config.code["model"]:
+        raise FlagError("model", "has been edited since this run was named. Run it again.")
+    return function
 
 
 def likely_backend(config: Config) -> Backend:
@@ -171,9 +176,28 @@ def _roles(config: Config, model: Model, names: Collection[str], fixed: set[str]
 
     trained = {name for name in changing if name not in model.statistics}
     statistics = set(changing) - trained
+    _check_body(config, model, names, trained - personal)
     return Roles(
         params=tuple(sorted(trained - personal)),
         statistics=tuple(sorted(statistics - personal)),
         personal_params=tuple(sorted(trained & personal)),
         personal_statistics=tuple(sorted(statistics & personal)),
     )
+
+
+def _check_body(config: Config, model: Model, names: Collection[str], shared: set[str]) -> None:
+    """Refuses a method that would come to another on this model, and still bear its own name."""
+    algorithm, name = config.algorithm, config.resolved.selected["algorithm"]
+    if not shared and algorithm.has_shared_model:
+        flag = "personal_weights" if config.personalization.personal_weights else "algorithm"
+        raise FlagError(
+            flag,
+            "leaves no trained weight to share, so each client would train alone. Use a model "
+            "with a hidden layer, or --algorithm=local.",
+        )
+    if algorithm.needs_shared_body and shared <= {*model.weight_groups(names)["head"]}:
+        raise FlagError(
+            "algorithm",
+            f"is {name}, which works on the features before the last layer, but no shared weight "
+            "shapes those, so it would be fedavg. Use a model with a hidden layer that trains.",
+        )

@@ -27,9 +27,11 @@ class Pacing(ABC):
     Like the clients' memory, what it keeps between rounds counts only once it is committed.
     """
 
-    def __init__(self, config: Config, engine: Engine, memory: ClientMemory) -> None:
+    def __init__(
+        self, config: Config, engine: Engine, memory: ClientMemory, cohorts: Cohorts
+    ) -> None:
         self._config, self._engine, self._memory = config, engine, memory
-        self._cohorts = Cohorts(config, engine.workload.feed)
+        self._cohorts = cohorts
         self.participation = Participation() if config.counts_participation else None
 
     @abstractmethod

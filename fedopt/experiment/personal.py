@@ -19,7 +19,7 @@ from fedopt.rounds.rows import sliced
 _log = logging.getLogger(__name__)
 
 
-def _index_of(clients: ClientData, client_id: str) -> int | None:
+def index_of(clients: ClientData, client_id: str) -> int | None:
     index = bisect.bisect_left(clients.ids, client_id)
     return index if index < len(clients) and clients.ids[index] == client_id else None
 
@@ -30,8 +30,13 @@ class PersonalModels:
     ) -> None:
         self._train, self._engine, self._memory = train, engine, memory
         self._epochs = config.personalization.finetune_epochs
-        feed = engine.workload.feed
+        workload, feed = engine.workload, engine.workload.feed
         self._reads_rows = bool(self._epochs) or feed.gives_data or feed.counts_labels
+        self._reads_rows |= config.algorithm.scores_on_rows
+        self.has_shared_model = (
+            config.algorithm.has_shared_model and not workload.recipe.roles.personal
+        )
+        self._has_own_weights = bool(workload.recipe.roles.personal)
         self._is_pooled = config.algorithm.pools_clients
         self._feed = dataclasses.replace(
             feed,
@@ -43,9 +48,14 @@ class PersonalModels:
             purpose="finetuning ",
         )
 
+    def has_model(self, client_id: str) -> bool:
+        """Not if it never trains, and some weights are trained by each client alone."""
+        index = index_of(self._train, client_id)
+        return not self._has_own_weights or (index is not None and self._train.size(index) > 0)
+
     def check(self, name: str, clients: ClientData, chosen: list[int]) -> None:
         """Refuses a split with no training client in it, and warns of any that are not."""
-        unseen = sum(_index_of(self._train, clients.ids[index]) is None for index in chosen)
+        unseen = sum(index_of(self._train, clients.ids[index]) is None for index in chosen)
         if unseen == len(chosen):
             raise InputError(
                 f"A personal method scores each client with its own model, but none of the {name} "
@@ -53,17 +63,13 @@ class PersonalModels:
                 "data in which each client has held-out rows, or make such by --partition."
             )
         if unseen:
-            _log.warning(
-                "%d of the %d %s clients have no training rows, and are scored with the model "
-                "that a new client would get.",
-                unseen,
-                len(chosen),
-                name,
-            )
+            fate = "left out" if self._has_own_weights else "scored with the shared model"
+            message = "%d of the %d %s clients have no training rows, and are %s."
+            _log.warning(message, unseen, len(chosen), name, fate)
 
     def weights(self, sent: Broadcast, round_num: int, client_id: str) -> Params:
         """For a function that `Scoring.map` calls."""
-        index = _index_of(self._train, client_id)
+        index = index_of(self._train, client_id)
         memory = (
             self._memory.initial if index is None or self._is_pooled else self._memory.get(index)
         )
@@ -76,5 +82,5 @@ class PersonalModels:
         sample = self._engine.workload.sample
         x, y, data = sliced((sample.x, sample.y, sample.data), 0, 0)
         facts = np.zeros_like(sample.facts)
-        facts[:2] = -1 if index is None else index, size
+        facts[:3] = -1 if index is None else index, size, 1
         return sample._replace(x=x, y=y, facts=facts, data=data)

@@ -47,7 +47,6 @@ class Recorder:
         self.rows: list[Row] = []
         """Those that were restored."""
         self.last_row: Row = {}
-        self._released_test: Row = {}
         self._saved_digest = ""
 
     def restore(self, earlier: Manifest | None, last_round: float) -> None:
@@ -56,9 +55,8 @@ class Recorder:
             atomic.remove_drafts(folder)
         if earlier is not None:
             self._keep_what_would_be_replaced(earlier)
-        folder = self._files.checkpoints
         with checkpoints.newest(
-            folder, at_most=last_round, needs_rows=True, set_aside=True
+            (self._files, self._manifest), at_most=last_round, needs_rows=True, set_aside=True
         ) as found:
             if found is None:
                 self._keep_orphaned_metrics()
@@ -71,20 +69,13 @@ class Recorder:
         self._pacing.restore(checkpoint.read, checkpoint.round_num)
         self.round_num = self._saved_round = checkpoint.round_num
         self._saved_digest = checkpoint.digest
-        *earlier, last = map(json.loads, checkpoint.rows() or ())
-        # Format 1 kept the final test in the last row.
-        unwanted: tuple[str, ...] = ("test/",)
-        if self.round_num % self._config.monitoring.rounds_per_eval:
-            unwanted += ("eval/", "time/eval_seconds")
-        self.last_row = {c: value for c, value in last.items() if not c.startswith(unwanted)}
-        if self.round_num == self._config.training.total_rounds:
-            self._released_test = {c: v for c, v in last.items() if c.startswith(unwanted)}
-        self.rows = [*earlier, self.last_row]
+        self.rows = list(map(json.loads, checkpoint.rows() or ()))
+        self.last_row = self.rows[-1]
 
     def _keep_what_would_be_replaced(self, earlier: Manifest) -> None:
         files = self._files
         for path in filter(Path.exists, integrity.tables_of(files, earlier.status)):
-            if integrity.is_altered(path, files, earlier):
+            if integrity.is_altered(path, earlier):
                 _log.warning(
                     "%s was not as the run wrote it, and is written anew. The other version is %s.",
                     path,
@@ -157,6 +148,7 @@ class Recorder:
         if self.round_num == self._saved_round:
             return
         facts = {
+            "run": self._manifest.id,
             "rows": self._history.save(self._metrics.lines[: self.round_num + 1]),
             "frozen": self._manifest.model.get("stored_frozen"),
             "tied": dict(self._engine.workload.recipe.model.tied_weights),
@@ -176,7 +168,7 @@ class Recorder:
 
     def write_last(self, final: Final | None) -> Row:
         """Completes the last round's row, and returns it."""
-        row = self.last_row | (final.row if final else {}) | self._released_test
+        row = self.last_row | (final.row if final else {})
         self._metrics.amend_last(row)
         self._events.append(row)
         if final is not None:

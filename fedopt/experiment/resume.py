@@ -1,7 +1,6 @@
 """Decides what is left to do for a run, from its files alone. It writes nothing."""
 
 import dataclasses
-import logging
 import math
 from typing import NamedTuple
 
@@ -14,8 +13,6 @@ from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.tasks.pretrained import FineTuning
 
-_log = logging.getLogger(__name__)
-
 
 class Decision(NamedTuple):
     is_settled: bool
@@ -24,10 +21,11 @@ class Decision(NamedTuple):
     """The latest checkpoint that may be taken up."""
 
 
-def _sound_round(files: RunFiles, at_most: float = math.inf) -> int | None:
+def _sound_round(files: RunFiles, run: Manifest, at_most: float = math.inf) -> int | None:
     """That of the newest checkpoint from which a run can go on."""
-    folder = files.checkpoints
-    with checkpoints.newest(folder, at_most=at_most, needs_rows=True, quietly=True) as checkpoint:
+    with checkpoints.newest(
+        (files, run), at_most=at_most, needs_rows=True, quietly=True
+    ) as checkpoint:
         return None if checkpoint is None else checkpoint.round_num
 
 
@@ -35,11 +33,11 @@ def has_reached_goal(config: Config, earlier: Manifest, stop_after: int | None) 
     """Whether run.json says that the run has got as far as it is asked to."""
     total = config.training.total_rounds
     if earlier.status == "diverged":
-        # The same settings diverge again, but an edited plug-in need not. Nor need a run that
-        # was judged by how it ended, or one that now ends sooner.
+        # The same settings diverge again, unless the run was judged by how it ended, or now
+        # ends sooner.
         asked = earlier.settings["total_rounds"]
         was_early = earlier.round_num + 1 < asked and earlier.round_num < total
-        return earlier.plugins == config.resolved.plugins and (asked == total or was_early)
+        return asked == total or was_early
     if earlier.status in ("done", "stopped") and stop_after is not None and stop_after < total:
         return stop_after <= earlier.round_num <= total
     return earlier.status == "done" and earlier.round_num == total
@@ -50,10 +48,10 @@ def check_length(config: Config, earlier: Manifest) -> float:
     files, total = config.files, config.training.total_rounds
     if checkpoints.last_round(files.checkpoints) <= total and earlier.round_num <= total:
         return math.inf
-    done = max(earlier.round_num, _sound_round(files) or 0)
+    done = max(earlier.round_num, _sound_round(files, earlier) or 0)
     if done <= total:
         return math.inf
-    if total == earlier.finished_round == _sound_round(files, total):
+    if total == earlier.finished_round == _sound_round(files, earlier, total):
         return total
     finished = earlier.finished_round
     back = ""
@@ -63,7 +61,7 @@ def check_length(config: Config, earlier: Manifest) -> float:
         f"{files.results} holds a longer run of this experiment:\n"
         f"  --total_rounds: {done} there, {total} now\n"
         f"A run can be extended, but not shortened. Give at least {done}{back}. "
-        f"{identity.choose_another(earlier)} to start afresh."
+        f"{identity.how_to_start_afresh(earlier)}"
     )
 
 
@@ -91,6 +89,7 @@ def decide(config: Config, earlier: Manifest | None, stop_after: int | None) -> 
         return Decision(is_settled=False)
     check_pretrained(config, earlier)
     last_round = check_length(config, earlier)
+    _sound_round(config.files, earlier, last_round)  # Refuses another run's checkpoints at once.
     if not has_reached_goal(config, earlier, stop_after):
         return Decision(False, last_round)
     return Decision(_is_intact(config.files, earlier, last_round), last_round)
@@ -98,8 +97,8 @@ def decide(config: Config, earlier: Manifest | None, stop_after: int | None) -> 
 
 def _is_intact(files: RunFiles, run: Manifest, last_round: float) -> bool:
     """Whether a run that has ended needs none of its files written again."""
-    sound = _sound_round(files, last_round)
-    if sound is None and files.metrics.exists() and integrity.is_altered(files.metrics, files, run):
+    sound = _sound_round(files, run, last_round)
+    if sound is None and files.metrics.exists() and integrity.is_altered(files.metrics, run):
         raise InputError(
             f"{files.metrics} is not as the run wrote it, and no sound checkpoint is left to "
             "restore it from. Put back a copy, or delete it to train the run again."
@@ -123,7 +122,7 @@ def with_stored_frozen_weights(
     network: Network, files: RunFiles, earlier: Manifest, last_round: float
 ) -> Network:
     """A run goes on with the frozen weights that it began with, whatever the model gives now."""
-    with checkpoints.newest(files.checkpoints, at_most=last_round, quietly=True) as found:
+    with checkpoints.newest((files, earlier), at_most=last_round, quietly=True) as found:
         if found is None:
             return network
         stored = {} if found.frozen_weights() is None else found.weights()
@@ -133,19 +132,6 @@ def with_stored_frozen_weights(
     if is_changed or weights.keys() != network.frozen.keys():
         raise InputError(
             f"The frozen weights are not those that {files.name} was trained with, and the run has "
-            f"no copy of those. {identity.choose_another(earlier)}."
+            f"no copy of those. {identity.how_to_start_afresh(earlier)}"
         )
     return dataclasses.replace(network, frozen={name: weights[name] for name in network.frozen})
-
-
-def warn_of_corrections(config: Config, earlier: Manifest) -> None:
-    """For a run that a release trained by a rule that was wrong."""
-    training, behaviour = config.training, config.behaviour
-    is_cut_short = behaviour.straggler_probability or training.max_elements_per_client
-    is_affected = config.algorithm.weighs_by_size and training.client_weighting == "examples"
-    if is_cut_short and is_affected and not earlier.model:
-        _log.warning(
-            "This run's rounds so far weigh a client by the rows that it processed, where FedNova "
-            "weighs by its size. Further rounds are right. %s to start afresh.",
-            identity.choose_another(earlier),
-        )

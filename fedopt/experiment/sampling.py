@@ -40,12 +40,13 @@ def _no_losses(clients: Sequence[int]) -> np.ndarray:
 class Cohorts:
     """Samples each round's clients, and decides which straggle, drop out or are corrupted."""
 
-    def __init__(self, config: Config, feed: Feed) -> None:
+    def __init__(self, config: Config, feed: Feed, secret: int | None = None) -> None:
         training, population = config.training, len(feed.clients)
         assert training.client_datasets_random_seed is not None
         self._seed, self._behaviour, self._feed = training.seed, config.behaviour, feed
         self._selection = config.selection
-        self._population = Population(feed.clients, training.client_datasets_random_seed)
+        seed = training.client_datasets_random_seed if secret is None else secret
+        self._population = Population(feed.clients, seed)
         self._wanted = training.clients_per_round
         if isinstance(config.protocol, Synchronous):
             self._wanted = config.protocol.started(self._wanted, population)

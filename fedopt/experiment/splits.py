@@ -1,7 +1,8 @@
 """The rows of a split that is evaluated."""
 
+import copy
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from fedopt import rng
@@ -61,6 +62,15 @@ class Split:
             if len(chosen) == self._most_clients or records >= (self.most_rows or math.inf):
                 break
         return chosen
+
+    def narrowed(self, is_kept: Callable[[str], bool]) -> "Split":
+        """With those of the chosen clients whose ids pass."""
+        chosen = [index for index in self.chosen if is_kept(self.clients.ids[index])]
+        if chosen == self.chosen:
+            return self
+        narrow = copy.copy(self)
+        narrow.chosen, narrow._cached = chosen, None
+        return narrow
 
     def examples(self, index: int) -> Examples:
         x, y = self._preprocess(self.clients[index], None)

@@ -10,6 +10,7 @@ from fedopt.backend import Params
 from fedopt.engines.base import Engine
 from fedopt.experiment.clock import Clock
 from fedopt.experiment.pacing import Pacing, Round
+from fedopt.experiment.sampling import Cohorts
 from fedopt.flags.config import Config
 from fedopt.population.protocols import Synchronous
 from fedopt.rounds import synchronous
@@ -21,8 +22,10 @@ _log = logging.getLogger(__name__)
 
 
 class SynchronousPacing(Pacing):
-    def __init__(self, config: Config, engine: Engine, memory: ClientMemory) -> None:
-        super().__init__(config, engine, memory)
+    def __init__(
+        self, config: Config, engine: Engine, memory: ClientMemory, cohorts: Cohorts
+    ) -> None:
+        super().__init__(config, engine, memory, cohorts)
         self._clock = Clock(config, engine, memory) if config.speeds.has_clock else None
         self._seconds = self._staged_seconds = 0.0
         self._has_warned = False
@@ -53,7 +56,7 @@ class SynchronousPacing(Pacing):
         report = synchronous.report(
             summaries,
             self._engine.scoring.scorer,
-            replies=len(cohort.visits),
+            replied=cohort.visits,
             starts=len(started.visits),
             polls=len(polled.difference(_clients(started))),
         )

@@ -5,13 +5,18 @@ from fedopt.aggregators.cohort import CohortAggregator
 from fedopt.aggregators.premix import Unmixed
 from fedopt.algorithms.base import Exchange
 from fedopt.errors import FlagError
+from fedopt.flags import hooks
 from fedopt.flags.parts import Parts
 from fedopt.population.corruption import Corruption
 from fedopt.population.protocols import FedBuff, Synchronous
+from fedopt.registry import is_built_in
 
 
 def check(config: Parts) -> None:
     selected = config.resolved.selected
+    for cls in (*config.resolved.classes.values(), *map(type, config.algorithm.preliminaries())):
+        if not is_built_in(cls):
+            hooks.check(cls)
     objections = {
         "algorithm": config.algorithm.objection(
             config.client_transforms.around(config.client_optimizer),
@@ -33,6 +38,7 @@ def check(config: Parts) -> None:
         feeds_back = config.feedback.compression_error_feedback
         coverage.check_aggregation(config.algorithm, config.aggregator, config.clipping, feeds_back)
         coverage.check_population(config.protocol, config.selection, config.attack)
+        coverage.check_preprocessing(config.task)
 
 
 def _flag(config: Parts, name: str) -> str:

@@ -18,6 +18,8 @@ from fedopt.flags.sections import CHOICES, SECTIONS, Choice, Group, ScheduleChoi
 from fedopt.population.speeds import LOGNORMAL
 from fedopt.records.layout import RunFiles
 from fedopt.registry import is_built_in
+from fedopt.schedules.base import Schedule
+from fedopt.schedules.constant import Constant
 from fedopt.settings import REQUIRED, Setting, Settings, settings_of
 from fedopt.tasks.pretrained import is_pretrained
 
@@ -27,6 +29,9 @@ PATH_FLAGS = ("data_path", "initial_weights", "model", "client_speeds")
 
 @dataclass(frozen=True)
 class Config(Parts):
+    code: Mapping[str, str] = dataclasses.field(compare=False)
+    """A digest of the user's code that the run uses, by the flag that selects it."""
+
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any]) -> "Config":
         """Checks the flags that the user gave, by name, without a framework or any data."""
@@ -42,12 +47,19 @@ class Config(Parts):
             parts[section.attribute] = _build(section, resolved, values)
         training = parts["training"]
         if training.client_datasets_random_seed is None:
-            seeded = dataclasses.replace(training, client_datasets_random_seed=training.seed)
-            parts["training"] = seeded
-        config = cls(**parts, resolved=resolved)
+            seed = parts["dp_mechanism"].dp_seed
+            seed = training.seed if seed is None else seed
+            parts["training"] = dataclasses.replace(training, client_datasets_random_seed=seed)
+        if "finetune_learning_rate" not in values:
+            parts["personalization"] = _at_full_rate(
+                parts["personalization"], parts["client_lr_schedule"]
+            )
+        code = dict(resolved.code)
+        if model := resolved.build or parts["modelling"].model:
+            code["model"] = modelling.digest_of(model)
+        config = cls(**parts, resolved=resolved, code=code)
         combinations.check(config)
-        output = dataclasses.replace(config.output, experiment_name=config.name)
-        return dataclasses.replace(config, output=output)
+        return config.named(config.name)
 
     def _entries(self, *, identifying: bool) -> Iterator[tuple[str, Any, Any]]:
         """The name, value and default of each flag that applies."""
@@ -67,6 +79,8 @@ class Config(Parts):
                 value, default = (_plain(v) for v in (getattr(part, spec.name), spec.default))
                 if identifying and name == "backend":
                     value = self.identifying_backend(value)
+                if name == "client_batching":
+                    default = self.task.defaults.get(name, default)
                 yield name, value, default
 
     def identifying_backend(self, backend: str | None) -> str | None:
@@ -112,11 +126,6 @@ class Config(Parts):
         }
 
     @property
-    def code(self) -> dict[str, str]:
-        """A digest of the user's code that the run uses, by the flag that selects it."""
-        return dict(self.resolved.code)
-
-    @property
     def can_be_extended(self) -> bool:
         """Not if the noise is fitted to the number of rounds: more would overspend the budget."""
         return self.privacy.dp_target_epsilon is None
@@ -132,6 +141,8 @@ class Config(Parts):
             for name, value, default in self._entries(identifying=True)
             if value != default and not (name == "total_rounds" and self.can_be_extended)
         }
+        if self.code:
+            changed["the code"] = self.code
         return hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:10]
 
     @property
@@ -141,24 +152,42 @@ class Config(Parts):
         parts = ("task", "algorithm", "server_optimizer")
         return "_".join([*(self.resolved.selected[part] for part in parts), self.digest])
 
+    def named(self, name: str) -> "Config":
+        return dataclasses.replace(
+            self, output=dataclasses.replace(self.output, experiment_name=name)
+        )
+
     @property
     def files(self) -> RunFiles:
         return RunFiles(Path(self.output.root_output_dir).expanduser().absolute(), self.name)
 
     def fitted_to(self, population: int) -> "Config":
-        """This config, with a cohort that the population can fill."""
-        wanted = self.training.clients_per_round
-        if wanted <= population:
-            return self
+        """This config, with the cohort and the δ that the population allows."""
+        config, wanted = self, self.training.clients_per_round
+        if self.privacy.flag is not None:
+            config = dataclasses.replace(config, dp_mechanism=self.privacy.fitted_to(population))
+        if wanted <= population and not self.algorithm.trains_everyone(self.resolved.values):
+            return config
         if "clients_per_round" in self.resolved.given:
             raise FlagError(
                 "clients_per_round",
                 f"is {wanted}, but there are only {population} clients. Lower it.",
             )
         training = dataclasses.replace(self.training, clients_per_round=population)
-        fitted = dataclasses.replace(self, training=training)
-        combinations.check(fitted)
-        return fitted
+        config = dataclasses.replace(config, training=training)
+        combinations.check(config)
+        return config
+
+
+def _at_full_rate(own: modelling.Personalization, schedule: Schedule) -> modelling.Personalization:
+    """A schedule's last rate may be 0, so fine-tuning takes the one at the end of its warmup."""
+    warmup = getattr(schedule, "warmup", 0)
+    if not own.finetune_epochs or (type(schedule) is Constant and not warmup):
+        return own
+    rate = max(schedule(warmup), schedule(max(warmup - 1, 0)))
+    if not rate > 0:
+        raise FlagError("finetune_learning_rate", "is required, as the client's rate starts at 0.")
+    return dataclasses.replace(own, finetune_learning_rate=rate)
 
 
 def _plain(value: Any) -> Any:

@@ -18,6 +18,20 @@ class Extensions(Settings):
 
 
 @dataclass(frozen=True)
+class Starting(Settings):
+    """What becomes of a stored run. These are no part of any run's settings."""
+
+    resume: str | None = setting(
+        None, "A run's folder under results/: go on with it, under its own settings."
+    )
+    restart: bool = setting(False, "Start afresh, and move the run of this name to replaced/.")
+
+    def validate(self) -> None:
+        if self.resume is not None and self.restart:
+            raise SettingError("restart", "is set, and so is --resume. Drop one.")
+
+
+@dataclass(frozen=True)
 class Output(Settings):
     root_output_dir: str = setting("runs", "Holds results/, checkpoints/ and logdir/.")
     experiment_name: str | None = setting(None, "The run's name; by default made from its flags.")
@@ -52,6 +66,9 @@ class Training(Settings):
     client_epochs_per_round: int = setting(
         1, "Passes over a client's data.", at_least=1, at_most=100_000
     )
+    client_batching: Literal["per_epoch", "across_epochs"] = setting(
+        "per_epoch", "Cut each epoch into batches on its own, or let batches straddle epochs."
+    )
     client_steps_per_round: int | None = setting(
         None, "A fixed number of full batches, in place of epochs.", at_least=1, at_most=10**7
     )
@@ -83,6 +100,13 @@ class Training(Settings):
 
 
 @dataclass(frozen=True)
+class Statistics(Settings):
+    statistics_aggregation: Literal["median", "mean"] = setting(
+        "median", "How batch statistics are combined beside a robust aggregator or clipping."
+    )
+
+
+@dataclass(frozen=True)
 class Behaviour(Settings):
     dropout_probability: float = setting(
         0.0, "Chance that a sampled client does not take part.", at_least=0, below=1, role="method"
@@ -96,6 +120,9 @@ class Behaviour(Settings):
     )
     corrupted_fraction: float = setting(
         0.0, "Share of the population that is corrupted, for the whole run.", at_least=0, at_most=1
+    )
+    score_corrupted_clients: bool = setting(
+        False, "Count the attackers' own models too in a personal method's eval/* and test/*."
     )
 
 
@@ -123,6 +150,12 @@ class Monitoring(Settings):
     )
     divergence_patience: int = setting(
         5, "Rounds in a row above the ceiling, or with all dropped, that end a run.", at_least=1
+    )
+    divergence_dropped_fraction: float = setting(
+        0.01,
+        "Share of the honest updates that may be dropped as not finite.",
+        at_least=0,
+        at_most=1,
     )
 
     def validate(self) -> None:

@@ -1,10 +1,6 @@
 """The flags that choose a model, its framework, and which of its weights change."""
 
-import contextlib
-import functools
-import hashlib
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +8,7 @@ from typing import Any, Literal
 from fedopt import plugins
 from fedopt.errors import FlagError, SettingError, did_you_mean
 from fedopt.settings import Settings, setting
+from fedopt.usercode import objects
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class Personalization(Settings):
         at_most=100_000,
     )
     finetune_learning_rate: float | None = setting(
-        None, "The rate of those passes; by default the round's client rate.", above=0
+        None, "The rate of those passes; by default the client's, before any decay.", above=0
     )
 
 
@@ -65,54 +62,28 @@ def is_label(model: str) -> bool:
     return str(model).startswith("<")
 
 
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, tuple | list):
-        return all(map(_is_plain, value))
-    return isinstance(value, bool | int | float | str)
-
-
-def _traits(build: Any) -> Iterator[str]:
-    """Its source, and the numbers and texts that it was made with."""
-    if isinstance(build, functools.partial):
-        values = [*build.args, *build.keywords.items()]
-        yield from _traits(build.func)
-    elif isinstance(build, type):
-        values = []
-        for member in filter(inspect.isfunction, vars(build).values()):
-            yield from _traits(member)
-    elif inspect.isfunction(build):
-        with contextlib.suppress(OSError):
-            yield inspect.getsource(build)
-        values = [*(build.__defaults__ or ())]
-        with contextlib.suppress(ValueError):
-            seen = inspect.getclosurevars(build)
-            values += [
-                *seen.nonlocals.items(),
-                *sorted(seen.globals.items(), key=lambda pair: pair[0]),
-            ]
-    else:
-        values = []
-    yield from (repr(value) for value in values if _is_plain(value))
-
-
-def label_of(build: Callable[..., Any]) -> str:
-    """What stands for a function in a run's settings, such as `<build 1f2e3d4c>`."""
+def _refuse_built_model(build: Callable[..., Any]) -> None:
     if hasattr(type(build), "state_dict") or hasattr(type(build), "trainable_weights"):
         raise FlagError(
             "model",
             "takes a function that builds the model, so that --seed can draw its weights. "
             "To start from those of a model that you have, pass `lambda: model`.",
         )
+
+
+def label_of(build: Callable[..., Any]) -> str:
+    """What stands for a function in a run's settings, such as `<build 1f2e3d4c>`."""
+    _refuse_built_model(build)
     name = getattr(getattr(build, "func", build), "__name__", type(build).__name__).strip("<>")
-    return f"<{name} {hashlib.sha256(repr(list(_traits(build))).encode()).hexdigest()[:8]}>"
+    return f"<{name} {objects.digest_of(build)[-8:]}>"
 
 
-def fingerprint_of(model: str) -> str:
-    """Of the file's contents and the function's name, so that the file may move."""
+def digest_of(model: str | Callable[..., Any]) -> str:
+    """Of the code that --model uses."""
+    if callable(model):
+        return objects.digest_of(model)
     file, _, name = model.rpartition(":")
-    source = b"" if is_label(model) else Path(file).expanduser().read_bytes()
-    # Git on Windows changes the line ends.
-    return hashlib.sha256(source.replace(b"\r\n", b"\n") + name.encode()).hexdigest()
+    return model if is_label(model) else plugins.digest_in_file(file, name, "model")
 
 
 def function_named(model: str) -> Callable[..., Any]:
@@ -126,5 +97,5 @@ def function_named(model: str) -> Callable[..., Any]:
         raise FlagError(
             "model", f"names {name}, which {file} lacks.{did_you_mean(name, functions)}"
         )
-    label_of(members[name])
+    _refuse_built_model(members[name])
     return members[name]

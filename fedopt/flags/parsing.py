@@ -7,6 +7,7 @@ from absl import flags as absl_flags
 
 from fedopt import plugins
 from fedopt.errors import InputError
+from fedopt.flags.general import Starting
 from fedopt.flags.resolve import unknown_flag
 from fedopt.flags.sections import Group
 from fedopt.flags.table import Flag, flag_table, group_flags
@@ -51,7 +52,7 @@ def load_plugins(arguments: Sequence[str], also: Iterable[str] = ()) -> None:
 def parse_run(arguments: Sequence[str]) -> dict[str, Any]:
     """The flags of one run."""
     load_plugins(arguments)
-    given, positional = parse(arguments, flag_table())
+    given, positional = parse(arguments, flags_of(Starting) | flag_table())
     if positional:
         raise InputError(
             f"{positional[0]!r} is not a flag. Write --name=value, and for a switch "

@@ -11,7 +11,7 @@ from fedopt.algorithms.base import Algorithm
 from fedopt.data.partitions import Partition
 from fedopt.data.settings import DataSettings
 from fedopt.engines.settings import ExecutionSettings
-from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Training
+from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Statistics, Training
 from fedopt.flags.modelling import Modelling, Personalization
 from fedopt.flags.resolve import Resolved
 from fedopt.optimizers.base import Optimizer
@@ -44,6 +44,7 @@ class Parts:
     premix: Premix
     compression: Compression
     feedback: Feedback
+    statistics: Statistics
     personalization: Personalization
     clipping: Clipping
     dp_mechanism: Privacy

@@ -52,7 +52,16 @@ def ignored_flags(
     elif not classes["aggregator"].is_weighted:
         reason = f"--aggregator={selected['aggregator']} weighs all clients alike. Drop it."
         ignored["client_weighting"] = Ignored(reason, "uniform")
-    for parts, lack in _lacks(algorithm):
+    is_defended = not classes["aggregator"].is_mean or values.get("clip_norm") is not None
+    if (privacy.is_on(values) or not is_defended) and _is_ours(table["statistics_aggregation"]):
+        reason = (
+            "only a robust aggregator or clipping, without privacy, gives that choice. Drop it."
+        )
+        ignored["statistics_aggregation"] = Ignored(reason)
+    if privacy.is_on(values) and values.get("dp_seed") is None:
+        reason = "a private run's cohorts must be secret. Drop it, or set --dp_seed too."
+        ignored["client_datasets_random_seed"] = Ignored(reason)
+    for parts, lack in _lacks(algorithm, values):
         for name, flag in table.items():
             if name in parts or flag.section.attribute in parts:
                 ignored[name] = Ignored(f"{prefix} {lack}. Drop it.")
@@ -64,7 +73,9 @@ def ignored_flags(
     return ignored
 
 
-def _lacks(algorithm: type[Algorithm]) -> Iterator[tuple[tuple[str, ...], str]]:
+def _lacks(
+    algorithm: type[Algorithm], values: Mapping[str, Any]
+) -> Iterator[tuple[tuple[str, ...], str]]:
     """Sections and flags that the algorithm does not read, with the reason."""
     local_work = ("client_epochs_per_round", "client_steps_per_round")
     if not algorithm.uses_client_optimizer:
@@ -79,6 +90,9 @@ def _lacks(algorithm: type[Algorithm]) -> Iterator[tuple[tuple[str, ...], str]]:
             ("aggregator", "premix", "compression", "feedback", "clipping"),
             "sends no update to aggregate",
         )
+    if algorithm.trains_everyone(values):
+        cohort = ("clients_per_round", "client_datasets_random_seed", "selection", "over_selection")
+        yield cohort, "trains every client in every round"
     if algorithm.pools_clients:
         cohorts = ("clients_per_round", "client_datasets_random_seed", "max_elements_per_client")
         population = ("selection", "protocol", "speeds", "behaviour", "corruption")
@@ -134,5 +148,5 @@ def _dependents(table: Mapping[str, Flag], values: Mapping[str, Any]) -> Iterato
     if values.get("corruption") == "flip_labels":
         yield "corruption_scale", "--corruption is flip_labels, which scales nothing. Drop one."
     if not values.get("corrupted_fraction"):
-        for name in flags_of("corruption"):
+        for name in (*flags_of("corruption"), "score_corrupted_clients"):
             yield name, "no client is corrupted. Set --corrupted_fraction too."

@@ -11,8 +11,8 @@ from fedopt.flags import modelling
 from fedopt.flags.general import Extensions
 from fedopt.flags.relevance import Ignored, ignored_flags
 from fedopt.flags.sections import CHOICES, SIDES, Choice
-from fedopt.flags.source import digest_of
 from fedopt.flags.table import Extras, Flag, flag_table
+from fedopt.registry import is_built_in
 from fedopt.settings import settings_of
 
 DEFAULT_RATES = {"client": 0.1, "server": 1.0}
@@ -38,6 +38,7 @@ class Resolved:
     classes: Mapping[str, type]
     plugins: Mapping[str, str]
     code: Mapping[str, str]
+    """A digest of each of the user's own components, by selecting flag."""
     ignored: Mapping[str, Ignored]
     """The flags that have no say in this run, though their component may be selected."""
     build: Callable[..., Any] | None
@@ -153,6 +154,16 @@ def _layered_defaults(
     return {**by_size, **task.defaults_for(asked), **of_method, **preset}
 
 
+def _set_optimizer_defaults(
+    defaults: dict[str, Any], selected: Mapping[str, str], classes: Mapping[str, Any]
+) -> None:
+    for side in SIDES:
+        choice = _BY_FLAG[f"{side}_optimizer"]
+        name, cls = selected[choice.attribute], classes[choice.attribute]
+        for field, value in cls.defaults_in_run(side).items():
+            defaults.setdefault(choice.flag_name(name, settings_of(cls)[field]), value)
+
+
 def _set_default_rates(
     defaults: dict[str, Any], selected: Mapping[str, str], ignored: Mapping[str, Ignored]
 ) -> None:
@@ -179,7 +190,7 @@ def resolve(flags: Mapping[str, Any]) -> Resolved:
     build = given["model"] if callable(given.get("model")) else None
     if build is not None:
         given["model"] = modelling.label_of(build)
-    digests = plugins.load(extensions.plugin)
+    programs = plugins.load(extensions.plugin)
     extras = {
         choice.attribute: _unfold(choice, given[choice.attribute], given)
         for choice in CHOICES
@@ -198,12 +209,13 @@ def resolve(flags: Mapping[str, Any]) -> Resolved:
     # An object brings all its fields along, whether or not they were meant.
     given = {name: value for name, value in given.items() if name in flags or name not in ignored}
     selected, classes = selector.every(defaults | given)
-    for attribute, cls in classes.items():
-        if attribute in extras or cls.__module__ == "__main__":
-            digests |= digest_of(cls)
+    code = {
+        a: plugins.digest_of(cls, programs) for a, cls in classes.items() if not is_built_in(cls)
+    }
+    _set_optimizer_defaults(defaults, selected, classes)
     _set_default_rates(defaults, selected, ignored)
     # None, for a flag that has no say, is as good as leaving it out.
     given = {
         name: value for name, value in given.items() if value is not None or name not in ignored
     }
-    return Resolved(table, given, defaults | given, selected, classes, digests, {}, ignored, build)
+    return Resolved(table, given, defaults | given, selected, classes, {}, code, ignored, build)

@@ -8,7 +8,7 @@ from fedopt.aggregators.clipping import Clipping
 from fedopt.data import partitions
 from fedopt.data.settings import DataSettings
 from fedopt.engines.settings import ExecutionSettings
-from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Training
+from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Statistics, Training
 from fedopt.flags.modelling import Modelling, Personalization
 from fedopt.optimizers.transforms import Transforms
 from fedopt.population import corruption, protocols, selection
@@ -125,6 +125,7 @@ SECTIONS: tuple[Group | Choice, ...] = (
         "compression_{field}",
     ),
     Group("feedback", _METHOD, compression.Feedback),
+    Group("statistics", _METHOD, Statistics),
     Group("personalization", _METHOD, Personalization),
     Group("clipping", _PRIVACY, Clipping),
     Choice(

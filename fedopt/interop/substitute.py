@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import logging
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -21,8 +20,6 @@ from fedopt.interop.torch_model import TorchModel
 from fedopt.models.base import Model, Regularized, Score
 from fedopt.models.wrappers import Wrapper
 from fedopt.rounds.rows import sliced
-
-_log = logging.getLogger(__name__)
 
 _FRAMEWORKS: dict[str, Backend] = {
     "torch": "torch",
@@ -205,5 +202,7 @@ def _on(
         and found.min() >= 0
         and np.allclose(found.sum(-1), 1)
     ):
-        _log.warning("--model gives probabilities, but the loss takes logits. Drop its softmax.")
+        raise FlagError(
+            "model", "gives probabilities, but the loss takes logits. Drop its softmax."
+        )
     return Substitute(network, task_model, expected)

@@ -1,13 +1,10 @@
 """Picks a model's weights by the patterns of flags such as --freeze."""
 
 import fnmatch
-import logging
 from collections.abc import Collection, Sequence
 
 from fedopt.errors import FlagError, did_you_mean
 from fedopt.models.base import Model
-
-_log = logging.getLogger(__name__)
 
 _NAMES_SHOWN = 12
 
@@ -34,8 +31,8 @@ def matching(model: Model, names: Collection[str], patterns: Sequence[str], flag
         else:
             found = [spellings[name] for name in spellings if fnmatch.fnmatchcase(name, pattern)]
         if not found and pattern == ":batch_norm":
-            _log.warning("--%s has :batch_norm, but the model has no such layer.", flag)
-        elif not found:
+            raise FlagError(flag, "has :batch_norm, but the model has no such layer.")
+        if not found:
             inside = [name for name in spellings if pattern and pattern in name]
             hint = f" Did you mean '*{pattern}*'?" if inside else did_you_mean(pattern, spellings)
             raise FlagError(

@@ -1,4 +1,6 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from fedopt import xp
 from fedopt.backend import Tensor
@@ -13,6 +15,9 @@ class Adagrad(ElementwiseOptimizer):
 
     initial_accumulator_value: float = setting(0.1, "Starting value of v.", at_least=0)
     epsilon: float = setting(1e-7, "Added to √v; τ in FedAdagrad.", above=0)
+
+    run_defaults: ClassVar[Mapping[str, Any]] = {"initial_accumulator_value": 0.0}
+    server_defaults: ClassVar[Mapping[str, Any]] = {"epsilon": 1e-3}
 
     def slots(self, param: Tensor) -> Tensor:
         return filled(param, self.initial_accumulator_value)

@@ -1,5 +1,6 @@
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from fedopt import xp
 from fedopt.backend import Tensor, Tree
@@ -11,19 +12,26 @@ from fedopt.settings import setting
 @registry.register("adamw")
 @dataclass(frozen=True)
 class AdamW(DecayingOptimizer):
-    """BERT's AdamW, which has no bias correction: w −= lr · (m / (√v + ε) + decay · w)."""
+    """AdamW (Loshchilov and Hutter, 2019): w −= lr · (m / (√v + ε) + decay · w)."""
 
     weight_decay_rate: float = setting(0.0, "Decoupled weight decay.", at_least=0)
     beta_1: float = setting(0.9, "Decay of m, the mean of g.", at_least=0, below=1)
     beta_2: float = setting(0.999, "Decay of v, the mean of g².", at_least=0, below=1)
-    epsilon: float = setting(1e-6, "Added to the uncorrected √v.", above=0)
+    epsilon: float = setting(1e-6, "Added to √v.", above=0)
+    bias_correction: bool = setting(False, "Correct m and v, as PyTorch does and BERT does not.")
+
+    run_defaults: ClassVar[Mapping[str, Any]] = {"bias_correction": True}
 
     def slots(self, param: Tensor) -> Tree:
         return zeros(param, "m", "v")
 
     def step(self, param: Tensor, grad: Tensor, slots: Tree, at: Step) -> tuple[Tensor, Tree]:
         m, v = moments(slots, grad, self.beta_1, self.beta_2)
-        u = self.decayed(m / (xp.sqrt(v) + self.epsilon), self.weight_decay_rate, param, at.name)
+        mean, square = m, v
+        if self.bias_correction:
+            mean, square = m / at.correction(self.beta_1), v / at.correction(self.beta_2)
+        u = mean / (xp.sqrt(square) + self.epsilon)
+        u = self.decayed(u, self.weight_decay_rate, param, at.name)
         return param - at.lr * u, {"m": m, "v": v}
 
     def warnings(self, names: Collection[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -32,6 +32,20 @@ class Optimizer(Settings, ABC):
     """Whether its moves are a fixed combination of the gradients, as FedNova needs."""
     forgets_weights: ClassVar[bool] = False
     """Whether it computes the weights from its state, so that Mime cannot hold the state still."""
+    run_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Fields whose defaults differ in a run, as their source's would hardly train there."""
+    server_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Likewise, on the server alone."""
+
+    @classmethod
+    def defaults_in_run(cls, side: str) -> dict[str, Any]:
+        """By field. A subclass that declares a field anew keeps its own default."""
+        defaults: dict[str, Any] = {}
+        for owner in map(vars, reversed(cls.__mro__)):
+            defaults = {name: value for name, value in defaults.items() if name not in owner}
+            defaults |= owner.get("run_defaults", {})
+            defaults |= owner.get("server_defaults", {}) if side == "server" else {}
+        return defaults
 
     @abstractmethod
     def init(self, params: Params) -> Tree:

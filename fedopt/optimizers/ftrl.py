@@ -1,5 +1,6 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from fedopt import xp
 from fedopt.backend import Tensor, Tree
@@ -13,7 +14,8 @@ from fedopt.trees import choose
 class Ftrl(ElementwiseOptimizer):
     """FTRL-Proximal (McMahan et al., 2013), which recomputes w from sums of the gradients.
 
-    Its first step partly forgets the initial weights. A step at a rate of 0 changes nothing.
+    Without `warm_start` it is Keras's, which forgets most of the starting weights and scales w
+    with the rate. A step at a rate of 0 changes nothing.
     """
 
     forgets_weights: ClassVar[bool] = True
@@ -26,9 +28,16 @@ class Ftrl(ElementwiseOptimizer):
         0.0, "L2 penalty that joins the gradient.", at_least=0
     )
     beta: float = setting(0.0, "Added to the power of v, as ε is elsewhere.", at_least=0)
+    warm_start: bool = setting(False, "Go on from the starting weights, and as the rate changes.")
+
+    run_defaults: ClassVar[Mapping[str, Any]] = {
+        "warm_start": True,
+        "initial_accumulator_value": 1e-6,
+    }
 
     def slots(self, param: Tensor) -> Tree:
-        return {"v": filled(param, self.initial_accumulator_value), "z": xp.zeros_like(param)}
+        slots = {"v": filled(param, self.initial_accumulator_value), "z": xp.zeros_like(param)}
+        return slots | ({"inverse_rate": xp.zeros_like(param)} if self.warm_start else {})
 
     def _power(self, v: Tensor) -> Tensor:
         return xp.sqrt(v) if self.learning_rate_power == -0.5 else v**-self.learning_rate_power
@@ -37,7 +46,12 @@ class Ftrl(ElementwiseOptimizer):
         v = slots["v"] + xp.square(grad)
         scale = self._power(v)
         pull = 2 * self.l2_shrinkage_regularization_strength * param
-        z = slots["z"] + grad + pull - (scale - self._power(slots["v"])) / at.lr * param
-        curvature = (scale + self.beta) / at.lr + 2 * self.l2_regularization_strength
+        inverse_rate = (scale + self.beta) / at.lr
+        if self.warm_start:
+            growth, kept = inverse_rate - slots["inverse_rate"], {"inverse_rate": inverse_rate}
+        else:
+            growth, kept = (scale - self._power(slots["v"])) / at.lr, {}
+        z = slots["z"] + grad + pull - growth * param
+        curvature = inverse_rate + 2 * self.l2_regularization_strength
         solved = xp.divide_no_nan(-shrink(z, self.l1_regularization_strength), curvature)
-        return choose(xp.equal(at.lr, 0), (param, slots), (solved, {"v": v, "z": z}))
+        return choose(xp.equal(at.lr, 0), (param, slots), (solved, {"v": v, "z": z, **kept}))

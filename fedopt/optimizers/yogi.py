@@ -1,5 +1,6 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from fedopt import xp
 from fedopt.backend import Tensor, Tree
@@ -20,6 +21,8 @@ class Yogi(ElementwiseOptimizer):
     initial_accumulator_value: float = setting(1.0, "Starting value of v.", at_least=0)
     activation: Literal["sign", "tanh"] = setting("sign", "sign(x), or the smooth tanh(10x).")
     bias_correction: bool = setting(True, "Correct m and v as Adam does; FedYogi has none.")
+
+    run_defaults: ClassVar[Mapping[str, Any]] = {"initial_accumulator_value": 0.0}
 
     def slots(self, param: Tensor) -> Tree:
         return {"m": xp.zeros_like(param), "v": filled(param, self.initial_accumulator_value)}

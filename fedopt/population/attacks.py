@@ -108,11 +108,11 @@ class LittleIsEnough(Corruption):
         z = self.deviations(honest.count, honest.attackers)
         return trees.subtract(honest.mean, trees.scale(honest.deviation, z))
 
-    def warning(self, clients: int, attackers: int) -> str | None:
+    def objection(self, clients: int, attackers: int) -> str | None:
         supporters = max(clients // 2 + 1 - attackers, 1)
         if self.z is not None or 2 * supporters < clients - attackers:
             return None
         return (
-            f"With {attackers} attackers among {clients} clients, ALIE's formula gives a z of 0 or "
-            "less, which does next to no harm. Set --alie_z, for instance to 1.5."
+            f"would do no harm: for {attackers} attackers among {clients} clients, its formula "
+            "gives a z of 0 or less. Set --alie_z, for instance to 1.5."
         )

@@ -72,8 +72,8 @@ class Corruption(Settings):
         """
         return None
 
-    def warning(self, clients: int, attackers: int) -> str | None:
-        """What the user should know of a typical round with these numbers."""
+    def objection(self, clients: int, attackers: int) -> str | None:
+        """Why a typical round of these numbers will not do, after "--corruption is NAME, which"."""
         return None
 
 

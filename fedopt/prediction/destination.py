@@ -7,20 +7,26 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedopt.errors import FlagError
+from fedopt.prediction.stored import StoredRun
 from fedopt.records import atomic
-from fedopt.records.layout import RunFiles
+from fedopt.records.layout import REPLACED
 
 
-def checked(out: str | os.PathLike[str], run: RunFiles, overwrite: bool) -> Path:
+def checked(out: str | os.PathLike[str], run: StoredRun, overwrite: bool) -> Path:
     """Refuses a place that cannot be written, before any work is done."""
     if not os.fspath(out) or "\0" in os.fspath(out):
         raise FlagError("out", f"must be a path, not {out!r}.")
     path = Path(out).expanduser()
-    place, root = path.resolve(), run.root.resolve()
+    place, root = path.resolve(), run.files.root.resolve()
     if any(place.is_relative_to(root / part) for part in ("checkpoints", "frozen")) or (
-        place.is_relative_to(root / "results") and place.exists()
+        any(place.is_relative_to(root / part) for part in ("results", REPLACED)) and place.exists()
     ):
         raise FlagError("out", f"names {path}, among the runs' own files. Name another place.")
+    for source in run.sources() if place.exists() else ():
+        if place.samefile(source) or source.is_relative_to(place) or place.is_relative_to(source):
+            raise FlagError(
+                "out", f"names {path}, but {run.name} was made from {source}. Name another place."
+            )
     if os.path.lexists(path) and not overwrite:
         raise FlagError("out", f"names {path}, which exists. Name another, or add --overwrite.")
     nearest = next(folder for folder in (*place.parents, place) if folder.exists())

@@ -91,7 +91,7 @@ def export(
         **changes: As in `predict`.
     """
     stored = StoredRun(run, changes)
-    path = destination.checked(out, stored.files, overwrite)
+    path = destination.checked(out, stored, overwrite)
     work = _Export(stored, personal.check_client(stored, client))
     if client is None:
         personal.use_shared_model(stored, "--client gives a client's own.")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
@@ -47,20 +48,21 @@ class _Namesakes(ClientData):
 
 
 def has_shared_model(run: StoredRun) -> bool:
-    return not run.is_personal or run.config(_SECTIONS).algorithm.has_shared_model
+    """Not if some weights were trained by each client alone, and so never on the server."""
+    if not run.is_personal:
+        return True
+    with run.checkpoint() as checkpoint:
+        if any(re.match(r"memory/\d+/personal/", name) for name in checkpoint.names):
+            return False
+    return run.config(_SECTIONS).algorithm.has_shared_model
 
 
 def use_shared_model(run: StoredRun, advice: str) -> None:
     """Says so if there are personal ones, and refuses if there are no others."""
-    if not run.is_personal:
-        return
     if not has_shared_model(run):
-        algorithm = run.settings["algorithm"]
-        raise InputError(f"With --algorithm={algorithm}, {run.name} has no shared model. {advice}")
-    keeps_some = run.settings.get("personal_weights") or run.settings["algorithm"] == "fedrep"
-    untrained = ", in which the personal weights are untrained" if keeps_some else ""
-    message = "%s has personal models, but this is the shared model%s. %s"
-    _log.warning(message, run.name, untrained, advice)
+        raise InputError(f"{run.name} trained no shared model, only the clients' own. {advice}")
+    if run.is_personal:
+        _log.warning("%s has personal models, but this is the shared model. %s", run.name, advice)
 
 
 def check_client(run: StoredRun, client: object) -> str | None:
@@ -86,7 +88,7 @@ class Clients:
     def _reason_to_read_rows(self) -> str | None:
         algorithm, name = self._config.algorithm, self._run.name
         reads_rows = algorithm.uses_client_loss or algorithm.uses_label_counts
-        if reads_rows or self._config.personalization.finetune_epochs:
+        if reads_rows or algorithm.scores_on_rows or self._config.personalization.finetune_epochs:
             return f"In {name}, a client's model depends on its own rows"
         return None if "client_ids" in self._run.kept else f"{name} has kept no list of its clients"
 

@@ -69,15 +69,19 @@ def predict_to_file(
     stored, source = StoredRun(run, changes), _source(data_path)
     if Path(out).suffix.lower() != ".csv":
         raise FlagError("out", f"must end in .csv, not be {out!r}.")
-    if (target := Path(out).expanduser()).exists() and source.samefile(target):
+    if (target := Path(out).expanduser()).exists() and _is_among(target, source):
         raise FlagError("out", f"names {out}, which is the data itself. Name another file.")
-    path = destination.checked(out, stored.files, overwrite)
+    path = destination.checked(out, stored, overwrite)
     table = _predicted(stored, source, client, keep_columns)
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(as_text)
     with destination.drafting(path) as draft:
         table.to_csv(draft, index=False, lineterminator="\n", errors="backslashreplace")
     return len(table)
+
+
+def _is_among(file: Path, data: Path) -> bool:
+    return data.samefile(file) or file.resolve().is_relative_to(data.resolve())
 
 
 def _source(data: Any) -> Source:

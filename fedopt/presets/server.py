@@ -8,6 +8,7 @@ presets.add(
     {
         "server_optimizer": "adamw",
         "server_learning_rate": 1e-4,
+        "server_adamw_bias_correction": False,
         "server_adamw_weight_decay_rate": 0.01,
         # BERT's three patterns as one, so that a model without layer norm draws no warning.
         "server_adamw_exclude_from_weight_decay": ("LayerNorm|layer_norm|bias",),

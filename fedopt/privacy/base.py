@@ -1,5 +1,6 @@
 """The interface of a privacy mechanism: its sampler, its noise, and the ε of the two together."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -7,12 +8,13 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from fedopt.aggregators.base import Aggregator
 from fedopt.aggregators.clipping import Clipping
-from fedopt.errors import SettingError
+from fedopt.errors import FlagError, SettingError
 from fedopt.population.selection import Call, Selection
 from fedopt.registry import Registry
 from fedopt.settings import Settings, setting
 
 _LEAST_NOISE = 1e-100
+_USUAL_DELTA = 1e-5
 SWITCHES = ("dp_noise_multiplier", "dp_target_epsilon")
 
 
@@ -45,8 +47,26 @@ class Privacy(Settings, ABC):
         at_most=1e6,
         flag="dp_target_epsilon",
     )
-    dp_delta: float = setting(
-        1e-5, "The δ at which ε is stated.", above=0, below=1, flag="dp_delta"
+    dp_delta: float | None = setting(
+        None,
+        "The δ at which ε is stated; by default 1e-5, or a tenth of 1 / clients if that is less.",
+        above=0,
+        below=1,
+        flag="dp_delta",
+    )
+    dp_seed: int | None = setting(
+        None,
+        "Makes noise and sampling repeatable, and so known to anyone who has it; else a secret.",
+        at_least=0,
+        below=2**32,
+        flag="dp_seed",
+        role="seed",
+    )
+    dp_public_preprocessing: bool = setting(
+        False,
+        "States that the scales, categories or vocabulary fitted to the data are public.",
+        flag="dp_public_preprocessing",
+        role="ignored",
     )
     accountant: Literal["rdp", "pld"] = setting(
         "rdp", "Rényi divergences, or privacy loss distributions, which give a lower ε."
@@ -72,6 +92,19 @@ class Privacy(Settings, ABC):
         """The flag that turns privacy on, or None if it is off."""
         values = zip(SWITCHES, (self.dp_noise_multiplier, self.dp_target_epsilon), strict=True)
         return next((name for name, value in values if value is not None), None)
+
+    def delta(self, population: int) -> float:
+        return min(_USUAL_DELTA, 0.1 / population) if self.dp_delta is None else self.dp_delta
+
+    def fitted_to(self, population: int) -> "Privacy":
+        """With its δ stated."""
+        if (delta := self.delta(population)) >= 1 / population:
+            raise FlagError(
+                "dp_delta",
+                f"is {delta:g}, which would allow publishing one of {population:,} clients' data "
+                f"outright. Drop it, or choose one well below {1 / population:.3g}.",
+            )
+        return dataclasses.replace(self, dp_delta=delta)
 
     def objection(self, clipping: Clipping) -> str | None:
         """Why this bound will not do, if so, to follow "--dp_mechanism is NAME, which"."""

@@ -160,7 +160,9 @@ class BufferedToeplitz(Privacy):
     def epsilon(self, sampling: Sampling, noise: float, rounds: int) -> float:
         separation = self.separation(sampling)
         sensitivity = self.matrix.sensitivity(rounds, separation, math.ceil(rounds / separation))
-        return accounting.epsilon_of_one(noise / sensitivity, self.dp_delta, self.accountant)
+        return accounting.epsilon_of_one(
+            noise / sensitivity, self.delta(sampling.population), self.accountant
+        )
 
     def least_noise(self, sampling: Sampling, target: float, rounds: int) -> float:
         return accounting.search(lambda noise: self.epsilon(sampling, noise, rounds), target)

@@ -1,6 +1,5 @@
 """Refuses all that would let a client's data reach the model in a way that ε does not count."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -14,8 +13,6 @@ from fedopt.population.protocols import Protocol, Synchronous
 from fedopt.population.selection import Selection, Uniform, UniformFast
 from fedopt.privacy.base import Privacy
 from fedopt.tasks.base import Task
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -98,16 +95,18 @@ class Coverage:
         if algorithm.preliminaries():
             raise self._unaccounted("this algorithm", "the replies of an extra exchange")
 
-    def warn(self, task: Task, population: int) -> None:
-        if self.privacy.dp_delta * population >= 1:
-            _log.warning(
-                "--dp_delta is %g, which would allow publishing a client's data outright. "
-                "Choose it well below 1/%d.",
-                self.privacy.dp_delta,
-                population,
+    def check_preprocessing(self, task: Task) -> None:
+        has_no_noise = self.privacy.dp_noise_multiplier == 0
+        if (
+            type(task).preprocessor is not Task.preprocessor
+            and not self.privacy.dp_public_preprocessing
+            and not has_no_noise
+        ):
+            raise self._refusal(
+                f"{self._flag('task')} takes scales, categories or a vocabulary from the training "
+                "data without noise, which ε would not cover. If those are public, say so with "
+                "--dp_public_preprocessing."
             )
-        if type(task).preprocessor is not Task.preprocessor:
-            _log.warning("ε treats what this task's preprocessing takes from the data as public.")
 
 
 def check_reply(reply: Reply) -> None:

@@ -46,8 +46,12 @@ class Gaussian(Privacy):
 
     def epsilon(self, sampling: Sampling, noise: float, rounds: int) -> float:
         rate = sampling.cohort / sampling.population
-        return accounting.epsilon(rate, noise, rounds, self.dp_delta, self.accountant)
+        return accounting.epsilon(
+            rate, noise, rounds, self.delta(sampling.population), self.accountant
+        )
 
     def least_noise(self, sampling: Sampling, target: float, rounds: int) -> float:
         rate = sampling.cohort / sampling.population
-        return accounting.noise_for(target, rate, rounds, self.dp_delta, self.accountant)
+        return accounting.noise_for(
+            target, rate, rounds, self.delta(sampling.population), self.accountant
+        )

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from fedopt.errors import InputError
-from fedopt.records import atomic, frozen, history
-from fedopt.records.manifest import FORMAT_VERSION, check_version
+from fedopt.records import atomic, frozen, history, migrations
+from fedopt.records.layout import RunFiles
+from fedopt.records.manifest import Manifest
 
 _log = logging.getLogger(__name__)
 
@@ -50,9 +51,9 @@ class Checkpoint:
         try:
             self._archive = zipfile.ZipFile(self._file)
             index = json.loads(self._archive.read(_INDEX))
-            check_version(index["format_version"], path)
+            stored = migrations.Contents(index, self._read, self._rows, self._is_from)
+            self._index, self.read, self.rows, self.is_from = migrations.checkpoint(stored, path)
             self.round_num: int = index["round_num"]
-            self._index = index
             self.names: list[str] = list(index["sha256"])
             for name, expected in index["sha256"].items():
                 if hashlib.sha256(self._archive.read(f"{name}.npy")).hexdigest() != expected:
@@ -64,24 +65,17 @@ class Checkpoint:
             raise DamagedCheckpoint(f"{path} is damaged ({error}).") from error
 
     @property
-    def version(self) -> int:
-        return self._index["format_version"]
-
-    @property
     def digest(self) -> str:
         """Of the state that it holds."""
         return _digest_of(self._index["sha256"])
 
-    def rows(self) -> list[str] | None:
-        """The run's rows so far, as lines of JSON, or None if they are lost."""
-        if self.version == 1:
-            return self.read("metrics").tobytes().decode().splitlines()
+    def _rows(self) -> list[str] | None:
         return history.read(self.path.parent, self.round_num + 1, self._index["rows"])
 
-    def read(self, name: str) -> np.ndarray:
-        if self.version == 1:
-            # A client's memory was the algorithm's alone.
-            name = re.sub(r"^(memory/\d+)/algorithm", r"\1", name)
+    def _is_from(self, run_id: str, metrics: Path) -> bool:
+        return self._index.get("run") == run_id
+
+    def _read(self, name: str) -> np.ndarray:
         if f"{name}.npy" not in self._archive.NameToInfo:
             raise InputError(f"{self.path} has no {name}. Has a plug-in's state changed?")
         return np.load(io.BytesIO(self._archive.read(f"{name}.npy")), allow_pickle=False)
@@ -125,7 +119,11 @@ def save(
             np.save(content, np.asarray(array), allow_pickle=False)
             checksums[name] = hashlib.sha256(content.getbuffer()).hexdigest()
             archive.writestr(f"{name}.npy", content.getbuffer())
-        index = {"format_version": FORMAT_VERSION, "round_num": round_num, "sha256": checksums}
+        index = {
+            "format_version": migrations.FORMAT_VERSION,
+            "round_num": round_num,
+            "sha256": checksums,
+        }
         archive.writestr(_INDEX, json.dumps({**index, **facts}, indent=1))
     return _digest_of(checksums)
 
@@ -151,8 +149,14 @@ def exist(folder: Path) -> bool:
     return bool(_newest_first(folder))
 
 
-def _opened(path: Path, needs_rows: bool) -> Checkpoint:
+def _opened(path: Path, needs_rows: bool, owner: tuple[RunFiles, Manifest] | None) -> Checkpoint:
     checkpoint = Checkpoint(path)
+    if owner is not None and not checkpoint.is_from(owner[1].id, owner[0].metrics):
+        checkpoint.close()
+        raise InputError(
+            f"{path} is a checkpoint of another run than {owner[0].results}. Put that run's own "
+            "back; or, to start from these weights, name the file with --initial_weights."
+        )
     if needs_rows and checkpoint.rows() is None:
         checkpoint.close()
         raise DamagedCheckpoint(f"{path} has lost its rows: both rows files beside it are damaged.")
@@ -161,19 +165,23 @@ def _opened(path: Path, needs_rows: bool) -> Checkpoint:
 
 @contextlib.contextmanager
 def newest(
-    folder: Path,
+    place: Path | tuple[RunFiles, Manifest],
     *,
     at_most: float = math.inf,
     needs_rows: bool = False,
     set_aside: bool = False,
     quietly: bool = False,
 ) -> Iterator[Checkpoint | None]:
-    """The newest sound checkpoint. With `set_aside`, damaged ones are renamed to `*.damaged`."""
+    """The newest sound checkpoint in a folder; or of a run, and then another run's is refused.
+
+    With `set_aside`, damaged ones are renamed to `*.damaged`.
+    """
+    folder, owner = (place, None) if isinstance(place, Path) else (place[0].checkpoints, place)
     for round_num, path in _newest_first(folder).items():
         if round_num > at_most:
             continue
         try:
-            checkpoint = _opened(path, needs_rows)
+            checkpoint = _opened(path, needs_rows, owner)
         except FileNotFoundError:
             continue  # The process that runs it has pruned this one.
         except DamagedCheckpoint as error:

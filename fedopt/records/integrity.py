@@ -33,18 +33,10 @@ def is_cut(path: Path, run: Manifest) -> bool:
     return content.count(b"\n") < lines or not content.endswith(b"\n")
 
 
-def is_altered(path: Path, files: RunFiles, run: Manifest) -> bool:
-    """For a file that exists. Format 1 kept no checksums, so there only a cut shows."""
-    if run.status not in AT_REST:
-        return False
-    if path.name in run.tables:
-        return _digest(path) != run.tables[path.name]
-    return is_cut(path, run) if path == files.metrics else not path.read_bytes().endswith(b"\n")
-
-
-def is_whole(path: Path, files: RunFiles, run: Manifest) -> bool:
-    return path.exists() and not is_altered(path, files, run)
+def is_altered(path: Path, run: Manifest) -> bool:
+    """For a file that exists."""
+    return run.status in AT_REST and _digest(path) != run.tables.get(path.name)
 
 
 def are_whole(files: RunFiles, run: Manifest) -> bool:
-    return all(is_whole(path, files, run) for path in tables_of(files, run.status))
+    return all(path.exists() and not is_altered(path, run) for path in tables_of(files, run.status))

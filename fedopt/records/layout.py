@@ -1,6 +1,9 @@
 """Where a run's files lie, and the lock that keeps them to one process."""
 
 import contextlib
+import shutil
+import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +15,7 @@ METRICS_FILE = "experiment.metrics.csv"
 HPARAMS_FILE = "hparams.csv"
 MANIFEST_FILE = "run.json"
 CLIENT_METRICS_FILE = "client_metrics.csv"
+REPLACED = "replaced"
 
 # Long enough to outlast another process's `is_locked`.
 _LOCK_WAIT_SECONDS = 0.5
@@ -62,6 +66,21 @@ class RunFiles:
     def check_writable(self) -> None:
         for folder in (self.results, self.checkpoints, self.logdir):
             atomic.require_writable(folder, "root_output_dir")
+
+    def move_aside(self) -> "RunFiles":
+        """Moves the run, whose lock must be held, to a root of its own under `replaced/`."""
+        (self.root / REPLACED).mkdir(exist_ok=True)
+        stamp = time.strftime("%Y-%m-%d_%H-%M-%S_")
+        aside = RunFiles(Path(tempfile.mkdtemp("", stamp, self.root / REPLACED)), self.name)
+        aside.root.chmod(self.root.stat().st_mode)
+        for part in ("checkpoints", "logdir", "results"):
+            old, new = getattr(self, part), getattr(aside, part)
+            new.mkdir(parents=True)
+            # A folder inside is another run's, and run.json goes last so that a kill leaves it.
+            files = [p for p in old.iterdir() if p.is_file() and not p.name.startswith(".")]
+            for path in sorted(files, key=lambda path: path.name == MANIFEST_FILE):
+                shutil.move(path, new)
+        return aside
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

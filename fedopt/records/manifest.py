@@ -3,23 +3,16 @@
 import dataclasses
 import datetime
 import json
+import typing
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fedopt.errors import InputError
-from fedopt.records import atomic
-
-FORMAT_VERSION = 2
-
-
-def check_version(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {version}, and this fedopt reads up to {FORMAT_VERSION}. "
-            "Upgrade fedopt."
-        )
+from fedopt.records import atomic, migrations
+from fedopt.records.migrations import FORMAT_VERSION
 
 
 def _now() -> str:
@@ -34,6 +27,8 @@ class Manifest:
     """Every flag that applies to the run, with its value."""
     data: dict[str, Any]
     """`fingerprint`, `train_clients`, `test_clients`, `eval_split`, and `personal` if it is."""
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Its checkpoints carry it too."""
     reason: str = ""
     """Why the run is not done."""
     round_num: int = 0
@@ -64,6 +59,13 @@ class Manifest:
             name for name, digest in digests.items() if self.plugins.get(name, digest) != digest
         ]
 
+    def _check_types(self) -> None:
+        for entry in dataclasses.fields(self):
+            origin = typing.get_origin(entry.type)
+            kind: Any = origin if origin in (dict, list) else entry.type
+            if not isinstance(getattr(self, entry.name), kind):
+                raise TypeError(f"`{entry.name}` is of the wrong type")
+
     def write(self, path: Path) -> None:
         self.updated = _now()
         content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
@@ -72,13 +74,12 @@ class Manifest:
     @classmethod
     def read(cls, path: Path) -> "Manifest":
         try:
-            content = json.loads(path.read_bytes())
-            check_version(content["format_version"], path)
+            content = migrations.manifest(json.loads(path.read_bytes()), path)
             known = {entry.name for entry in dataclasses.fields(cls)}
-            if content["status"] == "done":
-                content.setdefault("finished_round", content["round_num"])
-            return cls(**{name: value for name, value in content.items() if name in known})
+            run = cls(**{name: value for name, value in content.items() if name in known})
+            run._check_types()
+            return run
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} cannot be read: {error}.") from error

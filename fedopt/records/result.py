@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_RUN_AGAIN = "Run the same command again, which writes it anew from the checkpoint."
+_RUN_AGAIN = "`fedopt run --resume` with the run's folder writes it anew from the checkpoint."
 
 
 def _number(cell: str) -> float:
@@ -54,7 +54,7 @@ class Result:
     def __init__(
         self, folder: str | os.PathLike[str], objects: Mapping[str, Any] | None = None
     ) -> None:
-        self.folder, self._objects = Path(folder).absolute(), dict(objects or {})
+        self.folder, self.objects = Path(folder).absolute(), dict(objects or {})
         self._files = RunFiles.holding(self.folder)
         self._manifest = manifest = Manifest.read(self._files.manifest)
         self.name: str = manifest.settings["experiment_name"]
@@ -75,7 +75,7 @@ class Result:
 
     def __getstate__(self) -> dict[str, Any]:
         # A lambda cannot pass to another process.
-        return vars(self) | {"_objects": {}}
+        return vars(self) | {"objects": {}}
 
     @functools.cached_property
     def metrics(self) -> "pd.DataFrame":
@@ -83,7 +83,7 @@ class Result:
         path, run = self._files.metrics, self._manifest
         if not path.exists():
             raise InputError(f"{path} is missing. {_RUN_AGAIN}")
-        if integrity.is_altered(path, self._files, run) and integrity.is_cut(path, run):
+        if integrity.is_altered(path, run) and integrity.is_cut(path, run):
             raise InputError(f"{path} is cut short. {_RUN_AGAIN}")
         return _read_table(path)
 
@@ -92,7 +92,7 @@ class Result:
         """The final model on each test client."""
         if not self._files.client_metrics.exists():
             raise InputError(f"{self.name} has no client metrics: it is {self.status}.")
-        if integrity.is_altered(self._files.client_metrics, self._files, self._manifest):
+        if integrity.is_altered(self._files.client_metrics, self._manifest):
             _log.warning(
                 "%s is not as the run wrote it. %s", self._files.client_metrics, _RUN_AGAIN
             )
@@ -102,7 +102,7 @@ class Result:
     def params(self) -> dict[str, np.ndarray]:
         """The model's weights by name; for a diverged run, the last sound ones."""
         last = self.round_num if self.status == "done" else math.inf
-        with checkpoints.newest(self._files.checkpoints, at_most=last) as checkpoint:
+        with checkpoints.newest((self._files, self._manifest), at_most=last) as checkpoint:
             if checkpoint is None or (
                 self.status == "done" and checkpoint.round_num != self.round_num
             ):
@@ -123,7 +123,7 @@ class Result:
             classes `probability/<class>`.
         """
         predict = fedopt.prediction.predict
-        return predict(self.folder, data, client=client, **self._objects | changes)
+        return predict(self.folder, data, client=client, **self.objects | changes)
 
     def export(
         self,
@@ -134,5 +134,5 @@ class Result:
         **changes: Any,
     ) -> Path:
         """Saves the final model, as `fedopt export` does. See `fedopt.prediction.export`."""
-        export, given = fedopt.prediction.export, self._objects | changes
+        export, given = fedopt.prediction.export, self.objects | changes
         return export(self.folder, out, client=client, overwrite=overwrite, **given)

@@ -16,11 +16,10 @@ from fedopt.records.manifest import Manifest
 def read_weights(path: Path) -> dict[str, np.ndarray]:
     """From an `.npz` of named arrays, a checkpoint, or a run's results or checkpoints folder."""
     if path.is_dir():
-        folder, last = path, math.inf
-        if (path / MANIFEST_FILE).exists():
-            folder, run = RunFiles.holding(path).checkpoints, Manifest.read(path / MANIFEST_FILE)
-            last = run.round_num if run.status == "done" else last
-        with checkpoints.newest(folder, at_most=last) as checkpoint:
+        run = Manifest.read(path / MANIFEST_FILE) if (path / MANIFEST_FILE).exists() else None
+        last = run.round_num if run and run.status == "done" else math.inf
+        place = (RunFiles.holding(path), run) if run else path
+        with checkpoints.newest(place, at_most=last) as checkpoint:
             if checkpoint is None:
                 raise FlagError("initial_weights", f"names {path}, which has no sound checkpoint.")
             return checkpoint.weights()

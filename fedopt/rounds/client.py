@@ -1,8 +1,6 @@
 """A client's side of an exchange, as pure functions."""
 
-import functools
-import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,13 +12,13 @@ from fedopt.algorithms.fedavg import Local
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
 from fedopt.privacy import coverage
-from fedopt.rounds import staleness, tampering
+from fedopt.registry import is_built_in
+from fedopt.rounds import robust_statistics, staleness, tampering
 from fedopt.rounds.batches import BatchPasses
+from fedopt.rounds.epochs import steps_in
 from fedopt.rounds.messages import Broadcast, Memory, Outcome, Partial, Work, is_used
 from fedopt.rounds.recipe import Recipe, pick
 from fedopt.rounds.scoring import Scorer, full_mask
-
-_log = logging.getLogger(__name__)
 
 
 class Progress(NamedTuple):
@@ -55,7 +53,7 @@ class ClientSide:
             return self.scorer.mean_loss(self.scorer.evaluate(whole, x, y, recipe.batch_size))
 
         counts = (
-            xp.astype(work.facts[2:], xp.float32) if recipe.algorithm.uses_label_counts else None
+            xp.astype(work.facts[3:], xp.float32) if recipe.algorithm.uses_label_counts else None
         )
         return Client(
             params=pick(sent.weights, recipe.roles.params),
@@ -65,7 +63,7 @@ class ClientSide:
             server_optimizer=recipe.server_optimizer,
             lr=sent.lr,
             rows=processed,
-            steps=xp.astype((rows + recipe.batch_size - 1) // recipe.batch_size, xp.float32),
+            steps=xp.astype(steps_in(rows, recipe.batch_size, _epoch(work)), xp.float32),
             size=size,
             weight=weights[recipe.weighting],
             index=work.facts[0],
@@ -73,6 +71,7 @@ class ClientSide:
             key=xp.random.fold_in(work.key, -2),
             label_counts=counts,
             loss=loss,
+            gradient=_outside_scoring,
         )
 
     def train(self, sent: Broadcast, work: Work, memory: Memory) -> Outcome:
@@ -86,7 +85,13 @@ class ClientSide:
 
         rows = (work.x, work.y, full_mask(work.y))
         start = self.begin(sent, client, memory)
-        return xp.fold_batches(take_step, start, rows, self.recipe.batch_size)
+        return self.over_batches(take_step, start, rows, work)
+
+    def over_batches(
+        self, body: Callable[[Tensor, Tree, Tree], Tree], start: Tree, rows: Tree, work: Work
+    ) -> Tree:
+        epoch = _epoch(work) if self.recipe.per_epoch else None
+        return xp.fold_batches(body, start, rows, self.recipe.batch_size, epoch)
 
     def begin(self, sent: Broadcast, client: Client, memory: Memory) -> Progress:
         roles = self.recipe.roles
@@ -123,8 +128,11 @@ class ClientSide:
         roles = self.recipe.roles
         reply = self.exchange.end(client, progress.local)
         _check_reply(reply, client)
-        if reply.memory is None and is_used(memory.algorithm) and len(self.recipe.exchanges) == 1:
-            _warn_of_unkept_memory(type(self.exchange))
+        if reply.memory is None and is_used(memory.algorithm) and self._must_keep_memory():
+            raise _mistake(
+                "returns no `memory`, though there is an init_memory, so clients would remember "
+                "nothing. Return Reply(..., memory=...), or memory=client.memory to leave it."
+            )
         personal = pick(progress.statistics, roles.personal_statistics)
         if progress.personal:
             personal |= progress.personal.params
@@ -143,6 +151,12 @@ class ClientSide:
         kept = trees.map_leaves(xp.asarray, kept)
         return Outcome(reply, kept, drift, progress.metrics, client.weight)
 
+    def _must_keep_memory(self) -> bool:
+        """Not if one of the user's earlier exchanges may do it."""
+        earlier = self.recipe.algorithm.preliminaries()
+        is_last = self.exchange is self.recipe.algorithm
+        return is_last and all(is_built_in(type(exchange)) for exchange in earlier)
+
     def contribute(
         self, sent: Broadcast, outcome: Outcome, key: Tensor, standing: Tensor
     ) -> tuple[Partial, Memory, Tensor]:
@@ -159,6 +173,8 @@ class ClientSide:
             "weight": weight,
             "clients": xp.ones([]),
         }
+        if recipe.has_attackers:
+            totals["corrupted"] = xp.asarray(standing[0], xp.float32)
         if recipe.stale:
             totals |= staleness.totals(recipe, sent, outcome, weight * standing[1])
         update, lifted, memory = reply.update, (), outcome.memory
@@ -170,7 +186,8 @@ class ClientSide:
             share = StaleWeight(weight, standing[1]) if recipe.stale else weight
             lifted, memory = self._lifted(sent, update, share, memory, xp.random.fold_in(key, -1))
         changes = (update, reply.means, reply.sums, outcome.drift, memory.personal, memory.residual)
-        return Partial(lifted, totals), memory, trees.is_finite(changes)
+        statistics = robust_statistics.lift(recipe, sent, outcome)
+        return Partial(lifted, totals, statistics), memory, trees.is_finite(changes)
 
     def _lifted(
         self, sent: Broadcast, update: Tree, weight: Tensor, memory: Memory, key: Tensor
@@ -182,11 +199,13 @@ class ClientSide:
         return aggregator.lift(update, weight, sent.aggregator, key), memory
 
 
-@functools.cache
-def _warn_of_unkept_memory(algorithm: type) -> None:
-    _log.warning(
-        "%s has an init_memory, but its `end` returns no `memory`, so clients remember nothing.",
-        algorithm.__name__,
+def _epoch(work: Work) -> Tensor:
+    return xp.astype(work.facts[2], xp.int32)
+
+
+def _outside_scoring(params: Params) -> Params:
+    raise FlagError(
+        "algorithm", "calls client.gradient, which only `scored_params` has, with scores_on_rows."
     )
 
 

@@ -11,6 +11,7 @@ from fedopt import nest, rng
 from fedopt.backend import Tree
 from fedopt.data.clients import ClientData, Records, count, take
 from fedopt.population.corruption import Poison
+from fedopt.rounds.epochs import rows_before, steps_in
 from fedopt.rounds.messages import Work
 from fedopt.rounds.rows import Picked, sliced
 from fedopt.tasks.base import Examples, Preprocessor, Task
@@ -66,6 +67,8 @@ class Feed:
     batch_size: int = 1
     steps: int | None = None
     """In place of `epochs`: as many passes as fill this many batches."""
+    per_epoch: bool = False
+    """Whether a batch ends where an epoch does."""
     classes: int = 0
     """Known only where a flag needs them."""
     poison: Poison | None = None
@@ -91,20 +94,27 @@ class Feed:
 
     def size(self, visit: Visit) -> int:
         """How many records the visit processes, known without loading them."""
-        return self._finished(self._planned(self.clients.size(visit.client)), visit)
+        size = self.clients.size(visit.client)
+        return self._finished(self._planned(size), size, visit)
 
     def rows(self, round_num: int, visit: Visit) -> int:
         """How many rows it trains on. Only preprocessing tells how many a record makes."""
         return self.size(visit) if self.is_plain else len(self.pick(round_num, visit).y)
 
-    def _finished(self, rows: int, visit: Visit) -> int:
+    def _epoch(self, rows: int, size: int) -> int:
+        """The rows at whose multiples a batch ends, for a client of this size."""
+        return max(size if self.per_epoch and self.steps is None else rows, 1)
+
+    def _finished(self, rows: int, size: int, visit: Visit) -> int:
         """A straggler takes at least one step, and if it has several, never the last."""
         if self.steps is not None:
             rows = min(rows, self.steps * self.batch_size)
         if visit.progress is None:
             return rows
-        further_steps = max(rows - 1, 0) // self.batch_size
-        return min(rows, (1 + int(visit.progress * further_steps)) * self.batch_size)
+        epoch = self._epoch(rows, size)
+        further_steps = max(steps_in(rows, self.batch_size, epoch) - 1, 0)
+        taken = 1 + int(visit.progress * further_steps)
+        return min(rows, rows_before(taken, self.batch_size, epoch))
 
     def load(self, round_num: int, visit: Visit) -> Work:
         work = self.pick(round_num, visit)
@@ -121,7 +131,7 @@ class Feed:
         order = np.concatenate([shuffled(size, self.shuffle_buffer, draws) for _ in range(epochs)])
         x, y, size = self._rows(records, order[:planned], draws, visit)
         x, y = self._poisoned(x, y, visit)
-        facts, data = [visit.client, size], self._data(records, visit)
+        facts, data = [visit.client, size, self._epoch(len(y), size)], self._data(records, visit)
         if self.counts_labels:
             facts += np.bincount(data[1].ravel(), minlength=self.classes).tolist()
         return Work(
@@ -140,7 +150,7 @@ class Feed:
         size = count(records)
         if self.is_plain:
             x, y = self.preprocess(records, None)
-            order = order[: self._finished(len(order), visit)]
+            order = order[: self._finished(len(order), size, visit)]
             return nest.map_leaves(lambda pool: Picked(pool, order), x), y[order], size
         x, y = self.preprocess(take(records, order), draws)
         # A record can make several rows, as a speech does.
@@ -148,7 +158,7 @@ class Feed:
             size = len(y) * size // len(order)
         elif len(y) != len(order):
             size = len(self.preprocess(records, None)[1])
-        x, y = sliced((x, y), 0, self._finished(len(y), visit))
+        x, y = sliced((x, y), 0, self._finished(len(y), size, visit))
         return x, y, size
 
     def _data(self, records: Records, visit: Visit) -> Tree:

@@ -66,7 +66,7 @@ class Work(NamedTuple):
     standing: Tensor
     """A pair: 1 if the client is corrupted and else 0, and the discount for its staleness."""
     facts: Tensor
-    """The client's index, its size, and then any label counts."""
+    """The client's index, its size, the rows of an epoch as batching sees it, and label counts."""
     data: Tree = ()
     """For `client.loss`: the pair (x, y) of all its training rows, without augmentation."""
 
@@ -89,6 +89,8 @@ class Partial(NamedTuple):
     """The aggregator's partial."""
     totals: Tree
     """Everything that simply adds up."""
+    statistics: Tree = ()
+    """Each client's own, where their median is taken."""
 
 
 class Summary(NamedTuple):
@@ -99,6 +101,8 @@ class Summary(NamedTuple):
     """The scorer's sums."""
     clients: Tensor
     """How many were not dropped."""
+    corrupted: Tensor
+    """How many of those are corrupted."""
     is_finite: Tensor
     traffic: Tensor
     """A `Traffic`, as a vector."""

@@ -1,14 +1,17 @@
 """The model that one client would use."""
 
 import dataclasses
+import functools
 
-from fedopt import xp
+from fedopt import trees, xp
 from fedopt.algorithms.fedavg import FedAvg
-from fedopt.backend import Params
+from fedopt.backend import Params, Tensor, Tree
 from fedopt.rounds.client import ClientSide
 from fedopt.rounds.messages import Broadcast, Memory, Work
 from fedopt.rounds.recipe import Recipe, Roles
-from fedopt.rounds.scoring import Scorer
+from fedopt.rounds.scoring import Scorer, full_mask
+
+_FEWEST_ROWS_AT_ONCE = 64
 
 
 def personal_weights(
@@ -16,10 +19,33 @@ def personal_weights(
 ) -> Params:
     """The weights in which it differs from `sent`'s. `work` has the rows to fine-tune on."""
     client = ClientSide(recipe, recipe.algorithm, scorer).client(sent, work, memory)
+    if recipe.algorithm.scores_on_rows:
+        weights = {**sent.weights, **memory.personal}
+        client = client.replace(gradient=functools.partial(_gradient, recipe, weights, work))
     own = {**memory.personal, **recipe.algorithm.scored_params(client)}
     if not recipe.finetunes:
         return own
     return _finetuned(recipe, scorer, sent._replace(weights={**sent.weights, **own}), work)
+
+
+def _gradient(recipe: Recipe, weights: Params, work: Work, params: Params) -> Params:
+    """Of the mean loss over the work's rows and the model's penalty, without dropout."""
+    model, rows = recipe.model, xp.astype(xp.rows(work.y), xp.float32)
+
+    def add_batch(_: Tensor, batch: Tree, total: Params) -> Params:
+        x, y = batch
+
+        def share_of_loss(watched: Params) -> tuple[Tensor, Tree]:
+            whole = {**weights, **watched}
+            loss = model.score(model.apply(whole, x, work.key, False), y, full_mask(y)).loss
+            if (penalty := model.penalty(whole)) is not None:
+                loss = loss + penalty
+            return loss * xp.astype(xp.rows(y), xp.float32) / rows, ()
+
+        return trees.add(total, xp.gradient(share_of_loss, dict(params))[0])
+
+    size = max(recipe.batch_size, _FEWEST_ROWS_AT_ONCE)
+    return xp.fold_batches(add_batch, trees.zeros_like(params), (work.x, work.y), size)
 
 
 def _finetuned(recipe: Recipe, scorer: Scorer, sent: Broadcast, work: Work) -> Params:

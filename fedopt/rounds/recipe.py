@@ -56,6 +56,12 @@ class Recipe:
     """None unless some clients tamper with their updates."""
     stale: Literal["updates", "models"] | None = None
     """What clients send, if the server may step while they train."""
+    per_epoch: bool = False
+    """Whether a client may make several passes, each cut into batches on its own."""
+    takes_median_of_statistics: bool = False
+    has_attackers: bool = False
+    code: tuple[str, ...] = ()
+    """Digests of the user's code, as an object may be the same while what it reads has changed."""
 
     @property
     def shows_honest_updates(self) -> bool:

@@ -8,7 +8,7 @@ from fedopt.aggregators.base import Aggregate, size_in_bytes
 from fedopt.algorithms.base import Exchange, Received, Server, Traffic
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
-from fedopt.rounds import staleness, tampering
+from fedopt.rounds import robust_statistics, staleness, tampering
 from fedopt.rounds.messages import Broadcast, Controls, Partial, State, Summary, is_used
 from fedopt.rounds.recipe import Recipe, pick
 from fedopt.rounds.scoring import Scorer
@@ -22,6 +22,7 @@ _OUR_COLUMNS = (
     "dropouts",
     "stragglers",
     "corrupted_clients",
+    "dropped_corrupted_clients",
 )
 
 
@@ -48,12 +49,14 @@ class ServerSide:
     def zero(self, update: Tree, totals: Tree) -> Partial:
         """The partial of no clients, from the shapes of any client's update and totals."""
         nothing = self.recipe.aggregator.zero(trees.zeros_like(update)) if is_used(update) else ()
-        return Partial(nothing, trees.zeros_like(totals))
+        statistics = robust_statistics.zero(self.recipe, totals["statistics"])
+        return Partial(nothing, trees.zeros_like(totals), statistics)
 
     def merge(self, first: Partial, second: Partial) -> Partial:
         merge = self.recipe.aggregator.merge
         update = merge(first.update, second.update) if is_used(first.update) else ()
-        return Partial(update, trees.add(first.totals, second.totals))
+        statistics = robust_statistics.merge(first.statistics, second.statistics)
+        return Partial(update, trees.add(first.totals, second.totals), statistics)
 
     def apply(self, state: State, partial: Partial, controls: Controls) -> tuple[State, Summary]:
         """The server's new state, and a summary. With nothing to apply, the state stays."""
@@ -66,7 +69,7 @@ class ServerSide:
             clients=self._clients(totals),
         )
         server = self.exchange.apply(before, received)
-        weights = {**state.weights, **server.params, **self._statistics(state, totals)}
+        weights = {**state.weights, **server.params, **self._statistics(state, partial)}
         stepped = State(weights, server.optimizer_state, server.state, aggregate.state)
         after = trees.select(is_usable, trees.map_leaves(xp.asarray, stepped), state)
 
@@ -78,6 +81,7 @@ class ServerSide:
             columns=columns,
             metrics=totals["metrics"],
             clients=totals["clients"],
+            corrupted=totals.get("corrupted", xp.zeros([])),
             is_finite=trees.is_finite(after.weights) & (is_usable | is_idle),
             traffic=xp.asarray(list(self._traffic(state, before, received)), xp.int64),
         )
@@ -100,12 +104,15 @@ class ServerSide:
         expected = self.recipe.private_cohort
         return totals["clients"] if expected is None else xp.asarray(expected, xp.float32)
 
-    def _statistics(self, state: State, totals: Tree) -> Params:
-        """The mean of the clients' statistics. Only a round's last exchange moves them."""
+    def _statistics(self, state: State, partial: Partial) -> Params:
+        """The clients' statistics, combined. Only a round's last exchange moves them."""
         if self.exchange is not self.recipe.algorithm:
             return {}
-        averaged, drifts = {}, _mean(totals, "statistics")
-        if self.recipe.stale:
+        averaged, totals = {}, partial.totals
+        drifts = _mean(totals, "statistics")
+        if self.recipe.takes_median_of_statistics:
+            drifts = robust_statistics.drifts(state, partial.statistics, totals)
+        elif self.recipe.stale:
             drifts = staleness.caught_up(drifts, state, totals)
         for name, drift in drifts.items():
             start = state.weights[name]

@@ -58,19 +58,25 @@ def run_exchange(
 
 
 def report(
-    summaries: Sequence[Summary], scorer: Scorer, replies: int, starts: int, polls: int = 0
+    summaries: Sequence[Summary],
+    scorer: Scorer,
+    replied: Sequence[Visit],
+    starts: int,
+    polls: int = 0,
 ) -> Report:
     """From each of a round's exchanges. The last one gives the training metrics.
 
-    The counts are of the clients that replied, that began to train, and that only gave their loss.
+    The counts are of the clients that began to train, and of those that only gave their loss.
     """
     columns = {name: v.item() for summary in summaries for name, v in summary.columns.items()}
     is_finite = all(summary.is_finite for summary in summaries)
     if is_finite and not math.isfinite(columns.get("train/update_norm", 0)):
         del columns["train/update_norm"]
-    last = summaries[-1]
+    last, replies = summaries[-1], len(replied)
     columns |= {f"train/{name}": value for name, value in scorer.read(last.metrics).items()}
     columns["train/dropped_clients"] = replies - int(last.clients)
+    if corrupted := sum(visit.is_corrupted for visit in replied):
+        columns["train/dropped_corrupted_clients"] = corrupted - int(last.corrupted)
     traffic = traffic_of(summaries)
     columns["train/bytes_down"] = (starts + polls) * traffic.weights + starts * traffic.message
     columns["train/bytes_up"] = replies * traffic.reply

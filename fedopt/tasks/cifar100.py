@@ -1,6 +1,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Cifar100Image(Task):
     crop_width: int = setting(24, "Width that images are cut to.", at_least=1, at_most=_SIDE)
     distort_train_images: bool = setting(False, "In training, crop and flip at random.")
 
+    defaults: ClassVar[Mapping[str, Any]] = {"client_batching": "across_epochs"}
     shuffle_buffer: ClassVar[int | None] = 500
     reference_names: ClassVar[Mapping[str, str]] = {"accuracy": "sparse_categorical_accuracy"}
 

@@ -61,6 +61,7 @@ class _Predictor(ArrayPredictor):
 class Emnist(Task):
     only_digits: bool = setting(False, "Keep the 10 digits, instead of all 62 characters.")
 
+    defaults: ClassVar[Mapping[str, Any]] = {"client_batching": "across_epochs"}
     shuffle_buffer: ClassVar[int | None] = 418
 
     def load(self, source: DataSettings) -> FederatedData:

@@ -29,6 +29,7 @@ class ShakespeareCharacter(Task):
 
     sequence_length: int = setting(80, "Characters in one row.", at_least=1, at_most=100_000)
 
+    defaults: ClassVar[Mapping[str, Any]] = {"client_batching": "across_epochs"}
     shuffle_buffer: ClassVar[int | None] = 50
     eval_batch_size: ClassVar[int] = 32
 

@@ -32,9 +32,16 @@ def loop(turns: Tensor, body: Callable[[Tensor, Tree], Tree], state: Tree) -> Tr
 
 @dispatched
 def fold_batches(
-    body: Callable[[Tensor, Tree, Tree], Tree], state: Tree, rows: Tree, size: Tensor
+    body: Callable[[Tensor, Tree, Tree], Tree],
+    state: Tree,
+    rows: Tree,
+    size: Tensor,
+    epoch: Tensor = None,
 ) -> Tree:
-    """Repeats `state = body(i, batch, state)` for each `size` rows of a tree of tensors."""
+    """Repeats `state = body(i, batch, state)` for each `size` rows of a tree of tensors.
+
+    With `epoch`, a batch also ends at each multiple of that many rows.
+    """
 
 
 @dispatched

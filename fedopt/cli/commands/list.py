@@ -70,11 +70,14 @@ def _details(choice: Choice, name: str) -> str:
     cls = choice.registry[name]
     lines = [name, *(f"  {line}".rstrip() for line in (inspect.getdoc(cls) or "").splitlines())]
     defaults = getattr(cls, "flag_defaults", None) or getattr(cls, "defaults", {})
+    in_run = cls.defaults_in_run("client") if choice.registry.kind == "optimizer" else {}
     for spec in settings_of(cls).values():
         flag = choice.flag_name(name, spec)
         if choice.attribute.startswith("server_"):
             flag = flag.replace("server_", "P_", 1)
-        lines.append(describe(Flag(flag, spec, choice), defaults.get(flag)))
+        lines.append(describe(Flag(flag, spec, choice), defaults.get(flag, in_run.get(spec.name))))
+    for field, value in getattr(cls, "server_defaults", {}).items():
+        lines.append(entry("  On the server:", f"--server_{name}_{field}={value}"))
     if defaults:
         lines.append(
             entry("  Its own defaults:", " ".join(f"--{k}={v}" for k, v in defaults.items()))

@@ -14,10 +14,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedopt.cli.help import command_help, wants_help
-from fedopt.flags.config import Config
+from fedopt.experiment.stored import asked
+from fedopt.flags.general import Starting
 from fedopt.flags.parsing import load_plugins, parse_run
 from fedopt.flags.resolve import DEFAULT_RATES
-from fedopt.flags.table import Flag, flag_table
+from fedopt.flags.sections import Group
+from fedopt.flags.table import Flag, flag_table, group_flags
+from fedopt.records.layout import RunFiles
 from fedopt.records.result import Result
 
 _DIVERGED = 3
@@ -42,19 +45,19 @@ def main(arguments: Sequence[str]) -> int:
         load_plugins(arguments)
         print(_help())
         return 0
-    config = Config.from_flags(parse_run(arguments))
+    config, start = asked(parse_run(arguments))
     # Loaded late, so that a flag error comes at once.
     from fedopt.experiment.loop import execute
     from fedopt.experiment.progress import Progress
 
     with contextlib.closing(Progress()) as progress:
-        result = execute(config, progress)
+        result = execute(config, progress, start=start)
+    files = RunFiles.holding(result.folder)
     if result.status == "diverged":
         print(f"{result.name} diverged {result.reason}. Try lower learning rates.")
     else:
         state = "is done" if progress.has_started else "was done already"
-        print(f"{result.name} {state}: {result.round_num} rounds{_final_test(config, result)}.")
-    files = config.files
+        print(f"{result.name} {state}: {result.round_num} rounds{_final_test(files, result)}.")
     for label, folder in [
         ("results", files.results),
         ("checkpoints", files.checkpoints),
@@ -73,14 +76,16 @@ def _is_general(flag: Flag) -> bool:
 def _help() -> str:
     table = flag_table()
     flags = [flag for flag in table.values() if _is_general(flag)]
+    group = Group("start", "A stored run", Starting)
+    flags += group_flags(group).values()
     rates = {f"{side}_learning_rate": rate for side, rate in DEFAULT_RATES.items()}
     return command_help(__doc__, flags, [table[name] for name in _COMMON_FLAGS], **rates)
 
 
-def _final_test(config: Config, result: Result) -> str:
+def _final_test(files: RunFiles, result: Result) -> str:
     group = "test" if result.hparams["metrics_format"] == "fedopt" else "eval"
     # A file that the user has edited since costs only these figures.
-    with contextlib.suppress(ValueError, csv.Error), config.files.metrics.open(newline="") as file:
+    with contextlib.suppress(ValueError, csv.Error), files.metrics.open(newline="") as file:
         *_, last = csv.DictReader(file)
         shown = {name: last.get(f"{group}/{name}") for name in ("loss", "accuracy")}
         return "".join(f", test {name} {float(cell):.4g}" for name, cell in shown.items() if cell)

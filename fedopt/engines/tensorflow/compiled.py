@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from fedopt.backend import Tree
 from fedopt.engines.tensorflow import runtime
@@ -82,10 +83,20 @@ class Compiled:
                 raise
         self.output_specs = specs_of(self._graph.structured_outputs)
 
-    def draws_without_key(self) -> bool:
+    def _nodes(self) -> list[Any]:
         definition = self._graph.graph.as_graph_def()
         bodies = [definition.node, *(inner.node_def for inner in definition.library.function)]
-        return any(node.op.startswith(_UNKEYED_OPS) for body in bodies for node in body)
+        return [node for body in bodies for node in body]
+
+    def draws_without_key(self) -> bool:
+        return any(node.op.startswith(_UNKEYED_OPS) for node in self._nodes())
+
+    def constants(self) -> list[bytes]:
+        """The values that Python gave it while it was traced."""
+        tensors = (node.attr["value"].tensor for node in self._nodes() if node.op == "Const")
+        return sorted(
+            t.SerializeToString() for t in tensors if t.dtype != tf.string.as_datatype_enum
+        )
 
     def __call__(self, *arguments: Tree) -> Tree:
         leaves = [

@@ -83,6 +83,9 @@ class ExchangeGraphs:
     def draws_without_key(self) -> bool:
         return any(graph.draws_without_key() for graph in (self.broadcast, self._block, self.apply))
 
+    def constants(self) -> list[list[bytes]]:
+        return [graph.constants() for graph in (self.broadcast, self._block, self.apply)]
+
     def train(
         self, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory], stacked: bool
     ) -> Trained:
@@ -164,10 +167,15 @@ class Graphs:
     def exchange(self, index: int) -> ExchangeGraphs:
         def trace() -> ExchangeGraphs:
             exchange = self._recipe.exchanges[index]
-            with unkeyed.watching():
-                graphs = ExchangeGraphs(self._recipe, exchange, self.scorer, self._signature)
-            if _has_plugins(self._recipe) and graphs.draws_without_key():
+            parts = (self._recipe, exchange, self.scorer, self._signature)
+            with unkeyed.watching(is_tracing=True):
+                graphs = ExchangeGraphs(*parts)
+            if not _has_plugins(self._recipe):
+                return graphs
+            if graphs.draws_without_key():
                 unkeyed.warn("TensorFlow's global generator")
+            if graphs.constants() != ExchangeGraphs(*parts).constants():
+                raise unkeyed.frozen_by_tracing("a generator, counter or clock of Python's")
             return graphs
 
         return self._traced(index, trace)

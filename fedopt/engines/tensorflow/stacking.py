@@ -10,6 +10,7 @@ from fedopt import trees, xp
 from fedopt.backend import Tensor, Tree
 from fedopt.engines.tensorflow.packing import Packed
 from fedopt.rounds.client import ClientSide, Progress
+from fedopt.rounds.epochs import rows_before, steps_in
 from fedopt.rounds.messages import Broadcast, Memory, Outcome, Work
 from fedopt.rounds.rows import row_of
 from fedopt.xp.dispatch import for_accelerator
@@ -24,7 +25,7 @@ def train_stacked(side: ClientSide, sent: Broadcast, block: Packed) -> Callable[
     """Trains all the block's clients, and returns a function that gives each one's outcome."""
     size, (x, y, edges) = side.recipe.batch_size, block.rows
     starts, ends = edges[:-1, None], edges[1:, None]
-    counts = (ends - starts)[:, 0]
+    counts, epochs = (ends - starts)[:, 0], tf.cast(block.facts[:, 2:3], tf.int32)
     # The rows themselves are gathered step by step.
     clients = (Work((), (), block.keys, block.standings, block.facts), block.memories, counts)
 
@@ -39,8 +40,9 @@ def train_stacked(side: ClientSide, sent: Broadcast, block: Packed) -> Callable[
         step_all = tf.function(step_all, autograph=False, jit_compile=True)
 
     def take_step(step: Tensor, before: Progress) -> tuple:
-        wanted = starts + step * size + tf.range(size)
-        rows, is_real = tf.minimum(wanted, ends - 1), wanted < ends
+        wanted = starts + rows_before(step, size, epochs) + tf.range(size)
+        stops = tf.minimum(starts + rows_before(step + 1, size, epochs), ends)
+        rows, is_real = tf.minimum(wanted, stops - 1), wanted < stops
         batch = trees.map_leaves(lambda part: tf.gather(part, rows), (x, y))
         after = step_all(sent, step, clients, before, (*batch, tf.cast(is_real, tf.float32)))
 
@@ -53,8 +55,9 @@ def train_stacked(side: ClientSide, sent: Broadcast, block: Packed) -> Callable[
     def begin(work: Work, memory: Memory, rows: Tensor) -> Progress:
         return side.begin(sent, side.client(sent, work, memory, rows), memory)
 
-    most_rows, start = tf.reduce_max(counts), (0, _for_each(begin, *clients))
-    _, trained = tf.while_loop(lambda step, _: step * size < most_rows, take_step, start)
+    most_steps = tf.reduce_max(steps_in(counts, size, epochs[:, 0]))
+    start = (0, _for_each(begin, *clients))
+    _, trained = tf.while_loop(lambda step, _: step < most_steps, take_step, start)
 
     def outcome_of(i: Tensor) -> Outcome:
         (work, memory, rows), progress = row_of((clients, trained), i)

@@ -23,7 +23,7 @@ from fedopt.xp.torch import torch
 # Recording costs about as much as it saves in this many steps.
 _STEPS_BEFORE_RECORDING = 32
 _MOST_RECORDINGS = 128
-_NOT_TENSORS = {"optimizer", "server_optimizer", "loss", "key"}
+_NOT_TENSORS = {"optimizer", "server_optimizer", "loss", "gradient", "key"}
 
 
 def _flat(template: Tree, tree: Tree) -> list[Tensor]:
@@ -104,8 +104,7 @@ class Replayer:
             self._check(recording, inputs, in_python, round_num)
             return recording.program(inputs)
 
-        size = side.recipe.batch_size
-        return _like(start, xp.fold_batches(step, _flat(start, start), rows, size))
+        return _like(start, side.over_batches(step, _flat(start, start), rows, work))
 
     def _recording(self, kind: Hashable, step: Program, inputs: list[Tensor]) -> _Recording | None:
         """The recording for this kind of step, once the kind is common."""

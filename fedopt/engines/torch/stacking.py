@@ -1,10 +1,9 @@
 """Trains a block's clients side by side, with `torch.func`: each step is one batched computation.
 
 That pays where one client's step is too small to fill the device. Short batches are padded and
-masked. The clients are sorted by size, so those that still have rows are always the first few.
+masked. The clients are sorted by steps, so those that still have rows are always the first few.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -14,6 +13,7 @@ from fedopt.algorithms.base import Client
 from fedopt.backend import Tensor, Tree
 from fedopt.engines.torch.runtime import placed
 from fedopt.rounds.client import ClientSide, Progress
+from fedopt.rounds.epochs import rows_before, steps_in
 from fedopt.rounds.messages import Broadcast, Memory, Outcome, Work
 from fedopt.rounds.rows import joined, row_of, sliced
 from fedopt.xp.dispatch import setting
@@ -29,16 +29,23 @@ def _for_each(function: Callable[..., Tree], *stacks: Tree) -> Tree:
         return torch.func.vmap(on_one)(stacks)
 
 
+def _steps(work: Work, size: int) -> int:
+    return int(steps_in(len(work.y), size, work.facts[2]))
+
+
 def _batches(works: Sequence[Work], size: int) -> Iterator[Tree]:
     """For each step: the inputs, targets and masks of the clients that take it."""
-    counts = np.array([len(work.y) for work in works])
-    ends = counts.cumsum()[:, None]
+    counts = np.array([len(work.y) for work in works])[:, None]
+    epochs = np.array([work.facts[2] for work in works])[:, None]
+    steps = np.array([_steps(work, size) for work in works])
+    edges = np.minimum(rows_before(np.arange(steps.max() + 1), size, epochs), counts)
+    edges += counts.cumsum(0) - counts
+    starts, stops = edges[:, :-1, None], edges[:, 1:, None]
+    wanted = starts + np.arange((stops - starts).max())
+    places, masks = placed((np.minimum(wanted, stops - 1), (wanted < stops).astype(np.float32)))
     pool = placed(joined([(work.x, work.y) for work in works]))
-    size = min(size, counts.max())
-    wanted = ends - counts[:, None] + np.arange(math.ceil(counts.max() / size) * size)
-    places, masks = placed((np.minimum(wanted, ends - 1), (wanted < ends).astype(np.float32)))
-    for start in range(0, counts.max(), size):
-        window = (slice(0, int((counts > start).sum())), slice(start, start + size))
+    for step in range(steps.max()):
+        window = (slice(0, int((steps > step).sum())), step)
         yield (*row_of(pool, places[window]), masks[window])
 
 
@@ -46,7 +53,7 @@ def train_stacked(
     side: ClientSide, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory]
 ) -> Iterator[Outcome]:
     """Each client's outcome, in the order of `works`."""
-    order = sorted(range(len(works)), key=lambda i: -len(works[i].y))
+    order = sorted(range(len(works)), key=lambda i: -_steps(works[i], side.recipe.batch_size))
     each = [(works[i].facts, memories[i], np.int32(len(works[i].y))) for i in order]
     clients = placed(trees.map_leaves(lambda *leaves: np.stack(leaves), *each))
 

@@ -35,16 +35,26 @@ def loop(turns: Tensor, body: Callable[[Tensor, Tree], Tree], state: Tree) -> Tr
 
 
 def fold_batches(
-    body: Callable[[Tensor, Tree, Tree], Tree], state: Tree, rows: Tree, size: Tensor
+    body: Callable[[Tensor, Tree, Tree], Tree],
+    state: Tree,
+    rows: Tree,
+    size: Tensor,
+    epoch: Tensor = None,
 ) -> Tree:
-    batches = (tf.shape(nest.leaves(rows)[0])[0] - 1) // size + 1
+    total = tf.shape(nest.leaves(rows)[0])[0]
 
     # A small model's step is mostly the cost of its ops, and this slicing takes the fewest.
     def turn(i: Tensor, start: Tensor, before: Tree) -> tuple:
         stop = start + size
+        if epoch is not None:
+            stop = tf.minimum(stop, (start // epoch + 1) * epoch)
         batch = nest.map_leaves(lambda part: tf.strided_slice(part, start, stop), rows)
         return i + 1, stop, body(i, batch, before)
 
+    if epoch is None:
+        batches = (total - 1) // size + 1
+    else:
+        batches = total // epoch * ((epoch - 1) // size + 1) + (total % epoch - 1) // size + 1
     return tf.while_loop(lambda i, *_: i < batches, turn, (0, tf.constant([0]), state))[2]
 
 

@@ -46,10 +46,18 @@ def loop(turns: Tensor, body: Callable[[Tensor, Tree], Tree], state: Tree) -> Tr
 
 
 def fold_batches(
-    body: Callable[[Tensor, Tree, Tree], Tree], state: Tree, rows: Tree, size: Tensor
+    body: Callable[[Tensor, Tree, Tree], Tree],
+    state: Tree,
+    rows: Tree,
+    size: Tensor,
+    epoch: Tensor = None,
 ) -> Tree:
-    pieces = nest.map_leaves(lambda part: iter(part.split(size)), rows)
-    for i in range(-(-nest.leaves(rows)[0].shape[0] // size)):
+    total = nest.leaves(rows)[0].shape[0]
+    length = max(total, 1) if epoch is None else int(epoch)
+    epochs = [min(length, total - start) for start in range(0, total, length)]
+    sizes = [min(size, count - start) for count in epochs for start in range(0, count, size)]
+    pieces = nest.map_leaves(lambda part: iter(part.split(sizes or size)), rows)
+    for i in range(len(sizes)):
         state = body(i, nest.map_leaves(next, pieces), state)
     return state
 

@@ -1,0 +1,1 @@
+"""Digests of the user's code, which make it part of a run's identity."""
