@@ -20,7 +20,6 @@ def warnings_of(ranking: Ranking) -> list[str]:
         *_of_imported_runs(ranking),
         *_of_seeds(ranking),
         *duplicate_methods(runs_by_method),
-        *_of_plugins(ranking),
     ]
     for outcome in ranking.outcomes:
         found += [*_of_the_winner(ranking, outcome), *_of_ties(outcome), *_of_edges(outcome)]
@@ -96,20 +95,6 @@ def _of_imported_runs(ranking: Ranking) -> Iterator[str]:
     for method in methods:
         for note in (note for run in method.runs for note in run.notes):
             yield f"{method.name}: {note}"
-
-
-def _of_plugins(ranking: Ranking) -> Iterator[str]:
-    versions, edited_in = defaultdict(set), defaultdict(list)
-    for run in ranking.scored_runs:
-        for plugin, digest in run.plugins.items():
-            versions[plugin].add(str(digest))
-        for plugin in run.edited_plugins:
-            edited_in[plugin].append(run.name)
-    for plugin, digests in versions.items():
-        if len(digests) > 1:
-            yield f"These runs were trained with {len(digests)} versions of {plugin}."
-    for plugin, names in edited_in.items():
-        yield f"{plugin} was edited partway through {listed(names)}, which may not repeat."
 
 
 def _of_seeds(ranking: Ranking) -> Iterator[str]:

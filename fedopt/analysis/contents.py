@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from fedopt.analysis import comparison, differences, summary
+from fedopt.analysis import comparison, differences, summary, versions
 from fedopt.analysis.checks import warnings_of
 from fedopt.analysis.comparison import Comparison
 from fedopt.analysis.differences import Difference
@@ -66,7 +66,7 @@ class Contents:
     skipped: list[str]
     """A sentence for each run that could not be read."""
     unplaced: list[str]
-    """A sentence, if another tool's runs have found no place in our tables."""
+    """Sentences on runs of older code, and on another tool's that have no place in our tables."""
 
     @property
     def warnings(self) -> list[str]:
@@ -107,6 +107,8 @@ def gather(
     """Writes nothing. `keep_figures` leaves each plot its matplotlib figure, which costs memory."""
     rule = Rule.of(asked)
     runs, skipped = read_runs(places, rule.needs, compared=asked.compare)
+    outdated = versions.outdated(runs, ignoring=asked.compare)
+    runs = [run for run in runs if run not in outdated]
     columns = {column: None for run in runs for column in run.columns}
     rule = rule.in_terms_of(columns)
     _check_against_runs(asked, rule, runs, columns)
@@ -130,7 +132,10 @@ def gather(
         found = comparison.comparisons_of(rankings, asked.compare, rows.compared_flag, rows.names)
         comparisons = list(_comparison_sections(found))
     skips = [f"Skipped the run {name}: {reason}" for name, reason in skipped.items()]
-    sections, unplaced = list(_sections(rankings)), list(_unplaced(scenarios))
+    sections, unplaced = (
+        list(_sections(rankings)),
+        [*versions.sentences(outdated), *_unplaced(scenarios)],
+    )
     contents = Contents(runs, rows.names, comparisons, sections, skips, unplaced)
     if asked.plots:
         _draw(contents, keep_figures)

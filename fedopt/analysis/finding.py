@@ -78,7 +78,7 @@ def _under(top: Path) -> Iterator[Found]:
             inner.clear()
             continue
         seen.add(real)
-        beside_results = ("checkpoints", "logdir") if "results" in inner else ()
+        beside_results = ("checkpoints", "logdir", "replaced") if "results" in inner else ()
         inner[:] = sorted(folder for folder in inner if folder not in beside_results)
         folder = Path(name)
         relative = folder.relative_to(top)

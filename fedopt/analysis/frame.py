@@ -1,14 +1,19 @@
 """Many runs as one DataFrame."""
 
+import logging
 import os
 from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
+from fedopt.analysis import versions
 from fedopt.analysis.methods import methods_of
 from fedopt.analysis.reading import read_runs
+from fedopt.analysis.words import one_line
 from fedopt.errors import InputError, did_you_mean
+
+_log = logging.getLogger(__name__)
 
 _ALWAYS = ("run", "method", "status", "round_num")
 
@@ -19,10 +24,16 @@ def load_runs(
     """One row for each round of each run under the folders, with the run's settings beside it.
 
     `run`, `method`, `status` and `round_num` come first. `columns` names the only metrics and
-    settings to keep. A damaged run is skipped with a warning, and is in `attrs["skipped"]`.
+    settings to keep. A run that is damaged, or whose code has a newer version, is skipped with a
+    warning, and is in `attrs["skipped"]`.
     """
     wanted = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
     runs, skipped = read_runs(folders, keep=lambda name: wanted is None or name in wanted)
+    outdated = versions.outdated(runs)
+    for sentence in versions.sentences(outdated):
+        _log.warning("%s", one_line(sentence))
+    skipped |= {run.name: reason for run, reason in outdated.items()}
+    runs = [run for run in runs if run not in outdated]
     about = pd.DataFrame(
         {name: _cell(value) for name, value in run.settings.items()}
         | {"run": run.name, "method": methods_of(run)[0], "status": run.status}

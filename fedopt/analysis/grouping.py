@@ -47,12 +47,12 @@ class _Grouper:
             raise FlagError("compare", f"is {asked.compare}, but seeds are pooled in each cell.")
         if "task" in asked.replicate:
             raise FlagError("replicate", "is task, but tasks cannot be pooled. Try --compare=task.")
+        self._spellings = common_spellings(runs, roles)
         self._row_flags = {*asked.by, *roles.named("method")}
         for name in asked.replicate:
             roles.assign(name, "seed")
         if asked.compare:
             roles.assign(asked.compare, "scenario")
-        self._spellings = common_spellings(runs)
         if "partition_seed" not in (asked.compare, *asked.replicate):
             for run in partitions.following_their_seeds(runs):
                 self._spellings[run]["partition_seed"] = FOLLOWS_SEED

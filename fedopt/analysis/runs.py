@@ -32,8 +32,10 @@ class Run:
     """Whether its sweep's seeds vary the partition too."""
     data: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
-    plugins: dict[str, str] = field(default_factory=dict)
-    edited_plugins: tuple[str, ...] = ()
+    code: dict[str, str] = field(default_factory=dict)
+    """A digest of the user's code that it used, by the flag that selects it."""
+    chosen: str = ""
+    """When that code was last known to be the current one, in UTC."""
     roles: dict[str, str] = field(default_factory=dict)
     """Of its plug-ins' flags."""
     halved_by: str = ""

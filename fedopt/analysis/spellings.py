@@ -1,10 +1,13 @@
 """One spelling for flags' values that mean the same, so that their runs share a table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from fedopt.analysis.roles import FlagRoles
 from fedopt.analysis.runs import Run
+from fedopt.analysis.scenarios import grouped
+from fedopt.analysis.versions import newest_versions
 
 _CONTENTS: dict[str, Callable[[Run], Any]] = {
     "model": lambda run: run.data.get("model"),
@@ -14,7 +17,7 @@ _CONTENTS: dict[str, Callable[[Run], Any]] = {
 """The flags that name a file, and the fingerprint that a run has of it."""
 
 
-def common_spellings(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:
+def common_spellings(runs: Sequence[Run], roles: FlagRoles) -> dict[Run, dict[str, Any]]:
     """For each run, the values that stand in for those that it recorded."""
     values: dict[Run, dict[str, Any]] = {run: {} for run in runs}
     for flag, contents in _CONTENTS.items():
@@ -24,6 +27,10 @@ def common_spellings(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:
         names = _names([(digest, str(run.settings[flag])) for run, digest in digests.items()])
         for run, digest in digests.items():
             values[run][flag] = names[digest]
+    for flag in sorted({flag for run in runs for flag in run.code} - _CONTENTS.keys()):
+        if roles.of(flag, runs[0]) == "scenario":
+            for run, name in _older_code(runs, flag):
+                values[run][flag] = name
     for run in runs:
         if weights := run.data.get("initial_weights"):
             values[run]["initial_weights"] = str(weights)[:8]
@@ -33,6 +40,15 @@ def common_spellings(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:
                 own = run.model.get("backend", "tensorflow")
                 values[run]["backend"] = run.settings.get("backend") or own
     return values
+
+
+def _older_code(runs: Sequence[Run], flag: str) -> Iterator[tuple[Run, str]]:
+    """Methods that have yet to run on a task's newest version are not compared with the rest."""
+    ours = (run for run in runs if flag in run.settings and not run.is_imported)
+    for users in grouped(ours, lambda run: str(run.settings[flag])):
+        newest = newest_versions(users, flag)
+        for run in (run for run in users if run.code.get(flag) not in newest):
+            yield run, f"{run.settings[flag]}, older code {run.code.get(flag, '')[:8]}".rstrip()
 
 
 def _names(paths: list[tuple[str, str]]) -> dict[str, str]:

@@ -10,6 +10,8 @@ HALVING_LABEL = "halving_metric"
 PARTITION_LABEL = "partition_seed"
 """The label that says `seed` where the grid's seeds vary the partition, and else `fixed`."""
 FOLLOWS_SEED = "seed"
+CHOSEN_LABEL = "chosen"
+"""The label that says when the run was last asked for, and so its code was the current one."""
 
 
 def duplicate_methods(runs_by_method: Mapping[str, Iterable[Hashable]]) -> Iterator[str]:

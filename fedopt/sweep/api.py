@@ -19,7 +19,7 @@ from fedopt.flags.table import flag_table
 from fedopt.registry import is_built_in
 from fedopt.sweep import options
 from fedopt.sweep.campaign import Campaign, Observer, settled
-from fedopt.sweep.grid import Grid, load_plugins
+from fedopt.sweep.grid import Grid, load_plugins, refuse_flags_of_one_run
 from fedopt.sweep.jobs import Outcome
 from fedopt.sweep.points import Point
 from fedopt.sweep.source import DictSource, FileSource, Source
@@ -72,6 +72,8 @@ def run(
     if failed := sum(outcome.status == "failed" for outcome in outcomes.values()):
         details = campaign.ledger.folder / "failures"
         _log.warning("%d of %d runs failed. Details are in %s.", failed, len(outcomes), details)
+    if edit := campaign.edit_since_start():
+        _log.warning("%s", edit)
     return _frame({point: outcomes[point] for point in campaign.points})
 
 
@@ -86,6 +88,7 @@ def _source_of(grid: object) -> Source:
 def _checked(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The flags as a command line would give them, with their plug-ins loaded."""
     given = dict(flags)
+    refuse_flags_of_one_run(given)
     if "plugin" in given:
         given["plugin"] = checked(flag_table()["plugin"], given["plugin"])
         plugins.load(given["plugin"])

@@ -2,17 +2,21 @@
 
 import contextlib
 import dataclasses
+import datetime
 import logging
 from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from fedopt.analysis.sweeps import HALVING_LABEL
+from fedopt.analysis import manifests
+from fedopt.analysis.sweeps import CHOSEN_LABEL, HALVING_LABEL
 from fedopt.backend import Backend
 from fedopt.engines import choice
 from fedopt.engines.ray import cluster as ray_cluster
 from fedopt.errors import FlagError, InputError
 from fedopt.experiment import assembly, identity, modelling, resume
-from fedopt.records import integrity
+from fedopt.flags.config import Config
+from fedopt.records import integrity, layout
 from fedopt.records.manifest import Manifest
 from fedopt.signals import Signals
 from fedopt.sweep import local, ray, slurm
@@ -20,7 +24,16 @@ from fedopt.sweep.grid import Grid
 from fedopt.sweep.halving import SuccessiveHalving
 from fedopt.sweep.jobs import Executor, Job, Outcome
 from fedopt.sweep.ledger import Ledger, Planned
-from fedopt.sweep.points import Point, contests, data_key, expand, in_warm_order, slug
+from fedopt.sweep.points import (
+    Point,
+    contests,
+    data_key,
+    edited_flags,
+    expand,
+    in_warm_order,
+    slug,
+    stored_folders,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +64,7 @@ class Campaign:
                 raise FlagError(name, f"is set, but --executor is {self.settings.executor}.")
         self._warned: set[str] = set()
         self._executor: Executor | None = None
+        self._stamp: dict[str, str] = {}
 
     def run(self, observer: Observer) -> dict[Point, Outcome]:
         """How each run stands in the end. Bad input is refused before anything is written."""
@@ -58,6 +72,10 @@ class Campaign:
         with Signals(), contextlib.ExitStack() as stack:
             self._check_against_data()
             stack.enter_context(self.ledger.locked())
+            if self._has_users_code():
+                # After an edit is undone, only this tells a report that older runs count again.
+                now = datetime.datetime.now(datetime.UTC)
+                self._stamp = {CHOSEN_LABEL: now.isoformat(timespec="microseconds")}
             if self.settings.executor == "slurm":
                 self._executor = slurm.SlurmExecutor(
                     self.settings, self._grid.slurm, self.ledger.folder
@@ -76,7 +94,7 @@ class Campaign:
         verdict = self._halving.halve(rung, failed)
         for point, metric in verdict.stopped.items():
             if (manifest := _manifest(point)) and manifest.status == "stopped":
-                _amend(point, labels=point.labels | {HALVING_LABEL: metric})
+                _amend(point, labels=self._labels(point) | {HALVING_LABEL: metric})
         return [point for point in points if point in verdict.survivors]
 
     def _check_machine(self) -> None:
@@ -160,7 +178,7 @@ class Campaign:
         for name in todo:
             self.ledger.failure_file(name).unlink(missing_ok=True)
         self._executor = self._executor or stack.enter_context(self._pool(len(todo)))
-        endings = self._executor.run([_job(point, rung) for point in todo.values()])
+        endings = self._executor.run([self._job(point, rung) for point in todo.values()])
         # Closed at once on a signal, so that Slurm's jobs are cancelled.
         with contextlib.closing(endings):
             for outcome in endings:
@@ -182,16 +200,43 @@ class Campaign:
             self._warned.add(message)
             _log.warning("%s", message)
 
+    def _labels(self, point: Point) -> dict[str, str]:
+        return point.labels | self._stamp
+
     def _relabel(self, point: Point) -> None:
         """A run that no worker will touch must still follow a renamed method or a new role."""
-        manifest = Manifest.read(point.config.files.manifest)
-        for plugin in manifest.plugins_unlike(point.config.resolved.plugins):
-            self._warn_once(
-                f"{plugin} has changed since some of these runs were trained, and they are kept. "
-                "Choose another --root_output_dir to start afresh."
-            )
+        manifest = manifests.read(point.config.files.manifest)
         kept = {key: label for key, label in manifest.labels.items() if key == HALVING_LABEL}
-        _amend(point, labels=point.labels | kept, roles=point.config.plugin_roles())
+        _amend(point, labels=self._labels(point) | kept, roles=point.config.plugin_roles())
+
+    def _job(self, point: Point, rung: int | None) -> Job:
+        config = point.config
+        flags = {k: v for k, v in config.portable().items() if k not in _LEFT_TO_THE_EXECUTOR}
+        flags["experiment_name"] = point.name
+        return Job(point.name, flags, self._labels(point), rung, dict(config.code))
+
+    def _has_users_code(self) -> bool:
+        """Whether its runs have versions, or ever had."""
+        if any(point.config.code for point in self.points):
+            return True
+        stored = (_manifest_in(folder) for folder in stored_folders(self.points[0]))
+        return any(manifest and manifest.code for manifest in stored)
+
+    def edit_since_start(self) -> str | None:
+        """A sentence, if the same command would now run other code."""
+        versions = {tuple(p.config.code.items()): p.config for p in self.points if p.config.code}
+        for config in versions.values():
+            try:
+                flags = edited_flags(config.code, Config.from_flags(config.portable()).code)
+            except Exception:
+                # A file that is halfway through an edit can raise anything.
+                flags = edited_flags(config.code, {})
+            if flags:
+                return (
+                    f"The code of {flags} was edited while the sweep ran. No run has the new "
+                    "version yet: the same command runs it."
+                )
+        return None
 
 
 def _amend(point: Point, **fields: Any) -> None:
@@ -208,8 +253,12 @@ def _until(point: Point, rung: int | None) -> int:
 
 
 def _manifest(point: Point) -> Manifest | None:
+    return _manifest_in(point.config.files.results)
+
+
+def _manifest_in(folder: Path) -> Manifest | None:
     try:
-        return Manifest.read(point.config.files.manifest)
+        return manifests.read(folder / layout.MANIFEST_FILE)
     except InputError:
         return None
 
@@ -222,8 +271,3 @@ def settled(point: Point, rung: int | None = None) -> Outcome | None:
     if not integrity.are_whole(point.config.files, manifest):
         return None
     return Outcome(point.name, manifest.status, manifest.reason)
-
-
-def _job(point: Point, rung: int | None) -> Job:
-    flags = {k: v for k, v in point.config.portable().items() if k not in _LEFT_TO_THE_EXECUTOR}
-    return Job(point.name, flags | {"experiment_name": point.name}, point.labels, rung)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from typing import Any
@@ -18,6 +18,11 @@ from fedopt.sweep.source import Keys, Source
 MOST_POINTS = 20_000
 _LONGEST_NAME = 60
 _TOP_KEYS = ("name", "seeds", "flags", "grid", "methods", *options.GROUPS)
+_OF_ONE_RUN = {
+    "resume": "is for `fedopt run`. A sweep resumes its runs by itself: drop it.",
+    "restart": "is for `fedopt run`. A sweep runs edited code and new settings by itself. To start "
+    "all afresh, give the grid another name or --root_output_dir.",
+}
 # Decimal arithmetic gives the same floats, and so the same run names, on every machine.
 # Nine digits are more than a float32 holds, and are what the presets have.
 _SCALES: dict[str, Callable[[Decimal], Decimal]] = {
@@ -83,6 +88,8 @@ class Grid:
 
     def _check_keys(self, keys: Keys, section: Mapping[str, Any], known: tuple[str, ...]) -> None:
         for key in (key for key in section if key not in known):
+            if key in _OF_ONE_RUN:
+                raise self.source.error((*keys, key), _OF_ONE_RUN[key])
             hint = did_you_mean(key, known) or f" Those are {', '.join(known)}."
             if key in self._table:
                 hint = " It is a flag: put it under [flags] or [grid]."
@@ -146,7 +153,7 @@ class Grid:
                     problem = f'has a dot in its name. Quote it: [methods."{keys[1]}.{name}"]'
                 if name in _TOP_KEYS:
                     problem = "belongs at the top of the file, above the first table."
-                raise self.source.error(place, problem)
+                raise self.source.error(place, _OF_ONE_RUN.get(name, problem))
             flag = self._table[name]
             is_per_run = not isinstance(flag.section, Group) or flag.section.identifies
             if keys != ("flags",) and not is_per_run and name != "preset":
@@ -190,6 +197,11 @@ class Grid:
                 f"has {len(longest.values):,} values, and the grid {points:,} points. "
                 f"The most is {MOST_POINTS:,}: use fewer values, or several files.",
             )
+
+
+def refuse_flags_of_one_run(names: Iterable[str]) -> None:
+    for name in (name for name in names if name in _OF_ONE_RUN):
+        raise FlagError(name, _OF_ONE_RUN[name])
 
 
 def load_plugins(source: Source) -> None:

@@ -12,6 +12,8 @@ class Job(NamedTuple):
     flags: dict[str, Any]
     labels: dict[str, str]
     stop_after: int | None
+    code: dict[str, str]
+    """The digests of the user's code that the name stands for."""
 
 
 class Outcome(NamedTuple):

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fedopt.analysis.sweeps import FOLLOWS_SEED, PARTITION_LABEL, RATES, SEEDS, duplicate_methods
@@ -72,7 +73,13 @@ def contests(points: Iterable[Point]) -> list[list[Setting]]:
 
 def data_key(config: Config) -> Hashable:
     """Equal for runs whose `load_data` gives the same."""
-    return config.task, config.data, config.partition
+    code = config.code.get("task"), config.code.get("partition")
+    return config.task, config.data, config.partition, code
+
+
+def edited_flags(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    """The flags whose code differs between two of `Config.code`, in words; "" if none does."""
+    return " and ".join(f"--{n}" for n in sorted({*before, *now}) if before.get(n) != now.get(n))
 
 
 def slug(text: str) -> str:
@@ -171,11 +178,15 @@ def _only_longer(grid: Grid, axes: Axes, method: str) -> InputError:
     return _in_method(grid, method, f"some runs differ only in total_rounds. {advice}")
 
 
+def stored_folders(point: Point) -> list[Path]:
+    """Those of all runs that its sweep has ever had."""
+    return sorted((point.config.files.root / "results").glob(f"{slug(point.sweep)}-*"))
+
+
 def _name(points: Mapping[str, Point]) -> None:
     """Names owe nothing to the rest of the grid. A run on disk keeps its name, whatever changes."""
     first = next(iter(points.values()))
-    prefix = slug(first.sweep)
-    folders = sorted((first.config.files.root / "results").glob(f"{prefix}-*"))
+    prefix, folders = slug(first.sweep), stored_folders(first)
     existing = {folder.name.rpartition("-")[2]: folder.name for folder in folders}
     for digest, point in points.items():
         flags = point.config.flatten()

@@ -7,12 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedopt.analysis import manifests, versions
+from fedopt.analysis.runs import Run
 from fedopt.errors import InputError
 from fedopt.records import layout
-from fedopt.records.manifest import Manifest
 from fedopt.sweep.ledger import Ledger
 
-STATES = ("done", "stopped", "diverged", "waiting", "interrupted", "unknown", "failed", "running")
+STATES = (
+    *("outdated", "done", "stopped", "diverged"),
+    *("waiting", "interrupted", "unknown", "failed", "running"),
+)
 _TAIL_BYTES = 16_384
 
 
@@ -26,6 +30,8 @@ class Standing:
     until: int | None = None
     """The round that it is on its way to, if it is running or a running sweep will come to it."""
     seconds_per_round: float | None = None
+    stored: Run | None = None
+    """As a report sees it, if its run.json is sound."""
 
     @property
     def rounds_left(self) -> int:
@@ -40,6 +46,10 @@ def survey(root: Path) -> list[Standing]:
     runs = {run.name: run for run in (_read(root, name) for name in _names(root / "results"))}
     for ledger in ledgers:
         _add_plan(root, ledger, runs)
+    stored = [run.stored for run in runs.values() if run.stored]
+    for older, reason in versions.outdated(stored).items():
+        if (run := runs[older.name]).state != "running":
+            run.state, run.reason, run.until = "outdated", reason, None
     return sorted(runs.values(), key=lambda run: (STATES.index(run.state), run.name))
 
 
@@ -65,19 +75,16 @@ def _read(root: Path, name: str) -> Standing:
     if not files.manifest.exists():
         return Standing(name, "unknown", reason=f"it has no {layout.MANIFEST_FILE}")
     try:
-        manifest = Manifest.read(files.manifest)
+        manifest = manifests.read(files.manifest)
         is_gone = manifest.status == "running" and not layout.is_locked(files.results)
         if is_gone:
             # It may have ended in between.
-            manifest = Manifest.read(files.manifest)
-        if manifest.status not in STATES:
-            raise ValueError(manifest.status)
-        total = int(manifest.settings["total_rounds"])
-        run = Standing(name, manifest.status, int(manifest.round_num), total, str(manifest.reason))
+            manifest = manifests.read(files.manifest)
     except InputError as error:
         return Standing(name, "unknown", reason=str(error))
-    except (KeyError, TypeError, ValueError):
-        return Standing(name, "unknown", reason=f"its {layout.MANIFEST_FILE} is damaged")
+    total = manifest.settings["total_rounds"]
+    run = Standing(name, manifest.status, manifest.round_num, total, manifest.reason)
+    run.stored = manifests.run_of(name, files.results, manifest)
     if run.state == "running":
         _read_progress(files.metrics, run)
         if is_gone:

@@ -19,7 +19,7 @@ from fedopt.experiment.loop import execute
 from fedopt.flags.config import Config
 from fedopt.sweep import jobs
 from fedopt.sweep.jobs import Job, Outcome
-from fedopt.sweep.points import data_key
+from fedopt.sweep.points import data_key, edited_flags
 from fedopt.sweep.pool import next_from
 
 
@@ -50,6 +50,8 @@ class Runner:
         outcome = functools.partial(Outcome, job.name, warnings=warnings.messages)
         try:
             config = Config.from_flags(job.flags)
+            if flags := edited_flags(job.code, config.code):
+                return outcome("failed", f"the code of {flags} was edited after the sweep began")
             data = self._data(config)
             result = execute(config, data=data, stop_after=job.stop_after, labels=job.labels)
             return outcome(result.status, result.reason)

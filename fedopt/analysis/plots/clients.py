@@ -17,6 +17,7 @@ from fedopt.records.layout import CLIENT_METRICS_FILE
 
 _log = logging.getLogger(__name__)
 
+_ATTACKER = "corrupted"
 _MOST_DOTS = 200
 _GOLDEN_RATIO = 0.618034
 
@@ -24,15 +25,20 @@ _GOLDEN_RATIO = 0.618034
 def client_scores(runs: Sequence[Run], name: str) -> np.ndarray:
     """A metric on every test client of every seed, sorted."""
     found = [np.empty(0)]
-    for path in (run.folder / CLIENT_METRICS_FILE for run in runs if not run.is_imported):
-        if not path.exists():
+    for run in runs:
+        path = run.folder / CLIENT_METRICS_FILE
+        if run.is_imported or not path.exists():
             continue
         try:
-            columns = sheets.read_numbers(path, "num_examples", lambda column: column == name)
+            columns = sheets.read_numbers(path, "num_examples", {name, _ATTACKER}.__contains__)
         except InputError as error:
             _log.warning("Left out of the plot of clients: %s", error)
         else:
-            found.append(columns.get(name, found[0]))
+            own = columns.get(name, found[0])
+            # As in test/*, a personal run's attackers do not count.
+            if run.data.get("personal") and _ATTACKER in columns and len(own):
+                own = own[columns[_ATTACKER] != 1]
+            found.append(own)
     scores = np.concatenate(found)
     return np.sort(scores[np.isfinite(scores)])
 

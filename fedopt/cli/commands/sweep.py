@@ -56,6 +56,7 @@ def main(arguments: Sequence[str]) -> int:
         where = [flag for flag in flag_table().values() if flag.section.attribute == "execution"]
         print(command_help(__doc__, [*own_flags.values(), *where]))
         return 0
+    grid.refuse_flags_of_one_run(w[2:].partition("=")[0] for w in arguments if w.startswith("--"))
     source = FileSource(Path(_grid_file(arguments)).expanduser())
     parsing.load_plugins(arguments)
     grid.load_plugins(source)
@@ -96,6 +97,9 @@ def _run(campaign: Campaign) -> int:
     for outcome in failed:
         print(f"{outcome.name} failed: {brief(outcome.reason)}")
     print(tally(sorted((outcome.status for outcome in outcomes), key=STATES.index)))
+    if edit := campaign.edit_since_start():
+        print(edit)
+        return 1
     if failed:
         print(
             f"Details are in {campaign.ledger.folder / 'failures'}. The same command retries them."
