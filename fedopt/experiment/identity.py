@@ -74,6 +74,8 @@ def describe(config: Config, data: FederatedData) -> Manifest:
         facts["client_speeds"] = config.speeds.fingerprint()
     if config.is_personal:
         facts["personal"] = True
+    if config.task.headline_metric:
+        facts["headline_metric"] = config.task.headline_metric
     if data.input_names:
         facts["inputs"] = list(data.input_names)
     if data.class_names:

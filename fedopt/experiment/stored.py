@@ -150,9 +150,8 @@ def asked(flags: Mapping[str, Any]) -> tuple[Config, Starting]:
         start = Starting(given.pop("resume", None), given.pop("restart", False))
     except SettingError as error:
         raise FlagError(error.name, error.problem) from None
-    return Config.from_flags(given) if start.resume is None else _resumed(
-        start.resume, given
-    ), start
+    config = Config.from_flags(given) if start.resume is None else _resumed(start.resume, given)
+    return config, start
 
 
 def _resumed(folder: str, given: dict[str, Any]) -> Config:

@@ -36,7 +36,6 @@ class Resolved:
     selected: Mapping[str, str]
     """Each selected component's name, by selecting flag."""
     classes: Mapping[str, type]
-    plugins: Mapping[str, str]
     code: Mapping[str, str]
     """A digest of each of the user's own components, by selecting flag."""
     ignored: Mapping[str, Ignored]
@@ -218,4 +217,4 @@ def resolve(flags: Mapping[str, Any]) -> Resolved:
     given = {
         name: value for name, value in given.items() if value is not None or name not in ignored
     }
-    return Resolved(table, given, defaults | given, selected, classes, {}, code, ignored, build)
+    return Resolved(table, given, defaults | given, selected, classes, code, ignored, build)

@@ -103,7 +103,7 @@ class StoredRun(StoredSettings):
         if given and not path:
             path = self.found("data_path")
             if path is None:
-                raise NoTrainingData(
+                raise InputError(
                     f"{reason}, so its training data is needed, but {given} is gone. "
                     "Say where it is with --training_data."
                 )
@@ -113,12 +113,8 @@ class StoredRun(StoredSettings):
         _log.info("%s, so its training data is read.", reason)
         data = assembly.load_data(config)
         if data.fingerprint != self.manifest.data.get("fingerprint"):
-            raise NoTrainingData(
+            raise InputError(
                 f"{reason}, so its training data is needed, but {path or 'the data'} is not what "
                 "it was trained on. Name the original with --training_data."
             )
         return data
-
-
-class NoTrainingData(InputError):
-    """The data that a run was trained on is gone, or has changed."""

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -16,14 +15,12 @@ from fedopt.errors import InputError
 from fedopt.experiment import kept, modelling
 from fedopt.experiment.modelling import Network
 from fedopt.models.base import Arrays
-from fedopt.prediction.stored import NoTrainingData, StoredRun
+from fedopt.prediction.stored import StoredRun
 from fedopt.records import frozen
 from fedopt.rounds.scoring import Scorer
 from fedopt.tasks.base import Task
 from fedopt.tasks.conversion import first_records
 from fedopt.tasks.predictors.base import Outputs
-
-_log = logging.getLogger(__name__)
 
 _SAMPLE_RECORDS = 64
 
@@ -79,16 +76,10 @@ class TrainedModel:
 
     def _data_to_build_from(self, real: FederatedData | None) -> FederatedData:
         run, task = self._run, self.config.task
-        fits_inputs = _follows_predictor(task, "preprocessor")
-        if not fits_inputs and not _follows_predictor(task, "model"):
+        if not any(_follows_predictor(task, method) for method in ("preprocessor", "model")):
             return self.predictor.stand_in()
-        try:
-            return real or run.training_data(f"The task of {run.name} has no method `predictor`")
-        except NoTrainingData:
-            if fits_inputs:
-                raise
-        _log.warning("The training data is gone, so the task's `model` is given made-up records.")
-        return self.predictor.stand_in()
+        # Either may have taken values from the data, which made-up records would get wrong.
+        return real or run.training_data(f"The task of {run.name} has no method `predictor`")
 
     def _built(self, data: FederatedData) -> Network:
         config, task = self.config, kept.task_of(self.config, data)

@@ -97,11 +97,7 @@ class Coverage:
 
     def check_preprocessing(self, task: Task) -> None:
         has_no_noise = self.privacy.dp_noise_multiplier == 0
-        if (
-            type(task).preprocessor is not Task.preprocessor
-            and not self.privacy.dp_public_preprocessing
-            and not has_no_noise
-        ):
+        if task.fits_to_data and not self.privacy.dp_public_preprocessing and not has_no_noise:
             raise self._refusal(
                 f"{self._flag('task')} takes scales, categories or a vocabulary from the training "
                 "data without noise, which ε would not cover. If those are public, say so with "

@@ -5,7 +5,6 @@ import datetime
 import json
 import typing
 import uuid
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,20 +43,12 @@ class Manifest:
     versions: dict[str, str] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)
     """A digest of the user's code that the run uses, by the flag that selects it."""
-    plugins: dict[str, str] = field(default_factory=dict)
-    edited_plugins: list[str] = field(default_factory=list)
-    """Those of which another version trained the run's earlier rounds."""
     labels: dict[str, str] = field(default_factory=dict)
     """A sweep's `sweep` and `method`."""
     roles: dict[str, str] = field(default_factory=dict)
     """Of the plug-ins' flags, since a report never loads a plug-in."""
     started: str = field(default_factory=_now)
     updated: str = field(default_factory=_now)
-
-    def plugins_unlike(self, digests: Mapping[str, str]) -> list[str]:
-        return [
-            name for name, digest in digests.items() if self.plugins.get(name, digest) != digest
-        ]
 
     def _check_types(self) -> None:
         for entry in dataclasses.fields(self):

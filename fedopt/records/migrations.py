@@ -61,6 +61,8 @@ def _manifest_of_format_3(run: dict[str, Any]) -> dict[str, Any]:
     files = run.get("plugins", {}) | dict.fromkeys(run.get("edited_plugins", ()), _MIXED)
     if "model" in data:
         files["--model"] = data["model"]
+    if settings.get("task") == "stackoverflow_word":
+        data["headline_metric"] = "accuracy_without_out_of_vocab_or_end_of_sentence"
     origin = f"{run['started']} {settings['experiment_name']} {data.get('fingerprint')}"
     return run | {
         "id": hashlib.sha256(origin.encode()).hexdigest()[:32],
@@ -70,11 +72,25 @@ def _manifest_of_format_3(run: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _old_reading(task: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """By the task's field, which a plug-in's subclass of one of ours has too."""
+    if f"{task}_objective" in settings and f"{task}_decimal" in settings:
+        own: dict[str, Any] = {"keep_columns": ["*"]}
+    elif f"{task}_max_tokens" in settings and f"{task}_sheet" in settings:
+        own = {"ignore_split_columns": True}
+    elif task == "classification" or {f"{task}_scaling", f"{task}_test_fraction"} <= {*settings}:
+        own = {"exact_labels": True}
+    else:
+        return {}
+    return own | {"split_duplicates": True, "skip_other_files": True}
+
+
 def _old_defaults(
     settings: Mapping[str, Any], data: Mapping[str, Any], has_plugins: bool
 ) -> dict[str, Any]:
     """What formats 1 and 2 did without a flag, wherever today's default would do otherwise."""
-    added: dict[str, Any] = {}
+    task = str(settings.get("task"))
+    added = {f"{task}_{name}": value for name, value in _old_reading(task, settings).items()}
     algorithm = settings.get("algorithm")
     passes = max(settings.get("client_epochs_per_round", 1), settings.get("finetune_epochs", 0))
     # A plug-in's algorithm may have epochs of its own, as FedRep has.

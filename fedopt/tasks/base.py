@@ -85,6 +85,11 @@ class Task(Settings, ABC):
         """`examples`, unless the preprocessing must first be fitted to `data.train`."""
         return self.examples
 
+    @property
+    def fits_to_data(self) -> bool:
+        """Whether `preprocessor` takes anything from the training data, which ε would not cover."""
+        return type(self).preprocessor is not Task.preprocessor
+
     def for_own_model(self, data: FederatedData) -> "Task":
         """The task whose rows a network from --model is given."""
         return self

@@ -208,6 +208,11 @@ class Classification(FineTuning):
             fitted[mode] = None if mode == "none" else Scaling.fitted(pieces)
         return fitted[mode]
 
+    @property
+    def fits_to_data(self) -> bool:
+        is_ours = type(self).preprocessor is Classification.preprocessor
+        return not is_ours or (self.pretrained is None and self.scaling != "none")
+
     def _scaler(self, data: FederatedData) -> Callable[[np.ndarray], np.ndarray]:
         return self._scaling(data) or (lambda x: np.nan_to_num(x.astype(np.float32), copy=False))
 

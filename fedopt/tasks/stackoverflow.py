@@ -70,6 +70,7 @@ def _read(kind: str, wanted: int, flag: str, path: Path | None) -> list[bytes]:
 
 @dataclass(frozen=True)
 class StackOverflow(Task):
+    defaults: ClassVar[Mapping[str, Any]] = {"client_batching": "across_epochs"}
     shuffle_buffer: ClassVar[int | None] = 1000
     _features: ClassVar[tuple[str, ...]] = _FEATURES
 

@@ -152,6 +152,10 @@ class Text(FineTuning):
             )
         return Encoding(tokenizer, most, self.is_language)
 
+    @property
+    def fits_to_data(self) -> bool:
+        return type(self).preprocessor is not Text.preprocessor
+
     def preprocessor(self, data: FederatedData) -> Preprocessor:
         assert isinstance(data, TextData)
         encoding = self.encoding(data.snapshot)

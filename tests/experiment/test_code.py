@@ -56,7 +56,8 @@ def write(name, text):
 
 
 def edit(name, old, new):
-    assert old in (text := Path(name).read_text())
+    text = Path(name).read_text()
+    assert old in text
     write(name, text.replace(old, new))
 
 
