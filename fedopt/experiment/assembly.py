@@ -3,18 +3,20 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fedopt import rng, xp
 from fedopt.data.clients import ClientData, FederatedData, InMemoryClients, join
+from fedopt.data.spelling import some_of
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError, InputError
 from fedopt.experiment import aggregation, corrupting, kept, modelling
 from fedopt.experiment.modelling import Network
 from fedopt.flags.config import Config
+from fedopt.optimizers.exclusions import DecayingOptimizer
 from fedopt.population.protocols import FedBuff
 from fedopt.rounds.feed import Feed, Visit
 from fedopt.rounds.messages import Work
@@ -178,12 +180,23 @@ def _recipe(config: Config, network: Network, population: int) -> Recipe:
     )
 
 
+def _check_exclusions(config: Config, side: str, names: Sequence[str]) -> None:
+    """A preset's patterns are for any model, but the user's were meant for this one."""
+    attribute = f"{side}_optimizer"
+    optimizer = getattr(config, attribute)
+    if isinstance(optimizer, DecayingOptimizer) and config.extensions.preset is None:
+        for field in optimizer.unmatched_fields(names):
+            flag = f"{side}_{config.resolved.selected[attribute]}_{field}"
+            raise FlagError(flag, f"matches no parameter. They are {some_of(list(names), 12)}.")
+
+
 def assemble(config: Config, network: Network, feed: Feed) -> Workload:
     recipe, roles = _recipe(config, network, len(feed.clients)), network.roles
     for side, optimizer, names in (
         ("client", recipe.client_optimizer, roles.params + roles.personal_params),
         ("server", recipe.server_optimizer, roles.params),
     ):
+        _check_exclusions(config, side, names)
         for warning in optimizer.warnings(list(names)):
             _log.warning("--%s_optimizer: %s", side, warning)
     library = runtime.of(network.backend)

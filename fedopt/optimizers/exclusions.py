@@ -42,6 +42,11 @@ class DecayingOptimizer(ElementwiseOptimizer):
                 problem = f"is {pattern!r}, which is no regular expression: {error}."
                 raise SettingError(field, problem) from None
 
+    def unmatched_fields(self, names: Collection[str]) -> list[str]:
+        """Those that are set, and exclude none of these parameters."""
+        fields = dict.fromkeys(field for field, _ in self._patterns())
+        return [f for f in fields if not any(_matches(getattr(self, f), name) for name in names)]
+
     def warnings(self, names: Collection[str]) -> list[str]:
         shown = ", ".join(list(names)[:_NAMES_SHOWN])
         if len(names) > _NAMES_SHOWN:

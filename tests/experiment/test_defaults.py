@@ -270,11 +270,11 @@ class Forgetful(algorithms.FedAvg):
 
 
 class Helped(algorithms.FedAvg):
-    def gradients(self, client, params, batch):
+    def gradient_of(self, client, params, batch):
         return batch.gradient(params)
 
     def gradient(self, client, params, batch):
-        return self.gradients(client, params, batch)
+        return self.gradient_of(client, params, batch)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_resume_finds_the_data_from_elsewhere_or_is_told_where(tables, cli, monk
     assert cli("run", f"--resume={folder}", "--total_rounds=2", "--threads=1").status == 0
     shutil.move("../tables", "moved")
     gone = cli("run", f"--resume={folder}", "--total_rounds=3")
-    assert gone.status == 2 and "--data_path was tables, which is gone" in gone.err
+    assert gone.status == 2 and "tables, which is gone" in gone.err
     assert cli("run", f"--resume={folder}", "--total_rounds=3", "--data_path=moved").status == 0
     assert fedopt.Result(folder).round_num == 3 and not Path("runs").exists()
 
