@@ -41,6 +41,17 @@ def test_a_table_has_every_name_argument_and_default(heading, package):
     }
 
 
+def test_the_defaults_of_a_run_are_listed():
+    page = (DOCS / "optimizers.md").read_text(encoding="utf-8")
+    table = page[page.index("| Optimizer | In a run |") :].split("\n\n")[0]
+    listed = {
+        name: {field: ast.literal_eval(v) for field, v in re.findall(r"`(\w+)=([^`]*)`", cell)}
+        for name, cell in re.findall(r"^\| `(\w+)` \|(.*)", table, re.MULTILINE)
+    }
+    found = {n: optimizers.base.registry[n].defaults_in_run("server") for n in built_in(optimizers)}
+    assert listed == {name: defaults for name, defaults in found.items() if defaults}
+
+
 def test_the_picture_has_every_schedule():
     assert sorted(runpy.run_path(str(DOCS / "plot_schedules.py"))["SHOWN"]) == built_in(schedules)
 

@@ -100,6 +100,7 @@ def test_format_2_resumes_with_personal_models_and_clients_at_work():
 
 def test_a_run_on_a_table_that_the_release_misread_opens_but_cannot_go_on(frozen):
     assert fedopt.Result("runs/results/misread").params["output/bias"].shape == (4,)
+    census = FIXTURES / "inputs" / "label-dot" / "census.csv"
     with pytest.raises(fedopt.InputError, match="the data: fingerprint"):
         fedopt.run(
             resume="runs/results/misread", data_path=FIXTURES / "inputs/label-dot/census.csv"
