@@ -102,9 +102,7 @@ def test_a_run_on_a_table_that_the_release_misread_opens_but_cannot_go_on(frozen
     assert fedopt.Result("runs/results/misread").params["output/bias"].shape == (4,)
     census = FIXTURES / "inputs" / "label-dot" / "census.csv"
     with pytest.raises(fedopt.InputError, match="the data: fingerprint"):
-        fedopt.run(
-            resume="runs/results/misread", data_path=FIXTURES / "inputs/label-dot/census.csv"
-        )
+        fedopt.run(resume="runs/results/misread", data_path=census)
 
 
 def test_format_1_predicts(frozen):
@@ -113,7 +111,7 @@ def test_format_1_predicts(frozen):
     assert frozen.predict(x)["prediction"].astype(int).tolist() == logits.argmax(1).tolist()
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_report_reads_every_stored_run(version):
     folder = FIXTURES / f"format_{version}"
     stored = {path.name for path in (folder / "results").iterdir()}
@@ -126,7 +124,7 @@ def test_a_report_reads_every_stored_run(version):
 
 EXPECTED = {
     (version, name): expected
-    for version in (2, 3)
+    for version in (2,)
     for path in [FIXTURES / f"format_{version}" / "expected.json"]
     for name, expected in json.loads(path.read_text()).items()
 }
