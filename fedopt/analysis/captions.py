@@ -69,7 +69,8 @@ def of_the_tuning(rankings: Sequence[Ranking], subject: str = "method") -> Itera
             opening = f"For {in_a_sentence(list(users[label, measure]), 'and')}, it is the one"
         best = "highest" if measure.sign > 0 else "lowest"
         when = over_window(measure, rankings[0].window, scored)
-        yield f"{opening} with the {best} mean {label} {when}{averaged}."
+        caveat = ", which flatters the results" if measure.split == "test" else ""
+        yield f"{opening} with the {best} mean {label} {when}{averaged}{caveat}."
     yield from _of_ties(rankings)
     yield from _of_halving(rankings)
 
@@ -112,5 +113,29 @@ def of_the_marks(rankings: Sequence[Ranking]) -> Iterator[str]:
     outcomes = _outcomes(rankings)
     if any(outcome.has_shared_result for outcome in outcomes):
         yield "Clients are scored with their personal models, and also with the shared model."
+    yield from _of_unequal_terms(rankings)
     if any(outcome.is_provisional for outcome in outcomes):
         yield "† Not finished."
+
+
+def _of_unequal_terms(rankings: Sequence[Ranking]) -> Iterator[str]:
+    """What makes a column's figures unlike each other must stay with the table, wherever it goes."""
+    lengths: dict[int, dict[str, None]] = defaultdict(dict)
+    short: dict[str, None] = {}
+    for ranking in rankings:
+        runs = [(one.method.name, run) for one in ranking.finished for run in one.runs]
+        if len({run.length for _, run in runs}) > 1:
+            for name, run in runs:
+                lengths[run.length][name] = None
+        ours = (one for one in ranking.finished if not one.method.is_imported)
+        seeds = {one.method.name: set(map(ranking.scenario.seed_name, one.runs)) for one in ours}
+        every = set().union(*seeds.values())
+        short |= {name: None for name, own in seeds.items() if own != every}
+    if lengths:
+        kinds = (
+            f"{counted(length, 'round')} for {in_a_sentence(list(names), 'and')}"
+            for length, names in sorted(lengths.items())
+        )
+        yield f"The runs differ in length: {'; '.join(kinds)}."
+    if short:
+        yield f"Some of the seeds are missing for {in_a_sentence(list(short), 'and')}."

@@ -229,8 +229,8 @@ def _one_for_each_seed(scenario: Scenario, runs: list[Run]) -> list[Run]:
         is_seeded = "seed" in run.settings or run.is_imported
         return scenario.seed_key(run), b"" if is_seeded else run.values("train/loss").tobytes()
 
-    def completeness(run: Run) -> tuple[bool, int]:
-        return run.status in ("done", "diverged"), run.length
+    def completeness(run: Run) -> tuple[bool, int, str]:
+        return run.status in ("done", "diverged"), run.length, run.chosen
 
     kept = []
     for alike in grouped(runs, draw):

@@ -22,6 +22,14 @@ def read(path: Path) -> Manifest:
     return manifest
 
 
+def sound(folder: Path) -> Manifest | None:
+    """None if the run in this folder has no run.json, or a damaged one."""
+    try:
+        return read(folder / layout.MANIFEST_FILE)
+    except InputError:
+        return None
+
+
 def _problem(manifest: Manifest) -> str | None:
     if manifest.status not in STATUSES or manifest.status == "unfinished":
         return f"{manifest.status!r} is no status"

@@ -8,7 +8,9 @@ from fedopt.analysis.roles import FlagRoles
 from fedopt.analysis.runs import Run
 from fedopt.analysis.scenarios import grouped
 from fedopt.analysis.versions import newest_versions
+from fedopt.tasks.base import registry as tasks
 
+_BATCHING = "client_batching"
 _CONTENTS: dict[str, Callable[[Run], Any]] = {
     "model": lambda run: run.data.get("model"),
     "client_speeds": lambda run: run.data.get("client_speeds"),
@@ -34,6 +36,10 @@ def common_spellings(runs: Sequence[Run], roles: FlagRoles) -> dict[Run, dict[st
     for run in runs:
         if weights := run.data.get("initial_weights"):
             values[run]["initial_weights"] = str(weights)[:8]
+        # A run that is older than the flag has its default, which its task may set.
+        task = str(run.settings.get("task"))
+        if task in tasks and _BATCHING in tasks[task].defaults and not run.is_imported:
+            values[run][_BATCHING] = run.settings.get(_BATCHING, tasks[task].defaults[_BATCHING])
     if any(run.settings.get("backend") for run in runs):
         for run in runs:
             if not run.is_imported:

@@ -12,8 +12,10 @@ from fedopt.analysis.words import counted
 
 def newest_versions(runs: Sequence[Run], key: str) -> set[str | None]:
     """The digests that were chosen last for one key of `code`. None stands for our own code."""
-    latest = max(run.chosen for run in runs)
-    return {run.code.get(key) for run in runs if run.chosen == latest}
+    last = max(runs, key=lambda run: run.chosen)
+    # A sweep has checked the code of all the runs that it asked for, however each records it.
+    with_it = (run for run in runs if last.sweep and run.chosen == last.chosen)
+    return {run.code.get(key) for run in (last, *with_it)}
 
 
 def _selection(key: str, run: Run) -> Hashable:

@@ -5,7 +5,6 @@ import dataclasses
 import datetime
 import logging
 from collections.abc import Hashable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from fedopt.analysis import manifests
@@ -13,10 +12,10 @@ from fedopt.analysis.sweeps import CHOSEN_LABEL, HALVING_LABEL
 from fedopt.backend import Backend
 from fedopt.engines import choice
 from fedopt.engines.ray import cluster as ray_cluster
-from fedopt.errors import FlagError, InputError
+from fedopt.errors import FlagError
 from fedopt.experiment import assembly, identity, modelling, resume
 from fedopt.flags.config import Config
-from fedopt.records import integrity, layout
+from fedopt.records import integrity
 from fedopt.records.manifest import Manifest
 from fedopt.signals import Signals
 from fedopt.sweep import local, ray, slurm
@@ -24,16 +23,8 @@ from fedopt.sweep.grid import Grid
 from fedopt.sweep.halving import SuccessiveHalving
 from fedopt.sweep.jobs import Executor, Job, Outcome
 from fedopt.sweep.ledger import Ledger, Planned
-from fedopt.sweep.points import (
-    Point,
-    contests,
-    data_key,
-    edited_flags,
-    expand,
-    in_warm_order,
-    slug,
-    stored_folders,
-)
+from fedopt.sweep.names import StoredRuns, slug
+from fedopt.sweep.points import Point, contests, data_key, edited_flags, expand, in_warm_order
 
 _log = logging.getLogger(__name__)
 
@@ -219,7 +210,7 @@ class Campaign:
         """Whether its runs have versions, or ever had."""
         if any(point.config.code for point in self.points):
             return True
-        stored = (_manifest_in(folder) for folder in stored_folders(self.points[0]))
+        stored = map(manifests.sound, StoredRuns(self.root, self._grid.name).folders)
         return any(manifest and manifest.code for manifest in stored)
 
     def edit_since_start(self) -> str | None:
@@ -253,14 +244,7 @@ def _until(point: Point, rung: int | None) -> int:
 
 
 def _manifest(point: Point) -> Manifest | None:
-    return _manifest_in(point.config.files.results)
-
-
-def _manifest_in(folder: Path) -> Manifest | None:
-    try:
-        return manifests.read(folder / layout.MANIFEST_FILE)
-    except InputError:
-        return None
+    return manifests.sound(point.config.files.results)
 
 
 def settled(point: Point, rung: int | None = None) -> Outcome | None:

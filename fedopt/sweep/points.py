@@ -1,11 +1,8 @@
 """Expands a grid into checked and named runs."""
 
-import dataclasses
 import json
-import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fedopt.analysis.sweeps import FOLLOWS_SEED, PARTITION_LABEL, RATES, SEEDS, duplicate_methods
@@ -15,10 +12,9 @@ from fedopt.flags.config import Config
 from fedopt.flags.resolve import resolve
 from fedopt.sweep.grid import Axes, Axis, Grid
 from fedopt.sweep.launching import iter_grid
+from fedopt.sweep.names import StoredRuns
 from fedopt.sweep.rivals import contest_of, have_rivals, setting_of
 
-_NAMED_PARTS = ("algorithm", "server_optimizer")
-_MOST_BYTES_OF_A_PART = 60
 _NEVER_DECIDING = (*SEEDS, "partition_seed", *RATES)
 
 
@@ -82,11 +78,6 @@ def edited_flags(before: Mapping[str, str], now: Mapping[str, str]) -> str:
     return " and ".join(f"--{n}" for n in sorted({*before, *now}) if before.get(n) != now.get(n))
 
 
-def slug(text: str) -> str:
-    """The text as part of a file's name. It holds no hyphen, which separates the parts."""
-    return re.sub(r"[^\w+]", "_", text).encode()[:_MOST_BYTES_OF_A_PART].decode(errors="ignore")
-
-
 def expand(grid: Grid) -> list[Point]:
     """Every distinct run. Refuses the grid if a single point is wrong, or an axis is never used."""
     points: dict[str, Point] = {}
@@ -106,7 +97,9 @@ def expand(grid: Grid) -> list[Point]:
     by_method = {name: [p for p in points.values() if name in p.methods] for name in grid.methods}
     for problem in duplicate_methods(by_method):
         raise grid.source.error((), problem)
-    _name(points)
+    stored = StoredRuns(next(iter(points.values())).config.files.root, grid.name)
+    for point in points.values():
+        point.config = point.config.named(stored.name_for(point.config, point.methods[0]))
     return list(points.values())
 
 
@@ -176,26 +169,6 @@ def _only_longer(grid: Grid, axes: Axes, method: str) -> InputError:
     if "total_rounds" in axes:
         return grid.error(axes["total_rounds"], f"is all that some runs differ in. {advice}")
     return _in_method(grid, method, f"some runs differ only in total_rounds. {advice}")
-
-
-def stored_folders(point: Point) -> list[Path]:
-    """Those of all runs that its sweep has ever had."""
-    return sorted((point.config.files.root / "results").glob(f"{slug(point.sweep)}-*"))
-
-
-def _name(points: Mapping[str, Point]) -> None:
-    """Names owe nothing to the rest of the grid. A run on disk keeps its name, whatever changes."""
-    first = next(iter(points.values()))
-    prefix, folders = slug(first.sweep), stored_folders(first)
-    existing = {folder.name.rpartition("-")[2]: folder.name for folder in folders}
-    for digest, point in points.items():
-        flags = point.config.flatten()
-        method = point.methods[0] or "_".join(flags[part] for part in _NAMED_PARTS if part in flags)
-        rates = [f"{name[0]}lr{flags[name]:.3g}" for name in RATES if name in flags]
-        parts = [prefix, slug(flags["task"]), slug(method), *rates, f"seed{flags['seed']}", digest]
-        name = existing.get(digest, "-".join(parts))
-        output = dataclasses.replace(point.config.output, experiment_name=name)
-        point.config = dataclasses.replace(point.config, output=output)
 
 
 def in_warm_order(points: Iterable[Point]) -> list[Point]:

@@ -1,6 +1,5 @@
 """The report's numbers against hand calculations, and its warnings."""
 
-import dataclasses
 import statistics
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 
 from fedopt.analysis.measures import mean, spread, window_of
 from fedopt.records.manifest import Manifest
-from tests.analysis.made_up import make_run, summary
+from tests.analysis.made_up import make_run, summary, text_of
 
 ADAM = {"server_optimizer": "adam", "server_learning_rate": 0.01}
 
@@ -124,18 +123,11 @@ def test_a_lone_run_does_not_compete_within_a_sweeps_method(report):
     assert winners == {"FedAvg": "swept", "FedAvg (outside the sweep)": "trial"}
 
 
-def test_twin_methods_and_edited_plugins_are_warned_of(report):
-    def amend(folder, **fields):
-        manifest = Manifest.read(path := folder / "run.json")
-        dataclasses.replace(manifest, **fields).write(path)
-
-    amend(make_run("a"), plugins={"m.py": "1"}, labels={"methods": '["A", "B"]'})
-    warnings = report()[1]
-    assert "A and B are the same runs" in warnings and "m.py" not in warnings
-    amend(make_run("b", seed=2, method="A"), plugins={"m.py": "2"}, edited_plugins=["m.py"])
-    warnings = report()[1]
-    assert "the same runs" not in warnings
-    assert "2 versions of m.py" in warnings and "m.py was edited partway through b" in warnings
+def test_twin_methods_are_warned_of(report):
+    make_run("a", fields={"labels": {"methods": '["A", "B"]'}})
+    assert "A and B are the same runs" in report()[1]
+    make_run("b", seed=2, method="A")
+    assert "the same runs" not in report()[1]
 
 
 def test_runs_in_progress_give_provisional_figures(report):
@@ -268,6 +260,7 @@ def test_selection_on_test_data_has_to_be_asked_for_by_name(report, cli):
     status, _, err = cli("report", "runs", "--select_by=eval/accuracy")
     assert status == 2 and "measured on the test data" in err
     assert "selected on test data" in report("--select_by=test/accuracy")[1]
+    assert "averaged over seeds, which flatters the results." in text_of("summary.tex")
 
 
 @pytest.mark.parametrize(

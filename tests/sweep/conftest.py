@@ -1,20 +1,9 @@
 import contextlib
-import sys
 
 import pytest
 
-from fedopt import plugins, schedules
 from fedopt.sweep import local
 from fedopt.sweep.worker import Runner
-
-
-@pytest.fixture(autouse=True)
-def plugins_forgotten(monkeypatch):
-    """What a test's plug-in registers does not reach the next test."""
-    registry = schedules.base.registry
-    monkeypatch.setattr(registry, "_classes", {name: registry[name] for name in registry})
-    monkeypatch.setattr(plugins, "_loaded_digests", {})
-    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def test_only_what_is_new_runs_again(cli, handed_out):
     assert sweep("New", [1, 1e30], "--total_rounds=7")[1] == [1]
     shortened, ran = sweep("New", [1, 2])
     assert shortened.status == 2 and "--total_rounds: 7 there, 6 now" in shortened.err and not ran
-    assert "Choose another grid name" in shortened.err
+    assert "choose another grid name" in shortened.err
 
 
 def test_methods_that_are_the_same_runs_are_refused(cli):

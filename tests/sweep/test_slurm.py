@@ -21,7 +21,7 @@ from tests.sweep.support import write_grid
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 
 STALE = OSError(errno.ESTALE, os.strerror(errno.ESTALE))
-JOBS = [Job(name, {"total_rounds": 1, "experiment_name": name}, {}, None) for name in "ab"]
+JOBS = [Job(name, {"total_rounds": 1, "experiment_name": name}, {}, None, {}) for name in "ab"]
 _COMMANDS = {
     "sbatch": 'cp "$1" script.sh; echo Submitted batch job 7',
     "srun": "exit 1",

@@ -36,7 +36,8 @@ def client_scores(runs: Sequence[Run], name: str) -> np.ndarray:
         else:
             own = columns.get(name, found[0])
             # As in test/*, a personal run's attackers do not count.
-            if run.data.get("personal") and _ATTACKER in columns and len(own):
+            is_honest = run.data.get("personal") and not run.settings.get("score_corrupted_clients")
+            if is_honest and _ATTACKER in columns and len(own):
                 own = own[columns[_ATTACKER] != 1]
             found.append(own)
     scores = np.concatenate(found)
