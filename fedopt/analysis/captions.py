@@ -119,7 +119,7 @@ def of_the_marks(rankings: Sequence[Ranking]) -> Iterator[str]:
 
 
 def _of_unequal_terms(rankings: Sequence[Ranking]) -> Iterator[str]:
-    """What makes a column's figures unlike each other must stay with the table, wherever it goes."""
+    """What makes a column's figures unlike must stay with the table, wherever that goes."""
     lengths: dict[int, dict[str, None]] = defaultdict(dict)
     short: dict[str, None] = {}
     for ranking in rankings:

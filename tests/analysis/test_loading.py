@@ -227,7 +227,11 @@ def test_settings_read_back_as_they_were_written():
         (METRICS, lambda text: text.replace("eval/", "train/"), "two columns"),
         ("run.json", lambda text: text[:50], "cannot be read"),
         ("run.json", lambda text: "[]", "cannot be read"),
-        ("run.json", lambda text: text.replace('"labels": {}', '"labels": 3'), "`labels` is of the wrong type"),
+        (
+            "run.json",
+            lambda text: text.replace('"labels": {}', '"labels": 3'),
+            "`labels` is of the wrong type",
+        ),
         ("run.json", lambda text: text.replace('"done"', '"fine"'), "no status"),
         ("run.json", lambda text: text.replace('version": ', 'version": 99'), "Upgrade"),
     ],
