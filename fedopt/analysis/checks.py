@@ -129,7 +129,11 @@ def _of_seeds(ranking: Ranking) -> Iterator[str]:
 
 def _of_the_winner(ranking: Ranking, outcome: Outcome) -> Iterator[str]:
     name, metric, cost = outcome.method.name, ranking.metric, ranking.cost
-    if outcome.winner is None:
+    runs = outcome.method.runs
+    if outcome.method.is_imported and not any(map(metric.is_measured_in, runs)):
+        own = listed({column: None for run in runs for column in run.columns})
+        yield f"{name} has no figure, since it has no {metric.column}. It has {own}."
+    elif outcome.winner is None:
         statuses = sorted({candidate.status for candidate in outcome.method.candidates})
         yield (
             f"{name} has no result: none of its settings ({', '.join(statuses)}) has a "

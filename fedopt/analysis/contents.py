@@ -12,6 +12,7 @@ from fedopt.analysis.checks import warnings_of
 from fedopt.analysis.comparison import Comparison
 from fedopt.analysis.differences import Difference
 from fedopt.analysis.grouping import scenarios_of
+from fedopt.analysis.headings import Hints
 from fedopt.analysis.options import ReportSettings
 from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.reading import read_runs
@@ -106,11 +107,12 @@ def gather(
 ) -> Contents:
     """Writes nothing. `keep_figures` leaves each plot its matplotlib figure, which costs memory."""
     rule = Rule.of(asked)
-    runs, skipped = read_runs(places, rule.needs, compared=asked.compare)
+    hints = Hints(asked.round_column, asked.compare, [measure.name for measure in rule.measures])
+    runs, skipped = read_runs(places, rule.needs, hints=hints)
     outdated = versions.outdated(runs, ignoring=asked.compare)
     runs = [run for run in runs if run not in outdated]
     columns = {column: None for run in runs for column in run.columns}
-    rule = rule.in_terms_of(columns)
+    rule = rule.in_terms_of(columns, asked)
     _check_against_runs(asked, rule, runs, columns)
     scenarios = scenarios_of(runs, asked)
     for name in filter(None, rule.targets):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedopt.analysis import versions
+from fedopt.analysis.headings import Hints
 from fedopt.analysis.methods import methods_of
 from fedopt.analysis.reading import read_runs
 from fedopt.analysis.words import one_line
@@ -19,16 +20,19 @@ _ALWAYS = ("run", "method", "status", "round_num")
 
 
 def load_runs(
-    *folders: str | os.PathLike[str], columns: Iterable[str] | None = None
+    *folders: str | os.PathLike[str],
+    columns: Iterable[str] | None = None,
+    round_column: str | None = None,
 ) -> pd.DataFrame:
     """One row for each round of each run under the folders, with the run's settings beside it.
 
     `run`, `method`, `status` and `round_num` come first. `columns` names the only metrics and
     settings to keep. A run that is damaged, or whose code has a newer version, is skipped with a
-    warning, and is in `attrs["skipped"]`.
+    warning, and is in `attrs["skipped"]`. `round_column` is for another tool's files.
     """
     wanted = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-    runs, skipped = read_runs(folders, keep=lambda name: wanted is None or name in wanted)
+    hints = Hints(round_column)
+    runs, skipped = read_runs(folders, lambda name: wanted is None or name in wanted, hints=hints)
     outdated = versions.outdated(runs)
     for sentence in versions.sentences(outdated):
         _log.warning("%s", one_line(sentence))

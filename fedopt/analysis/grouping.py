@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from fedopt.analysis import partitions
 from fedopt.analysis.methods import method_order, methods_of
 from fedopt.analysis.options import ReportSettings
@@ -23,7 +25,7 @@ from fedopt.analysis.scenarios import (
 from fedopt.analysis.spellings import common_spellings
 from fedopt.analysis.sweeps import FOLLOWS_SEED, SEEDS
 from fedopt.analysis.words import assignments, natural_order, with_note
-from fedopt.errors import FlagError
+from fedopt.errors import FlagError, InputError
 from fedopt.metrics import direction
 
 _LENGTH = "total_rounds"
@@ -223,6 +225,18 @@ def _diverged_within(run: Run, total_rounds: Any) -> bool:
     return is_own or (isinstance(total_rounds, int) and run.length <= total_rounds)
 
 
+def _refuse_namesakes(kept: Run, alike: list[Run]) -> None:
+    """Another tool records no settings, so only a copy is known to be a repeat."""
+    for run in alike:
+        shared = set(run.columns) & set(kept.columns)
+        if not shared or not all(np.array_equal(run.curve(c), kept.curve(c)) for c in shared):
+            raise InputError(
+                f"{kept.name} and {run.name} hold different figures, but name the same method, "
+                "task and seed. Tell them apart in a column `seed` or `task`, or in their paths, "
+                "as in `seed=2` or `task=digits`. Or report them one at a time."
+            )
+
+
 def _one_for_each_seed(scenario: Scenario, runs: list[Run]) -> list[Run]:
     def draw(run: Run) -> Hashable:
         # The reference leaves weights unseeded, so only the numbers tell a copy from a new draw.
@@ -235,5 +249,7 @@ def _one_for_each_seed(scenario: Scenario, runs: list[Run]) -> list[Run]:
     kept = []
     for alike in grouped(runs, draw):
         kept.append(best := max(alike, key=completeness))
+        if best.is_imported:
+            _refuse_namesakes(best, alike)
         scenario.repeats += [(run, best) for run in alike if run is not best]
     return sorted(kept, key=lambda run: natural_order(scenario.seed_name(run)))

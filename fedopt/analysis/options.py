@@ -40,6 +40,9 @@ class ReportSettings(Settings):
     replicate: tuple[str, ...] = setting(
         (), "A run flag, such as partition_seed, whose values count as seeds."
     )
+    round_column: str | None = setting(
+        None, "The column that counts the rounds in another tool's files, where that is unclear."
+    )
     plots: bool = setting(True, "Draw the plots; --noplots is quicker.")
 
     @classmethod

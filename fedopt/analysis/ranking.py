@@ -1,8 +1,10 @@
 """The metrics by which a scenario's methods are tuned and reported, and their figures."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 
+from fedopt.analysis.common_metric import common_metric
 from fedopt.analysis.measures import SPLITS, Measure, mean
 from fedopt.analysis.outcome import Outcome
 from fedopt.analysis.rule import HEADLINES, Rule
@@ -27,6 +29,8 @@ class Ranking:
         self.scored_runs = list({run: None for one in candidates for run in one.counted})
         sound = self.scored_runs or scenario.runs
         ours = [run for run in sound if not run.is_imported] or sound
+        if rule.metric is None and all(run.is_imported for run in sound):
+            self._rule = dataclasses.replace(rule, metric=common_metric(sound))
         self.select_by = self._selection(ours)
         self.outcomes = [self._outcome_of(method) for method in scenario.methods]
         winners = [run for outcome in self.outcomes for run in outcome.runs] or sound

@@ -9,31 +9,33 @@ from typing import Any
 
 import numpy as np
 
-from fedopt.analysis import dialects, histories, manifests, sheets
+from fedopt.analysis import dialects, histories, manifests, percentages, sheets
 from fedopt.analysis.dialects import Columns
 from fedopt.analysis.finding import METRICS_FILES, find_runs
+from fedopt.analysis.headings import Hints
 from fedopt.analysis.runs import Run, in_order
-from fedopt.errors import InputError
+from fedopt.analysis.words import listed
+from fedopt.errors import FlagError, InputError
 from fedopt.records import integrity, layout
 from fedopt.tasks.base import registry as tasks
 
 _log = logging.getLogger(__name__)
 
 _THREADS = 2
+_NO_HINTS = Hints()
 
 
 def read_runs(
     places: Iterable[str | os.PathLike[str]],
     keep: Callable[[str], bool] = lambda column: True,
     *,
-    compared: str | None = None,
+    hints: Hints = _NO_HINTS,
 ) -> tuple[list[Run], dict[str, str]]:
     """The sound runs, and what is wrong with each of the others.
 
-    A task's headline metric is always kept. `compared` is a flag that another tool's file may have
-    as a column.
+    A task's headline metric is always kept, and so are all the metrics in another tool's file.
     """
-    runs, skipped, every = [], {}, find_runs(places)
+    runs, skipped, every = [], {}, find_runs(places, hints)
     # Parsing is half of a large report's time, and PyArrow lets go of the GIL for it.
     pool = ThreadPoolExecutor(_THREADS)
     try:
@@ -43,17 +45,35 @@ def read_runs(
         for found in every:
             try:
                 if found.is_history:
-                    runs += histories.read(found.name, found.path, found.parts, keep, compared)
+                    runs += histories.read(found.name, found.path, found.parts, hints)
                 else:
                     runs.append(ours[found].result())
+            except FlagError:
+                # The file is sound, and a table without it would mislead.
+                raise
             except InputError as error:
                 skipped[found.name] = str(error)
-                _log.warning("Skipped the run %s: %s", found.name, error)
     finally:
         pool.shutdown(cancel_futures=True)
-    if not runs:
-        raise InputError(f"No run can be read. {next(iter(skipped.values()))}")
+    first = None if runs else skipped.pop(next(iter(skipped)))
+    for name, reason in skipped.items():
+        _log.warning("Skipped the run %s: %s", name, reason)
+    if first:
+        raise InputError(f"No run can be read. {first}")
+    imported = [run for run in runs if run.is_imported]
+    _check_round_column(imported, hints)
+    percentages.make_shares(imported)
     return runs, skipped
+
+
+def _check_round_column(imported: list[Run], hints: Hints) -> None:
+    used = {run.counted_by: None for run in imported}
+    if hints.round_column is not None and not any(map(hints.is_named_round, used)):
+        others = f" Their rounds are in {listed(used)}." if used else ""
+        raise FlagError(
+            "round_column",
+            f"is {hints.round_column!r}, but no file of another tool has that column.{others}",
+        )
 
 
 def _read(name: str, path: Path, keep: Callable[[str], bool]) -> Run:

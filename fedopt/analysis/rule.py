@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from fedopt.analysis.costs import COSTS, ROUNDS, Cost
-from fedopt.analysis.histories import standard_column
+from fedopt.analysis.headings import has_split, standard_column
 from fedopt.analysis.measures import SPLITS, Measure
 from fedopt.analysis.options import ReportSettings
 from fedopt.errors import FlagError, did_you_mean
@@ -13,6 +13,7 @@ from fedopt.metrics import direction
 
 HEADLINES = ("accuracy", "recall_at_5", "loss")
 """The metrics that a report takes by default, the preferred one first."""
+_SIGNS = {"min:": -1, "max:": 1}
 
 
 @dataclass(frozen=True)
@@ -34,42 +35,52 @@ class Rule:
         names_split = "/" in (asked.select_by or "")
         return cls(select_by, metric, asked.window, asked.targets(), COSTS[asked.x], names_split)
 
+    @property
+    def measures(self) -> list[Measure]:
+        return [measure for measure in (self.select_by, self.metric) if measure]
+
     def needs(self, column: str) -> bool:
         """Whether a report can show this column. The others need not stay in memory."""
         split, _, name = column.partition("/")
-        asked = [measure.name for measure in (self.select_by, self.metric) if measure]
+        asked = [measure.name for measure in self.measures]
         if column in self.cost.columns or column in map(standard_column, asked):
             return True
         names = {name, name.removesuffix("_global")}
         return not names.isdisjoint(asked) or (split in SPLITS and not names.isdisjoint(HEADLINES))
 
-    def in_terms_of(self, columns: Collection[str]) -> "Rule":
+    def in_terms_of(self, columns: Collection[str], asked: ReportSettings) -> "Rule":
         """Takes a name from another tool's file, such as val_accuracy, for the column it became."""
 
-        def known(measure: Measure | None) -> Measure | None:
-            if measure is None or measure.column in columns or "_" not in measure.name:
+        def known(measure: Measure | None, text: str | None) -> Measure | None:
+            if measure is None or text is None or measure.column in columns:
                 return measure
-            column = standard_column(measure.name)
-            is_renamed = column in columns and not column.endswith(f"/{measure.name}")
-            return Measure(column, measure.sign) if is_renamed else measure
+            renamed = Measure(standard_column(_without_sign(text)), measure.sign)
+            others = [renamed] if has_split(text) else map(renamed.on, SPLITS[::-1])
+            return next((other for other in others if other.column in columns), measure)
 
-        select_by = known(self.select_by)
-        names_split = self.names_split or select_by != self.select_by
+        select_by = known(self.select_by, asked.select_by)
+        names_split = self.names_split or (
+            select_by != self.select_by and has_split(asked.select_by or "")
+        )
         if select_by and not names_split and select_by.on("eval").column in columns:
             select_by = select_by.on("eval")
+        metric = known(self.metric, asked.metric)
         return dataclasses.replace(
-            self, select_by=select_by, metric=known(self.metric), names_split=names_split
+            self, select_by=select_by, metric=metric, names_split=names_split
         )
+
+
+def _without_sign(text: str) -> str:
+    return text[4:] if text[:4] in _SIGNS else text
 
 
 def _parse_measure(flag: str, text: str | None, split: str) -> Measure | None:
     """Reads `[min:|max:][SPLIT/]METRIC`."""
     if text is None:
         return None
-    sign = {"min:": -1, "max:": 1}.get(text[:4])
-    column = text[4:] if sign else text
+    sign, column = _SIGNS.get(text[:4]), _without_sign(text)
     column = column if "/" in column else f"{split}/{column}"
-    if not (sign := sign or direction(column)):
+    if not (sign := sign or direction(standard_column(column))):
         hint = did_you_mean(column.partition("/")[2], HEADLINES)
         raise FlagError(
             flag,

@@ -42,6 +42,12 @@ class Run:
     """The metric by which halving stopped it."""
     is_imported: bool = False
     """Whether it is another tool's plain CSV history."""
+    file: Path | None = None
+    """That history's file, which may hold other runs too."""
+    counted_by: str = ""
+    """The name of its column of rounds."""
+    without_unit: tuple[str, ...] = ()
+    """Its columns of which the file does not say whether they are shares or percentages."""
     notes: tuple[str, ...] = ()
     """What had to be assumed to read it."""
 

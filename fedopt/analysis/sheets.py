@@ -6,7 +6,7 @@ import dataclasses
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from fedopt.analysis.dialects import Columns
 from fedopt.data.formats import kinds
 from fedopt.data.spelling import key_of
 from fedopt.data.tables import delimited
-from fedopt.data.tables.columns import SEMICOLONS, Column
+from fedopt.data.tables.columns import SEMICOLONS, Column, Table
 from fedopt.data.tables.numbers import Survey, missing, usual_decimal
 from fedopt.errors import InputError
 from fedopt.records.tables import from_text
@@ -83,6 +83,11 @@ def _as_edited(path: Path, content: bytes, key: str, wanted: Callable[[str], boo
             columns[name] = table.column(written)
     if key not in columns:
         raise InputError(f"{path} has no column {key}.")
+    return as_numbers(table, columns, key)
+
+
+def as_numbers(table: Table, columns: Mapping[str, Column], key: str) -> Columns:
+    """Some of a table's columns, with NaN for no value. Every row must fill the column `key`."""
     if (blank := missing(columns[key])).any():
         raise InputError(f"{columns[key].first(blank)}. Fill the cell, or remove the row.")
     surveys = {name: Survey(_without_percent(column)) for name, column in columns.items()}
