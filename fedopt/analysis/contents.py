@@ -112,7 +112,7 @@ def gather(
     outdated = versions.outdated(runs, ignoring=asked.compare)
     runs = [run for run in runs if run not in outdated]
     columns = {column: None for run in runs for column in run.columns}
-    rule = rule.in_terms_of(columns, asked)
+    rule = rule.in_terms_of(runs, asked)
     _check_against_runs(asked, rule, runs, columns)
     scenarios = scenarios_of(runs, asked)
     for name in filter(None, rule.targets):

@@ -1,13 +1,14 @@
 """How results are picked and measured, as far as the user has said."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fedopt.analysis.costs import COSTS, ROUNDS, Cost
 from fedopt.analysis.headings import has_split, standard_column
 from fedopt.analysis.measures import SPLITS, Measure
 from fedopt.analysis.options import ReportSettings
+from fedopt.analysis.runs import Run
 from fedopt.errors import FlagError, did_you_mean
 from fedopt.metrics import direction
 
@@ -43,20 +44,23 @@ class Rule:
         """Whether a report can show this column. The others need not stay in memory."""
         split, _, name = column.partition("/")
         asked = [measure.name for measure in self.measures]
-        if column in self.cost.columns or column in map(standard_column, asked):
+        asked += [standard_column(name).partition("/")[2] for name in asked]
+        if column in self.cost.columns:
             return True
         names = {name, name.removesuffix("_global")}
         return not names.isdisjoint(asked) or (split in SPLITS and not names.isdisjoint(HEADLINES))
 
-    def in_terms_of(self, columns: Collection[str], asked: ReportSettings) -> "Rule":
+    def in_terms_of(self, runs: Sequence[Run], asked: ReportSettings) -> "Rule":
         """Takes a name from another tool's file, such as val_accuracy, for the column it became."""
+        columns = {column for run in runs for column in run.columns}
+        imported = {column for run in runs if run.is_imported for column in run.columns}
 
         def known(measure: Measure | None, text: str | None) -> Measure | None:
             if measure is None or text is None or measure.column in columns:
                 return measure
             renamed = Measure(standard_column(_without_sign(text)), measure.sign)
             others = [renamed] if has_split(text) else map(renamed.on, SPLITS[::-1])
-            return next((other for other in others if other.column in columns), measure)
+            return next((other for other in others if other.column in imported), measure)
 
         select_by = known(self.select_by, asked.select_by)
         names_split = self.names_split or (

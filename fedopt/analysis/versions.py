@@ -28,7 +28,7 @@ def outdated(runs: Sequence[Run], *, ignoring: str | None = None) -> dict[Run, s
     for run in (run for run in runs if not run.is_imported):
         for name in methods_of(run, ignoring=ignoring):
             by_method[name, bool(run.labels)].append(run)
-    found = {}
+    found: dict[Run, str] = {}
     for alike in by_method.values():
         for key in sorted({key for run in alike for key in run.code}):
             # Another value of the flag selects other code, and not another version of this.

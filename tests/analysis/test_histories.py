@@ -118,10 +118,10 @@ def test_among_several_tables_the_path_tells_which():
     assert found.summary.command.isna().sum() == 2
 
 
-@pytest.mark.parametrize("cell, status", [("nan", "diverged"), ("inf", "diverged"), ("", "done")])
-def test_a_history_that_ends_in_a_bad_loss_diverged(cell, status):
+@pytest.mark.parametrize("cell", ["nan", "inf", ""])
+def test_a_history_that_ends_in_a_bad_loss_diverged(cell):
     write("x/a.csv", f"{PLAIN}3,{cell},0.1\n")
-    assert set(load_runs("x").status) == {status}
+    assert set(load_runs("x").status) == {"diverged"}
 
 
 def test_bytes_are_not_added_up_over_rounds_that_are_left_out():
@@ -140,7 +140,7 @@ def test_bytes_are_not_added_up_over_rounds_that_are_left_out():
         (f"{PLAIN}1e300,1,0.5\n", "not a whole number"),
         (f"{PLAIN}3,oops,0.5\n", "holds 'oops'"),
         (f"{PLAIN}3,1", "cut short"),
-        ("round,rounds,acc\n1,1,1\n", "several: round, rounds"),
+        ("round,rounds,acc\n1,1,1\n", "--round_column must say whether round or rounds"),
         ("round,val_acc,valid_accuracy\n1,1,1\n", "both mean eval/accuracy"),
         ("round,run,acc\n1,fedavg,1\n1,fedprox,1\n", "which is no seed"),
         ("round,seed,acc\n1,1,1\n2,,1\n", "column seed is empty"),

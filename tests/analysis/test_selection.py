@@ -335,7 +335,7 @@ def test_a_metric_of_ones_own_needs_a_direction(report):
         (["nowhere"], "nowhere does not exist"),
         (["empty"], "empty holds no run"),
         (["runs", "--metrik=loss"], "Did you mean --metric?"),
-        (["runs", "--metric=test/acc"], "Did you mean accuracy?"),
+        (["runs", "--metric=test/acc"], "Did you mean test/accuracy?"),
         (["runs", "--metric=acuracy"], "Did you mean accuracy?"),
         (["runs", "--select_by=valid/accuracy"], "no run has that metric. Did you mean eval/acc"),
         (["runs", "--window=0"], "--window must be at least 1"),

@@ -16,7 +16,8 @@ from fedopt.sweep.ledger import Ledger, Planned
 def make_run(name, status, round_num=0, reason="", rows=0):
     files = RunFiles(Path("runs"), name)
     files.results.mkdir(parents=True)
-    Manifest(status, {"total_rounds": 5000}, {}, reason, round_num).write(files.manifest)
+    manifest = Manifest(status, {"total_rounds": 5000}, {}, reason=reason, round_num=round_num)
+    manifest.write(files.manifest)
     lines = ["round_num,time/train_seconds,time/eval_seconds", "0,,9"]
     lines += [f"{number},1.5,0.5" for number in range(1, rows + 1)]
     files.metrics.write_text("\n".join(lines) + "\n999")
