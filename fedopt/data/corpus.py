@@ -1,25 +1,19 @@
 """A table of texts, as the examples of a task."""
 
-import collections
 import logging
-import re
-import unicodedata
 from typing import NamedTuple
 
 import numpy as np
 
-from fedopt.data import copies, fingerprint, spelling
+from fedopt.data import classes, copies, fingerprint, spelling
 from fedopt.data.clients import InMemoryClients, Records
-from fedopt.data.labelled import MOST_CLASSES
 from fedopt.data.tables.rows import SPLITS, Layout, Source
 from fedopt.data.tables.texts import read_texts
-from fedopt.errors import FlagError, InputError
+from fedopt.errors import InputError
 
 _log = logging.getLogger(__name__)
 
 TEXT, LABEL, PROMPT = "text_column", "text_label_column", "text_prompt_column"
-_MISSING = {"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"}
-_NUMBER = re.compile(r"([-+]?\d{1,15})(?:[.,](\d+))?")
 
 
 class Corpus(NamedTuple):
@@ -30,41 +24,6 @@ class Corpus(NamedTuple):
     client_ids: list[str]
     class_names: list[str]
     fingerprint: str
-
-
-def _as_numbers(labels: set[str]) -> dict[str, str] | None:
-    """Each label's plain spelling, in numerical order, if all are whole numbers."""
-    matches = {label: match for label in sorted(labels) if (match := _NUMBER.fullmatch(label))}
-    if len(matches) < len(labels):
-        return None
-    for label, match in matches.items():
-        if int(match[2] or 0):
-            raise FlagError(
-                LABEL, f"has {label!r}, which is no class. Give words or whole numbers."
-            )
-    ordered = sorted((int(match[1]), label) for label, match in matches.items())
-    return {label: str(number) for number, label in ordered}
-
-
-def _as_words(counts: collections.Counter[str]) -> dict[str, str]:
-    """Each label's commonest spelling, in alphabetical order."""
-    if usual := spelling.commonest(counts):
-        _log.warning("The labels' spellings are merged, reading %s.", spelling.merges(usual))
-    return dict(sorted(((label, usual.get(label, label)) for label in counts), key=lambda p: p[1]))
-
-
-def _classes(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Each row's class, or -1; and the classes' names."""
-    labels = [unicodedata.normalize("NFC", cell.strip()) for cell in cells]
-    counts = collections.Counter(label for label in labels if label.lower() not in _MISSING)
-    spelt = _as_numbers(set(counts)) or _as_words(counts)
-    places = {name: place for place, name in enumerate(dict.fromkeys(spelt.values()))}
-    if not 2 <= len(places) <= MOST_CLASSES:
-        raise FlagError(
-            LABEL, f"has {len(places):,} different labels; there must be 2 to {MOST_CLASSES:,}."
-        )
-    y = [places[spelt[label]] if label in spelt else -1 for label in labels]
-    return np.array(y, np.int32), list(places)
 
 
 def _leaving_out(rows: Records, lacking: np.ndarray, what: str) -> Records:
@@ -78,11 +37,13 @@ def _leaving_out(rows: Records, lacking: np.ndarray, what: str) -> Records:
 
 def read(source: Source, layout: Layout, *, finds_split: bool, splits_copies: bool) -> Corpus:
     """`layout.columns` has `TEXT`, and perhaps `LABEL` or `PROMPT`."""
-    rows, client_ids, _ = read_texts(source, layout, finds_split)
+    rows, client_ids, _ = read_texts(
+        source, layout._replace(splits_copies=splits_copies), finds_split
+    )
     rows = _leaving_out(rows, np.array([not text.strip() for text in rows[TEXT]]), "text")
     names: list[str] = []
     if LABEL in rows:
-        rows["y"], names = _classes(rows.pop(LABEL))
+        rows["y"], names = classes.numbered(rows.pop(LABEL), LABEL)
         rows = _leaving_out(rows, rows["y"] < 0, "label")
         _log.info("  label: %s classes (%s)", f"{len(names):,}", spelling.some_of(names))
         _warn_of_untrained(rows, names)

@@ -155,9 +155,8 @@ def _speeds(table: "Table", names: dict[str, str]) -> dict[str, np.ndarray]:
         try:
             values = marks.values(survey, "")
         except InputError as error:
-            # The reader's advice is for --task=tabular, and for cells that may be empty.
-            problem = re.sub(r"Set --tabular_decimal.*", "Write it as 1234 or 1.2340.", str(error))
-            raise InputError(problem.replace(" or empty the cell", " the cell")) from None
+            # The reader's advice is for cells that may be empty.
+            raise InputError(str(error).replace(" or empty the cell", " the cell")) from None
         is_sound = values >= (0 if speed == _COMPUTE else _SLOWEST_LINK)
         if not is_sound.all():
             column = survey.column

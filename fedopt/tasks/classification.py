@@ -11,13 +11,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fedopt.data import copies, images, labelled
+from fedopt.data import copies, image_sets, images, labelled
 from fedopt.data.clients import ClientData, FederatedData, Records, join
-from fedopt.data.formats import image_folder, reading
+from fedopt.data.formats import reading
 from fedopt.data.formats.splits import UNSPLIT, Splits
 from fedopt.data.holdout import TEST_FRACTION, with_test_split
 from fedopt.data.image_shapes import as_image, has_channels_first, is_image
-from fedopt.data.images import ImageData, Images
+from fedopt.data.image_tables.choices import Choices
+from fedopt.data.images import ImageData
 from fedopt.data.scaling import Scaling
 from fedopt.data.settings import DataSettings
 from fedopt.errors import FlagError, InputError
@@ -109,6 +110,19 @@ class Classification(FineTuning):
     skip_other_files: bool = setting(
         False, "Pass over a folder's files that tell no split beside `train`, or cannot be read."
     )
+    image_column: str | None = setting(None, "A table's column of images, or of their paths.")
+    label_column: str | None = setting(None, "That table's classes, unless called like `label`.")
+    client_column: str | None = setting(
+        None, "That table's clients, unless called like `client`; empty for none."
+    )
+    split_column: str | None = setting(None, "Each row's split: train, validation or test.")
+    header: bool | None = setting(
+        None, "False if that table has no header; its columns are then called 1, 2, ..."
+    )
+    sheet: str | None = setting(None, "The sheet of a workbook; else all that list images.")
+    ignore_tables: bool = setting(
+        False, "Take the classes from the images' folders, though a table lists the images."
+    )
 
     @property
     def eval_batch_size(self) -> int:  # type: ignore[override]
@@ -125,12 +139,22 @@ class Classification(FineTuning):
             raise FlagError("data_path", "is required, as --task is classification.")
         if self.pretrained is not None:
             self.snapshot()  # A wrong name shows before the data is read.
-        if found := image_folder.find_albums(source.path, self.skip_other_files):
-            return self._load_images(source.path, *found, source)
+        options = image_sets.Options(
+            Choices(*(getattr(self, name) for name in Choices._fields)),
+            self.image_size,
+            self.ignore_tables,
+            self.exact_labels,
+            self.split_duplicates,
+            self.skip_other_files,
+        )
+        if found := image_sets.find(source.path, options):
+            return self._load_images(source.path, found, source)
         if self.image_size is not None:
-            problem = f"is set, but {source.path} is no folder of images."
+            problem = f"is set, but {source.path} is no folder or table of images."
             raise FlagError("classification_image_size", problem)
         files = reading.files_at(source.path, skips_files=self.skip_other_files)
+        if not self.split_duplicates:
+            files = reading.without_pools(files, self.skip_other_files)
         raw, has_natural_clients, digest = reading.read_files(source.path, files)
         splits, class_names = labelled.numbered(raw, source.path, self.exact_labels)
         splits = self._with_copies(splits, source, copies.of_arrays)
@@ -145,10 +169,10 @@ class Classification(FineTuning):
         )
 
     def _load_images(
-        self, path: Path, root: Path, albums: list[image_folder.Album], source: DataSettings
+        self, path: Path, found: image_sets.ImageSet, source: DataSettings
     ) -> ImageData:
-        splits, class_names, has_natural_clients = images.numbered(path, albums)
-        files = Images(root, albums, self.image_size)
+        files, labels, table = found
+        splits, has_natural_clients = images.numbered(path, labels)
         height, width, channels = files.shape
         size = f", as {width}×{height}" if self.pretrained is None else ""
         _log.info("  x: %s images%s", "grey" if channels == 1 else "colour", size)
@@ -164,8 +188,9 @@ class Classification(FineTuning):
             splits.get("validation"),
             files.fingerprint,
             has_natural_clients,
-            class_names,
+            labels.class_names,
             images=files,
+            table=table,
         )
 
     def _with_copies(

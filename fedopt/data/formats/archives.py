@@ -15,12 +15,26 @@ from fedopt.errors import InputError
 _log = logging.getLogger(__name__)
 
 MOST_FILES = 20_000
+MOST_GROWTH = 100
+"""How many times its own size a file may unpack to, within the next two bounds."""
+ALWAYS_ALLOWED_BYTES = 2**30
+MOST_BYTES = 256 * 2**30
 _CHUNK_BYTES = 4 * 2**20
 _SPARE_DISK_BYTES = 256 * 2**20
 _QUICK_BYTES = 20 * 2**20
 
 
-def _check_room(folder: Path, size: int) -> None:
+def _check_size(path: Path, unpacked: int) -> None:
+    """A few kilobytes can unpack to more than a disk holds."""
+    limit = min(max(MOST_GROWTH * path.stat().st_size, ALWAYS_ALLOWED_BYTES), MOST_BYTES)
+    if unpacked > limit:
+        raise InputError(
+            f"{path} unpacks to over {limit / 2**30:,.1f} GiB, the limit for a file of its size. "
+            "If you trust it, unpack it yourself, and name the result."
+        )
+
+
+def check_room(folder: Path, size: int) -> None:
     if shutil.disk_usage(folder).free < size + _SPARE_DISK_BYTES:
         raise OSError(errno.ENOSPC, "the disk is nearly full")
 
@@ -39,7 +53,8 @@ def decompressed(path: Path) -> Path:
         _announce(path)
         with opened(path) as source, (folder / path.stem).open("xb") as copy:
             while chunk := source.read(_CHUNK_BYTES):
-                _check_room(folder, len(chunk))
+                _check_size(path, copy.tell() + len(chunk))
+                check_room(folder, len(chunk))
                 copy.write(chunk)
 
     return cache.made("unpacked", [fingerprint.of_file(path), path.stem], build) / path.stem
@@ -59,13 +74,14 @@ def _place(archive: Path, folder: Path, number: int, name: str, size: int) -> st
     target = folder.joinpath(*place.parts)
     if target.exists() or any(map(Path.is_file, target.parents)):
         raise InputError(f"{archive} holds {name!r} twice. Repack it.")
-    _check_room(folder, size)
+    check_room(folder, size)
     return place.as_posix()
 
 
 def _unzip(path: Path, file: IO[bytes], folder: Path) -> None:
     with zipfile.ZipFile(file) as archive:
-        files = (entry for entry in archive.infolist() if not entry.is_dir())
+        files = [entry for entry in archive.infolist() if not entry.is_dir()]
+        _check_size(path, sum(entry.file_size for entry in files))
         for number, entry in enumerate(files):
             entry.filename = _place(path, folder, number, entry.filename, entry.file_size)
             try:
@@ -77,16 +93,19 @@ def _unzip(path: Path, file: IO[bytes], folder: Path) -> None:
 def _untar(path: Path, file: IO[bytes], folder: Path) -> None:
     with tarfile.open(fileobj=file, mode="r|") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+        unpacked = 0
         for number, member in enumerate(member for member in archive if not member.isdir()):
             if not member.isfile():
                 raise InputError(
                     f"{path} holds {member.name!r}, a link or device. Pack plain files only."
                 )
+            unpacked += member.size
+            _check_size(path, unpacked)
             member.name = _place(path, folder, number, member.name, member.size)
             archive.extract(member, folder, set_attrs=False)
         # A plain tar that is cut between two members looks whole, but for its closing blocks.
         while file.read(_CHUNK_BYTES):
-            continue
+            _check_size(path, file.tell())
         if file.tell() < archive.offset + tarfile.BLOCKSIZE:
             raise tarfile.ReadError("it has no end")
 

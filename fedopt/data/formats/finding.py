@@ -1,7 +1,7 @@
 """Finds the files of one data set in a file, folder or archive."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,9 +64,15 @@ def preferred(names: Sequence[str], dataset: str | None) -> list[str]:
     return [name for name in names if ("digits" in name.lower()) == (variant == "digits")] or names
 
 
-def _candidates(folder: Path) -> list[Found]:
+def alone(path: Path) -> Found:
+    """A file that the user named."""
+    return Found(path, kind_of(path), split_of(path.name), (path.name,))
+
+
+def described(folder: Path, paths: Iterable[Path]) -> list[Found]:
+    """Those of a folder's files that may be data, each with its kind and split."""
     found: list[Found] = []
-    for path in files_under(folder):
+    for path in paths:
         if len(found) == MOST_FILES:
             raise InputError(f"{folder} holds over {MOST_FILES:,} files. Name the data's own.")
         is_copy = path.suffix in COMPRESSED and path.with_suffix("").is_file()
@@ -114,7 +120,7 @@ def find(
 ) -> list[Found]:
     """The files that have one of the `kinds`, which `wanted` puts into words."""
     if not path.is_dir():
-        file = Found(path, kind_of(path), split_of(path.name), (path.name,))
+        file = alone(path)
         if file.kind in kinds:
             return [file]
         if file.kind is not Kind.ARCHIVE or not nesting:
@@ -124,7 +130,7 @@ def find(
             return find(folder, kinds, wanted, dataset, nesting - 1)
         except InputError as error:
             raise InputError(str(error).replace(str(folder), str(path))) from error
-    everything = _candidates(path)
+    everything = described(path, files_under(path))
     usable = [file for file in everything if is_data(file, kinds) or file.kind is Kind.ARCHIVE]
     usable = _narrowed(usable, dataset)
     files = [file for file in usable if file.kind is not Kind.ARCHIVE]

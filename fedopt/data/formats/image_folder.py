@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 MOST_IMAGES = 5_000_000
 _DEEPEST_FOLDER = 6
-_SUFFIXES = (
+SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm"),
 )
@@ -42,17 +42,37 @@ class Album(NamedTuple):
         return root.joinpath(*self.folders, self.files[number])
 
 
-def _walk(root: Path, folders: tuple[str, ...] = ()) -> Iterator[Album]:
+class Scan(NamedTuple):
+    root: Path
+    """The path, or where it was unpacked."""
+    albums: list[Album]
+    """The images below the top folder, as yet without their classes."""
+    others: list[Path]
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def unpacked(path: Path) -> Path:
+    """The path itself, or an archive's folder."""
+    return extracted(path) if path.is_file() and kind_of(path) is Kind.ARCHIVE else path
+
+
+def walk(root: Path, folders: tuple[str, ...] = ()) -> Iterator[Album]:
     """Each folder's visible files. They stay plain names, since there may be millions."""
     files: list[str] = []
     inner: list[str] = []
-    with os.scandir(root.joinpath(*folders)) as entries:
-        for entry in entries:
-            if not entry.name.startswith(HIDDEN) and entry.name != "Thumbs.db":
-                (inner if entry.is_dir() else files).append(entry.name)
+    try:
+        with os.scandir(root.joinpath(*folders)) as entries:
+            for entry in entries:
+                if not entry.name.startswith(HIDDEN) and entry.name != "Thumbs.db":
+                    (inner if entry.is_dir() else files).append(entry.name)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     yield Album(folders, sorted(files))
     for name in sorted(inner) if len(folders) < _DEEPEST_FOLDER else ():
-        yield from _walk(root, (*folders, name))
+        yield from walk(root, (*folders, name))
 
 
 def _is_arrays(path: Path) -> bool:
@@ -112,29 +132,34 @@ def _with_one_spelling(albums: list[Album]) -> list[Album]:
     return [album._replace(label=usual.get(album.label, album.label)) for album in albums]
 
 
-def find_albums(path: Path, skips_files: bool = False) -> tuple[Path, list[Album]] | None:
-    """The folder and its images, or None if the path holds other data, or none."""
-    is_archive = path.is_file() and kind_of(path) is Kind.ARCHIVE
-    root = extracted(path) if is_archive else path
-    if not root.is_dir():
-        return None
-    albums: list[Album] = []
-    others: list[Path] = []
-    try:
-        for album in _walk(root):
-            images = [name for name in album.files if name.lower().endswith(_SUFFIXES)]
-            if images and album.folders:
-                albums.append(album._replace(files=images))
-            for name in sorted(set(album.files).difference(images if album.folders else ())):
-                others.append(root.joinpath(*album.folders, name))
-                if len(others) < MOST_FILES and _is_arrays(others[-1]):
-                    return None
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    if not albums:
-        return None
-    if sum(len(album.files) for album in albums) > MOST_IMAGES:
+def scanned(path: Path, yields_to_arrays: bool) -> Scan | None:
+    """What lies at the path. None if it yields to a file of arrays, and there is one."""
+    scan = Scan(unpacked(path), [], [])
+    for album in walk(scan.root) if scan.root.is_dir() else ():
+        images = list(filter(is_image, album.files))
+        if images and album.folders:
+            scan.albums.append(album._replace(files=images))
+        for name in sorted(set(album.files).difference(images if album.folders else ())):
+            scan.others.append(scan.root.joinpath(*album.folders, name))
+            if yields_to_arrays and len(scan.others) < MOST_FILES and _is_arrays(scan.others[-1]):
+                return None
+    if sum(len(album.files) for album in scan.albums) > MOST_IMAGES:
         raise InputError(f"{path} holds over {MOST_IMAGES:,} images, the limit.")
+    return scan
+
+
+def if_in_classes(scan: Scan) -> list[Album]:
+    """The albums with their classes, or none if the folders cannot be classes."""
+    try:
+        albums = _labelled(scan.root, scan.albums) if scan.albums else []
+    except InputError:
+        return []
+    return albums if len({album.label for album in albums}) > 1 else []
+
+
+def in_classes(scan: Scan, skips_files: bool) -> list[Album]:
+    """The albums with what their folders say."""
+    root, albums, others = scan
     unread = [other for other in others if other.name.lower().endswith(_UNREAD_SUFFIXES)]
     if unread and not skips_files:
         raise InputError(
@@ -144,4 +169,4 @@ def find_albums(path: Path, skips_files: bool = False) -> tuple[Path, list[Album
     if others:
         names = some_of([str(other.relative_to(root)) for other in others], 4)
         _log.warning("Not used, as no images in a class's folder (%d): %s.", len(others), names)
-    return root, _with_one_spelling(_labelled(root, albums))
+    return _with_one_spelling(_labelled(root, albums))

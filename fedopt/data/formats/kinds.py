@@ -42,6 +42,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     rb"BZh[1-9][1\x17]": bz2.open,
     rb"\xfd7zXZ\0|\x5d\0\0": lzma.open,
 }
+LFS_START = b"version https://git-lfs."
 _SIGNATURES = {
     rb"\Z": Kind.EMPTY,
     rb"SQLite format 3\0": Kind.SQLITE,
@@ -52,7 +53,7 @@ _SIGNATURES = {
     rb"\x89HDF\r\n": Kind.HDF5,
     rb"\xd0\xcf\x11\xe0": Kind.SPREADSHEET,
     rb"\x89PNG\r\n\x1a\n.{4}IHDR|\xff\xd8\xff": Kind.IMAGE,
-    rb"version https://git-lfs\.": Kind.LFS_POINTER,
+    re.escape(LFS_START): Kind.LFS_POINTER,
 }
 _CONTROL_CHARACTER = re.compile("[\0-\x08\x0e-\x19]")
 _JSON_START = re.compile(r'((#|//|```)[^\r\n]*[\r\n]+)?\s*(\{\s*("|\}|$)|\[\s*[\[{])')

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedopt.data import fingerprint
+from fedopt.data import cache, copies, fingerprint
 from fedopt.data.clients import GroupedClients, count
-from fedopt.data.formats import layout
+from fedopt.data.formats import layout, pooled
 from fedopt.data.formats.finding import Found
 from fedopt.data.formats.kinds import damaged, opened
 from fedopt.data.formats.splits import POOL, UNSPLIT, Contents, Splits, split_of, without_split
@@ -45,7 +45,7 @@ def _is_pickled(path: Path, member: zipfile.ZipInfo) -> bool:
         return b"'descr': '|O'" in array.read(128)
 
 
-def _names(path: Path, default_split: str) -> dict[str, dict[str, str]]:
+def _names(path: Path, default_split: str, warns: bool) -> dict[str, dict[str, str]]:
     """The arrays' names by split and role."""
     with opened(path) as file, zipfile.ZipFile(file) as archive:
         members = archive.infolist()
@@ -72,9 +72,17 @@ def _names(path: Path, default_split: str) -> dict[str, dict[str, str]]:
             )
         listed = ", ".join(names) or "none"
         raise InputError(f"{path} lacks inputs or labels; its arrays are: {listed}. {_FORM}")
-    if unused:
+    if unused and warns:
         _log.warning("In %s, these arrays are not used: %s. %s", path, ", ".join(unused), _FORM)
     return found
+
+
+def _parts(files: Sequence[Found], warns: bool = False) -> list[_Part]:
+    return [
+        _Part(file, split, names)
+        for file in files
+        for split, names in _names(file.path, file.split, warns).items()
+    ]
 
 
 def _array(path: Path, name: str) -> np.ndarray:
@@ -142,16 +150,51 @@ def _joined(parts: Sequence[_Part]) -> Iterator[Entry]:
         raise InputError(f"In {parts[0].file.path}, {parts[0].names['x']} is empty.")
 
 
+def _keys(part: _Part) -> np.ndarray:
+    """A number for each example, whatever number type its file holds it in."""
+    x = _array(part.file.path, part.names["x"])
+    if x.dtype == object:
+        return np.array([copies.key_of(repr(one).encode()) for one in x.tolist()], np.uint64)
+    with np.errstate(over="ignore"):
+        return np.array([copies.key_of(one.astype(np.float32).tobytes()) for one in x], np.uint64)
+
+
+def without_pools(files: Sequence[Found], task: str, skips_files: bool) -> list[Found]:
+    """Less any file that is the clients' files over again."""
+    if len(files) < pooled.FEWEST_FILES:
+        return list(files)
+    parts = _parts(files)
+
+    def build(folder: Path) -> None:
+        np.savez(folder / "keys.npz", *map(_keys, parts))
+
+    recipe = ["keys", [(fingerprint.of_file(part.file.path), part.names["x"]) for part in parts]]
+    with np.load(cache.made("parsed", recipe, build) / "keys.npz") as keys:
+        examples = [
+            pooled.Examples("/".join(part.file.name), part.split, keys[f"arr_{place}"])
+            for place, part in enumerate(parts)
+        ]
+    pools = pooled.left_out(examples, task, skips_files)
+    unused = {parts[place].file: warning for place, warning in pools.items()}
+    # Its test arrays may be the only ones, or differ from the clients'.
+    for place, part in enumerate(parts):
+        if part.file in unused and place not in pools and not skips_files:
+            raise InputError(
+                f"{part.file.path} pools the other files' examples, but not in {part.names['x']}. "
+                "Save those arrays in a file of their own; or, to go on without the file, add "
+                f"--{task}_skip_other_files."
+            )
+    for warning in unused.values():
+        _log.warning("%s", warning)
+    return [file for file in files if file not in unused]
+
+
 def read(origin: Path, files: Sequence[Found]) -> Contents:
     """Of several files of training examples, each is a client, unless an array names those.
 
     The fingerprint is only of what the files' names add to their contents.
     """
-    parts = [
-        _Part(file, split, names)
-        for file in files
-        for split, names in _names(file.path, file.split).items()
-    ]
+    parts = _parts(files, warns=True)
     training = [part for part in parts if part.split in ("train", UNSPLIT)] or parts
     has_ids = any("client" in part.names for part in training)
     are_clients = not has_ids and len({part.file for part in training}) > 1

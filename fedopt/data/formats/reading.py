@@ -74,6 +74,13 @@ def files_at(path: Path, dataset: str | None = None, skips_files: bool = True) -
     return files
 
 
+def without_pools(files: Sequence[Found], skips_files: bool) -> list[Found]:
+    """Less a pooled copy of the clients' files. Only with NPZ may a file be a client."""
+    if files[0].kind is not Kind.NPZ:
+        return list(files)
+    return npz.without_pools(files, "classification", skips_files)
+
+
 def _fingerprint(files: Iterable[Found]) -> str:
     ordered = sorted(files, key=lambda file: _ORDER.index(file.split))
     return fingerprint.of_files(file.path for file in ordered)

@@ -87,6 +87,11 @@ class Column:
     """Each row's place in `texts`."""
     places: Places
 
+    @classmethod
+    def of(cls, name: str, texts: pa.ChunkedArray, places: Places) -> "Column":
+        coded = pc.utf8_trim_whitespace(texts).combine_chunks().dictionary_encode()
+        return cls(name, coded.dictionary, coded.indices.to_numpy(), places)
+
     @property
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.texts))
@@ -148,20 +153,25 @@ class Table:
             pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
         )
 
-    def texts(self, name: str) -> pa.ChunkedArray:
-        """A column's cells as they are written."""
+    def texts(self, name: str, advice: str = "") -> pa.ChunkedArray:
+        """A column's cells as they are written. `advice` is for a column that has no texts."""
         cells = self._cells_by_name[name]
         try:
             return cells.cast(pa.large_string()).fill_null("")
         except pa.ArrowException as error:
-            raise InputError(
-                f"In {self.path}, column {shown(name)} holds {cells.type}, not numbers or text. "
-                f"Leave it out with {flag_for('tabular_drop_columns', name)}."
-            ) from error
+            held = "lists or objects" if pa.types.is_nested(cells.type) else f"{cells.type} data"
+            problem = f"In {self.path}, column {shown(name)} holds {held}, not numbers or text."
+            raise InputError(f"{problem} {advice}".strip()) from error
 
     def column(self, name: str) -> Column:
-        coded = pc.utf8_trim_whitespace(self.texts(name)).combine_chunks().dictionary_encode()
-        return Column(name, coded.dictionary, coded.indices.to_numpy(), self.places)
+        return Column.of(name, self.texts(name), self.places)
+
+    def with_column(self, name: str, cells: pa.ChunkedArray) -> "Table":
+        """With other cells under this name, or with one more column."""
+        if name not in self.names:
+            return dataclasses.replace(self, names=[*self.names, name], cells=[*self.cells, cells])
+        pairs = zip(self.names, self.cells, strict=True)
+        return dataclasses.replace(self, cells=[cells if n == name else old for n, old in pairs])
 
     def without(self, rows: np.ndarray) -> "Table":
         """Less the rows at these places."""

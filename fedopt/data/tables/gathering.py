@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from fedopt.data.formats import layout as naming
+from fedopt.data.formats import pooled
 from fedopt.data.formats.finding import Found
 from fedopt.data.formats.kinds import Kind
 from fedopt.data.formats.splits import POOL, UNSPLIT
 from fedopt.data.spelling import key_of, shown
-from fedopt.data.tables import files, typed
+from fedopt.data.tables import files, roles, typed
 from fedopt.data.tables.columns import Places, Table, check_size, flag_for
 from fedopt.data.tables.files import Part
 from fedopt.data.tables.rows import Layout, Source
@@ -41,7 +42,7 @@ def _listed(parts: Sequence[Part]) -> str:
     )
 
 
-def _without_copies(found: Sequence[Found], warnings: list[str]) -> list[Found]:
+def without_copies(found: Sequence[Found], warnings: list[str]) -> list[Found]:
     """A workbook beside the CSV that was saved from it holds the same rows."""
 
     def place(file: Found) -> tuple[object, ...]:
@@ -64,13 +65,14 @@ def _unused(problem: str, layout: Layout) -> InputError:
 
 def _check_nothing_lost(loose: Sequence[Part], parts: Sequence[Part], layout: Layout) -> None:
     """A table that is passed over must be of another kind, or hold only the others' rows."""
-    from fedopt.data.tables.overlap import row_keys
+    from fedopt.data.tables import overlap
 
-    columns = set.intersection(*(set(map(key_of, part.table.names)) for part in parts)) - {""}
+    tables = [part.table for part in parts]
+    columns = overlap.shared_columns(tables)
     for part in loose:
-        if columns <= set(map(key_of, part.table.names)):
-            used = np.concatenate([row_keys(other.table, columns) for other in parts])
-            if not np.isin(row_keys(part.table, columns), used).all():
+        if columns <= overlap.shared_columns([part.table]):
+            own, *used = overlap.row_keys([part.table, *tables], columns)
+            if not np.isin(own, np.concatenate(used)).all():
                 raise _unused(naming.without_a_split([part.file], [p.file for p in parts]), layout)
 
 
@@ -132,6 +134,20 @@ def _with_splits(path: Path, parts: list[Part], layout: Layout, warnings: list[s
     return parts
 
 
+def _without_pools(parts: list[Part], layout: Layout, warnings: list[str]) -> list[Part]:
+    from fedopt.data.tables import overlap
+
+    tables = [part.table for part in parts]
+    keys = overlap.row_keys(tables, set(filter(layout.uses, overlap.shared_columns(tables))), True)
+    examples = [
+        pooled.Examples(_name(part), part.file.split, own)
+        for part, own in zip(parts, keys, strict=True)
+    ]
+    pools = pooled.left_out(examples, layout.task, layout.skips_files)
+    warnings += pools.values()
+    return [part for place, part in enumerate(parts) if place not in pools]
+
+
 def _check_apart(
     path: Path, parts: Sequence[Part], clients: Sequence[Sequence[str]], layout: Layout
 ) -> None:
@@ -143,11 +159,13 @@ def _check_apart(
             if other is part or (naming.is_shard(part.file) and naming.is_shard(other.file)):
                 continue
             whose = "are for one split" if client == POOL else f"both have client {shown(client)}"
-            flag = f"{layout.task}_sheet" if other.file.path == part.file.path else "data_path"
+            advice = "Name one with --data_path; or, to join them, begin their names with `part-`"
+            if other.file.path == part.file.path:
+                sheet = f"Name one with --{layout.task}_sheet" if layout.task else "Keep one"
+                advice = f"{sheet}; or, to join them, begin their names with `part-`"
             raise InputError(
                 f"{path} holds several tables: {_listed(parts)}. {_name(other)} and {_name(part)} "
-                f"{whose}, so they may hold the same rows. Name one with --{flag}; or, to join "
-                f"them, begin their names with `part-`."
+                f"{whose}, so they may hold the same rows. {advice}."
             )
 
 
@@ -158,18 +176,34 @@ def _columns(part: Part, dropped: set[str]) -> dict[str, str]:
     return {key_of(name) if times[key_of(name)] == 1 else name: name for name in names}
 
 
+def _needless(tables: Sequence[Table], layout: Layout) -> set[str]:
+    """The keys of the columns that are not joined, and that the tables need not share."""
+    if layout.uses_all:
+        return layout.dropped_keys
+    from fedopt.data.tables import overlap
+
+    shared = overlap.shared_columns(tables)
+    needless = {key_of(name) for table in tables for name in table.names if not layout.uses(name)}
+    needless -= shared | {""}
+    for table in tables if layout.task and layout.split is None else ():
+        # Dropping such a column would train on the rows that it holds out.
+        own = [name for name in table.names if key_of(name) in needless]
+        needless -= set(map(key_of, roles.split_columns(table, own)))
+    return needless
+
+
 def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: Layout) -> Table:
     tables = [part.table for part in parts]
-    dropped = {key_of(name) for given in layout.dropped for name in (given, *given.split(","))}
-    dropped -= set(map(key_of, layout.names))
+    dropped = _needless(tables, layout)
     columns = [_columns(part, dropped) for part in parts]
     for part, names in zip(parts, columns, strict=True):
         if odd := sorted(names.keys() ^ columns[0].keys()):
             has, lacks = (part, parts[0]) if odd[0] in names else (parts[0], part)
             name = (names | columns[0])[odd[0]]
+            drop = flag_for(f"{layout.task}_drop_columns", name)
             raise InputError(
                 f"In {path}, {_name(has)} has a column {shown(name)}, and {_name(lacks)} has not. "
-                f"Give them the same columns, or add {flag_for('tabular_drop_columns', name)}."
+                f"Give them the same columns{f', or add {drop}' if layout.uses_all else ''}."
             )
     sizes = [len(table) for table in tables]
     check_size(path, sum(sizes), len(columns[0]))
@@ -184,7 +218,8 @@ def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: L
             numeric.add(name)
     # Dropped columns stay by name, so that the flag still finds them.
     left_out = {key_of(n): n for table in tables for n in table.names if key_of(n) in dropped}
-    cells |= dict.fromkeys(left_out.values(), pa.chunked_array([pa.nulls(sum(sizes))]))
+    if layout.uses_all:
+        cells |= dict.fromkeys(left_out.values(), pa.chunked_array([pa.nulls(sum(sizes))]))
     has_splits = len({part.file.split for part in parts}) > 1
     origins = [
         part.table.places.origins[0]._replace(
@@ -206,8 +241,15 @@ def of_files(path: Path, found: Sequence[Found], layout: Layout) -> Gathered:
         found = [file for file in found if file.kind is Kind.SPREADSHEET]
         if not found:
             raise FlagError(f"{layout.task}_sheet", f"is set, but {path} is no workbook.")
-    parts = _opened(_without_copies(found, warnings), layout, warnings)
+    parts = _opened(without_copies(found, warnings), layout, warnings)
+    return of_parts(path, parts, layout, warnings)
+
+
+def of_parts(path: Path, parts: list[Part], layout: Layout, warnings: list[str]) -> Gathered:
+    """The tables as one. `warnings` are those so far."""
     parts = _with_splits(path, parts, layout, warnings)
+    if len(parts) >= pooled.FEWEST_FILES and not layout.splits_copies:
+        parts = _without_pools(parts, layout, warnings)
     warnings += [warning for part in parts for warning in part.warnings]
     if len(parts) == 1:
         return Gathered(parts[0].table, warnings)

@@ -86,9 +86,8 @@ def _reader(table: Table, plan: Plan, named: _Named, surveys: Mapping[str, Surve
     codes = code_columns(table, telling, plan.decimal) - (
         {named.label} if plan.regression else set()
     )
-    marks = Marks(
-        table, {n: s for n, s in telling.items() if n not in codes}, plan.decimal, table.typed
-    )
+    plain = {name: survey for name, survey in telling.items() if name not in codes}
+    marks = Marks(table, plain, plan.decimal, table.typed, "tabular_decimal")
     # A row that was copied with its id must not make that look like a measurement.
     inputs = [survey.column.codes for name, survey in surveys.items() if name != named.label]
     groups = copies.of_columns([*inputs, surveys[named.label].column.codes])

@@ -107,16 +107,16 @@ class Survey:
     def dates(self) -> np.ndarray:
         return self.column.matching(_DATE, among=self.words & ~self.dotted)
 
-    def values(self, decimal: str | None, advice: str) -> np.ndarray:
-        """Each text's number; NaN if missing or infinite. `advice` is advice on a stray word."""
+    def values(self, decimal: str | None, advice: str, flag: str = "") -> np.ndarray:
+        """Each text's number; NaN if missing or infinite.
+
+        `advice` is advice on a stray word, and `flag` chooses the decimal mark, if any does.
+        """
         if self.words.any():
             self._refuse(self.words, f"among numbers. Correct or empty the cell. {advice}")
         if decimal is None and (unclear := self.column.matching(".*[.,].*") & self.numbers).any():
-            self._refuse(
-                unclear,
-                "whose mark may stand before decimals or thousands. "
-                "Set --tabular_decimal=point or --tabular_decimal=comma.",
-            )
+            way = f"Set --{flag}=point or --{flag}=comma" if flag else "Write it as 1234 or 1.2340"
+            self._refuse(unclear, f"whose mark may stand before decimals or thousands. {way}.")
         decimal = decimal or "point"
         if (odd := self.numbers & ~self.fits[decimal]).any():
             self._refuse(odd, f"but the column's decimal mark is a {decimal}. Correct the cell.")
@@ -147,7 +147,7 @@ class Marks:
     """Reads a table's numbers, each by its column's decimal mark, or else the other columns'.
 
     Where tables in several styles were joined, each style has its own marks. `typed` columns were
-    numbers before they were texts, and have points.
+    numbers before they were texts, and have points. `flag` sets `chosen`, if the user can.
     """
 
     def __init__(
@@ -156,8 +156,9 @@ class Marks:
         surveys: Mapping[str, Survey],
         chosen: str | None,
         typed: Collection[str],
+        flag: str = "",
     ) -> None:
-        self._chosen, self._typed = chosen, typed
+        self._chosen, self._typed, self._flag = chosen, typed, flag
         self._rows = table.places.by_style()
         self._usual = {
             style: usual_decimal(self._part(survey, style) for survey in surveys.values())
@@ -182,6 +183,6 @@ class Marks:
         values = np.empty(len(survey.column.codes))
         for style, rows in self._rows.items():
             part = self._part(survey, style)
-            distinct = part.values(self._decimal(part, style), advice)
+            distinct = part.values(self._decimal(part, style), advice, self._flag)
             values[slice(None) if rows is None else rows] = distinct[part.column.codes]
         return values

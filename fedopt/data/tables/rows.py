@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fedopt.data.spelling import key_of
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -27,13 +29,17 @@ class Layout(NamedTuple):
     sheet: str | None = None
     dropped: tuple[str, ...] = ()
     """Columns that some of a folder's tables may lack."""
-    task: str = "tabular"
-    """What the flags' names begin with."""
+    task: str = ""
+    """What the flags' names begin with. Empty where the user has no such flags, as in predict."""
     inputs: tuple[str, ...] = ()
     """Further columns that the table must have, because a model was trained on them."""
     time: str | None = None
     skips_files: bool = False
     """Whether to pass over a folder's tables that tell no split, or cannot be read."""
+    splits_copies: bool = False
+    """Whether a table that repeats the other tables' rows is a client all the same."""
+    uses_all: bool = False
+    """Whether every column that is not `dropped` is used, and not only those in `names`."""
 
     @property
     def required(self) -> dict[str, str]:
@@ -48,6 +54,17 @@ class Layout(NamedTuple):
     @property
     def names(self) -> list[str]:
         return [*self.required.values(), *self.inputs]
+
+    @property
+    def dropped_keys(self) -> set[str]:
+        keys = {key_of(name) for given in self.dropped for name in (given, *given.split(","))}
+        return keys - set(map(key_of, self.names))
+
+    def uses(self, name: str) -> bool:
+        """Whether the cells of a column matter."""
+        if self.uses_all:
+            return bool(name) and key_of(name) not in self.dropped_keys
+        return key_of(name) in map(key_of, self.names)
 
 
 class Plan(NamedTuple):
@@ -77,8 +94,11 @@ class Plan(NamedTuple):
             self.header,
             self.sheet,
             self.dropped,
+            "tabular",
             time=self.time,
             skips_files=self.skips_files,
+            splits_copies=self.splits_copies,
+            uses_all=True,
         )
 
 

@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ _ARFF_TYPE = re.compile(
 )
 
 
-def _text(value: object) -> str:
+def text_in(value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, bool):
@@ -44,7 +44,7 @@ def _text(value: object) -> str:
 
 
 def _texts(values: Iterable[object]) -> pa.ChunkedArray:
-    texts = [_text(value) for value in values]
+    texts = [text_in(value) for value in values]
     try:
         return pa.chunked_array([texts], pa.large_string())
     except UnicodeError:  # Half an emoji, as in a text that was cut off.
@@ -76,19 +76,22 @@ def _of_values(path: Path, form: str, columns: Mapping[str, Sequence[object]]) -
     return dataclasses.replace(table, typed=typed)
 
 
-def parquet(path: Path) -> Table:
+def parquet(path: Path, unread: Collection[str] = ()) -> Table:
+    """The columns `unread` are left empty."""
     import pyarrow.parquet as pq
 
     try:
         with decompressed(path).open("rb") as source:
             file = pq.ParquetFile(source)
             check_size(path, file.metadata.num_rows, file.metadata.num_columns)
-            table = file.read(use_threads=False)
+            wanted = [name for name in file.schema_arrow.names if name not in unread]
+            table = file.read(wanted if unread else None, use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise damaged(path, str(error).strip()) from error
     # pandas saves an index that has no name under one of its own making.
     names = ["" if name == "__index_level_0__" else name for name in table.column_names]
-    return _of_arrow(str(path), "Parquet", names, table.columns)
+    empty = [pa.chunked_array([pa.nulls(file.metadata.num_rows)]) for _ in unread]
+    return _of_arrow(str(path), "Parquet", [*unread, *names], [*empty, *table.columns])
 
 
 def frame(data: "pd.DataFrame") -> Table:
@@ -129,8 +132,13 @@ def as_parquet(data: "pd.DataFrame") -> bytes:
     return file.getvalue().to_pybytes()
 
 
-def sheets(path: Path) -> dict[str, list[list[Any]]]:
+class Workbook(NamedTuple):
+    grids: dict[str, list[list[Any]]]
     """The rows of each sheet that has any. An error, such as #DIV/0!, is an empty cell."""
+    hidden: list[str]
+
+
+def workbook(path: Path) -> Workbook:
     import python_calamine
 
     try:
@@ -139,18 +147,21 @@ def sheets(path: Path) -> dict[str, list[list[Any]]]:
             for name in book.sheet_names:
                 sheet = book.get_sheet_by_name(name)
                 check_size(path, *(sheet.end or (0, 0)))
-                grids[name] = sheet.to_python(skip_empty_area=False)
+                if rows := sheet.to_python(skip_empty_area=False):
+                    grids[name] = rows
+            visible = python_calamine.SheetVisibleEnum.Visible
+            hidden = [sheet.name for sheet in book.sheets_metadata if sheet.visible != visible]
     except python_calamine.CalamineError as error:
         raise InputError(
             f"{path} is no spreadsheet, or is damaged or has a password ({error}). Save it as CSV."
         ) from error
-    return {name: rows for name, rows in grids.items() if rows}
+    return Workbook(grids, [name for name in hidden if name in grids])
 
 
 def has_name(rows: Sequence[Sequence[Any]], name: str) -> bool:
     """Whether a row near a sheet's top could be a header with this name in it."""
     top = rows[: headers.SAMPLE_ROWS]
-    merits = (headers.merit_of(list(map(_text, row)), [key_of(name)]) for row in top)
+    merits = (headers.merit_of(list(map(text_in, row)), [key_of(name)]) for row in top)
     return any(merit and merit.matches for merit in merits)
 
 
@@ -158,7 +169,7 @@ def sheet(
     where: str, rows: Sequence[Sequence[Any]], expected: Collection[str], has_header: bool
 ) -> Table:
     keys = set(map(key_of, expected))
-    top = [list(map(_text, row)) for row in rows[: headers.SAMPLE_ROWS]]
+    top = [list(map(text_in, row)) for row in rows[: headers.SAMPLE_ROWS]]
     merits = {n: merit for n, row in enumerate(top) if (merit := headers.merit_of(row, keys))}
     if not merits:
         raise InputError(f"{where} is not a table: no row near its top has two cells.")

@@ -1,44 +1,97 @@
-"""Finds the images that are to be predicted. Their folders need say nothing."""
+"""Finds the images that are to be predicted. Their folders and tables need tell no class."""
 
 import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from fedopt.data.formats import image_folder
-from fedopt.data.formats.archives import extracted
-from fedopt.data.formats.image_folder import Album
+from fedopt.data.formats.finding import alone
+from fedopt.data.formats.image_folder import Album, is_image
 from fedopt.data.formats.kinds import Kind, kind_of
+from fedopt.data.image_files import InFolders, Listed
+from fedopt.data.image_tables import finding
+from fedopt.data.image_tables.choices import Choices
 from fedopt.data.images import Images
 from fedopt.data.spelling import some_of
+from fedopt.data.tables.rows import Layout
+from fedopt.data.unlabelled import tables
 from fedopt.errors import InputError
 
 _log = logging.getLogger(__name__)
 
 
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(image_folder._SUFFIXES)
+class UnlabelledImages(NamedTuple):
+    images: Images
+    origins: dict[str, Sequence[str]]
+    """Columns that say where each came from."""
+    clients: Sequence[str] | None = None
+    column: Callable[[str], Sequence[str]] | None = None
+    """The cells of another column, if they came in a table."""
 
 
-def find(path: Path) -> tuple[Images, list[str]] | None:
-    """One image, or all in a folder or archive, with their names. None for other data."""
-    if path.is_file() and (_is_image(path.name) or kind_of(path) is Kind.IMAGE):
-        return Images(path.parent, [Album((), [path.name])]), [path.name]
-    root = extracted(path) if path.is_file() and kind_of(path) is Kind.ARCHIVE else path
-    if not root.is_dir():
-        return None
-    try:
-        folders = list(image_folder._walk(root))
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    albums = [folder._replace(files=list(filter(_is_image, folder.files))) for folder in folders]
+def _in_folder(path: Path, root: Path) -> UnlabelledImages | None:
+    folders = list(image_folder.walk(root))
+    albums = [folder._replace(files=list(filter(is_image, folder.files))) for folder in folders]
     names = ["/".join((*folder.folders, name)) for folder in folders for name in folder.files]
-    images = list(filter(_is_image, names))
+    images = list(filter(is_image, names))
     if not images:
         return None
     if len(images) > image_folder.MOST_IMAGES:
         raise InputError(f"{path} holds over {image_folder.MOST_IMAGES:,} images, the limit.")
-    if others := [name for name in names if not _is_image(name)]:
+    if others := [name for name in names if not is_image(name)]:
         _log.warning("Not used, as they are no images (%d): %s.", len(others), some_of(others, 4))
-    return Images(root, [album for album in albums if album.files]), images
+    files = InFolders(root, [album for album in albums if album.files])
+    return UnlabelledImages(Images(files), {"file": images})
+
+
+def _in_tables(root: Path, run: Choices) -> UnlabelledImages | None:
+    if not (found := finding.candidates(root, is_asked=False)):
+        return None
+    from fedopt.data.image_tables import opening
+    from fedopt.data.tables.files import Part
+
+    usual, is_text = run.image_column or "", all(file.kind is Kind.TEXT for file in found)
+    layout = Layout({}, header=run.header if is_text else None)
+    if (
+        is_text
+        and root.is_file()
+        and (lone := tables.lone_column(root, Layout({}, inputs=(usual,))))
+    ):
+        opened = [opening.ImageTable(Part(alone(root), lone), usual)]
+    elif not (opened := opening.tables_in(found, layout, usual)):
+        return None
+    # A table is often named alone, and lists images in a folder beside it.
+    parts, embedded = opening.located(root if root.is_dir() else root.parent, opened)
+    cells = [cell for part in parts for cell in part.table.texts(opened[0].column).to_pylist()]
+    images = [embedded.get(cell, cell) for cell in cells]
+    each = [tables.of_table(p.table, Layout({}, run.client_column or None)) for p in parts]
+    origins: dict[str, Sequence[str]] = {}
+    if not embedded:
+        origins["file"] = cells
+    elif len(parts) > 1:
+        origins["file"] = [str(p.table.path) for p in parts for _ in range(len(p.table))]
+    clients = [client for one in each for client in one.clients or ()]
+    return UnlabelledImages(
+        Images(Listed(root, images)),
+        origins,
+        clients if len(clients) == len(images) else None,
+        lambda name: [cell for one in each for cell in one.column_to_keep(name)],
+    )
+
+
+def find(path: Path, table: Choices | None = None) -> UnlabelledImages | None:
+    """One image, or all in a folder or archive. None for other data.
+
+    With `table`, which says how the run read its own, those of tables too.
+    """
+    if path.is_file() and (is_image(path.name) or kind_of(path) is Kind.IMAGE):
+        files = InFolders(path.parent, [Album((), [path.name])])
+        return UnlabelledImages(Images(files), {"file": [path.name]})
+    root = image_folder.unpacked(path)
+    if root.is_dir() and (found := _in_folder(path, root)):
+        return found
+    return None if table is None else _in_tables(root, table)
 
 
 def fit(images: Images, mode: str, height: int, width: int) -> None:

@@ -48,11 +48,16 @@ def read(source: Source, layout: Layout) -> UnlabelledTable:
         layout = layout._replace(header=None)
     if kind is not Kind.SPREADSHEET:
         layout = layout._replace(sheet=None)
-    table = _lone_column(source, layout) if kind is Kind.TEXT else None
+    table = lone_column(source, layout) if kind is Kind.TEXT else None
     if table is None:
-        table, warnings = reading.gathered(source, layout._replace(client=None, skips_files=True))
+        as_it_is = layout._replace(client=None, task="", skips_files=True, splits_copies=True)
+        table, warnings = reading.gathered(source, as_it_is)
         for warning in warnings:
             _log.warning("%s", warning)
+    return of_table(table, layout)
+
+
+def of_table(table: "Table", layout: Layout) -> UnlabelledTable:
     table.named_columns()
     _warn_of_gaps(table)
     origins: dict[str, Sequence[str]] = {}
@@ -61,7 +66,7 @@ def read(source: Source, layout: Layout) -> UnlabelledTable:
     return UnlabelledTable(table, _clients(table, layout), origins)
 
 
-def _lone_column(path: Path, layout: Layout) -> "Table | None":
+def lone_column(path: Path, layout: Layout) -> "Table | None":
     """A file with nothing but the model's one column, which could never be a table to train on."""
     import pyarrow as pa
 
@@ -103,6 +108,6 @@ def _clients(table: "Table", layout: Layout) -> Sequence[str] | None:
         return ids[grouping.arrays["owners"]].tolist() if len(ids) else None
     if key_of(layout.client) not in map(key_of, table.names):
         return None
-    column = table.column(table.name_for(f"{layout.task}_client_column", layout.client))
+    column = table.column(table.input_name(layout.client))
     texts = [unicodedata.normalize("NFC", text) for text in column.texts.to_pylist()]
     return np.array(texts, object)[column.codes].tolist()

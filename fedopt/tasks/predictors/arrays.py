@@ -10,12 +10,12 @@ import numpy as np
 from fedopt.backend import Tree
 from fedopt.data.clients import FederatedData, Records, count, take
 from fedopt.data.formats.kinds import Kind, head_of, kind_of
-from fedopt.data.images import Images
-from fedopt.data.spelling import some_of
+from fedopt.data.image_tables.choices import Choices
 from fedopt.data.tables.rows import Layout
 from fedopt.data.unlabelled import arrays, tables
 from fedopt.data.unlabelled import images as image_files
 from fedopt.data.unlabelled.arrays import Unlabelled
+from fedopt.data.unlabelled.images import UnlabelledImages
 from fedopt.errors import InputError
 from fedopt.tasks.predictors import outline
 from fedopt.tasks.predictors.base import Columns, Encoder, Inputs, Outputs, Predictor, Source
@@ -59,8 +59,8 @@ class ArrayPredictor(Predictor):
                 f"The task's `{odd[0]}` is no array of numbers or texts, so no file can be read "
                 "as such. Give the task a method `predictor`."
             )
-        if isinstance(source, Path) and (found := image_files.find(source)):
-            return self._of_images(*found, encode)
+        if found := self.images_in(source):
+            return self._of_images(found, encode)
         where = source if isinstance(source, Path) else f"The {type(source).__name__}"
         if _is_table(source):
             given, clients, origins = self._of_table(source)
@@ -159,18 +159,26 @@ class ArrayPredictor(Predictor):
     def from_pixels(self, pixels: np.ndarray) -> np.ndarray:
         return pixels.reshape(-1, *self.features["x"]["shape"])
 
-    def _of_images(self, images: Images, names: list[str], encode: Encoder) -> Inputs:
+    def images_in(self, source: Source) -> UnlabelledImages | None:
+        if not isinstance(source, Path):
+            return None
+        # For a model of anything else, a column of files' names may be just texts.
+        table = Choices(**(self.kept.get("image_table") or {})) if self.image_mode() else None
+        return image_files.find(source, table)
+
+    def _of_images(self, found: UnlabelledImages, encode: Encoder) -> Inputs:
+        images = found.images
         if (mode := self.image_mode()) is None:
             raise InputError(
                 f"The model was trained on arrays whose scale as pixels is not known, so it cannot "
-                f"be given {some_of(names, 2)}. Save the images as those were, with numpy.save."
+                f"be given {images.path(0)}. Save the images as those were, with numpy.save."
             )
         image_files.fit(images, mode, *self.features["x"]["shape"][:2])
 
         def rows(places: np.ndarray) -> Tree:
             return encode(self._completed({"x": self.from_pixels(images.pixels(places))}))
 
-        return Inputs(len(images), rows, origins={"file": names})
+        return Inputs(len(images), rows, found.clients, found.origins, found.column)
 
     def columns(self, outputs: Outputs) -> Columns:
         """Classes, if each record has one. Otherwise the outputs, as they are."""

@@ -52,6 +52,7 @@ def of(data: FederatedData, scaling: Scaling | None = None) -> dict[str, Any]:
         "input_names": list(map(str, data.input_names)),
         "features": features,
         "image_mode": data.images.mode if isinstance(data, ImageData) else None,
+        "image_table": data.table._asdict() if isinstance(data, ImageData) and data.table else None,
         "scaling": scaling and scaling.to_json(),
     }
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedopt.backend import Tree
-from fedopt.data.unlabelled import arrays, images
+from fedopt.data.unlabelled import arrays
 from fedopt.errors import InputError
 from fedopt.tasks import pictures
 from fedopt.tasks.predictors.arrays import ArrayPredictor
@@ -28,12 +28,13 @@ class PicturePredictor(ArrayPredictor):
         self._processor = processor
 
     def read(self, source: Source, encode: Encoder) -> Inputs:
-        if isinstance(source, Path) and (found := images.find(source)):
-            files, names = found
-            opener = pictures.file_opener(files)
-            return Inputs(
-                len(files), lambda places: self._processor(opener(places)), origins={"file": names}
-            )
+        if found := self.images_in(source):
+            opener = pictures.file_opener(found.images)
+
+            def processed(places: np.ndarray) -> Tree:
+                return self._processor(opener(places))
+
+            return Inputs(len(found.images), processed, found.clients, found.origins, found.column)
         where = source if isinstance(source, Path) else f"The {type(source).__name__}"
         given, clients, origins = arrays.read(source, self.features, where)
         x, white = given["x"], self.kept["white"]

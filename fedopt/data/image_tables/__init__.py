@@ -1,0 +1,1 @@
+"""Images that a table holds, or lists by their paths."""
