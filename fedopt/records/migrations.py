@@ -79,7 +79,7 @@ def _old_reading(task: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     elif f"{task}_max_tokens" in settings and f"{task}_sheet" in settings:
         own = {"ignore_split_columns": True}
     elif task == "classification" or {f"{task}_scaling", f"{task}_test_fraction"} <= {*settings}:
-        own = {"exact_labels": True}
+        own = {"exact_labels": True, "ignore_tables": True}
     else:
         return {}
     return own | {"split_duplicates": True, "skip_other_files": True}

@@ -56,14 +56,15 @@ def _as_pool(tally: _Tally, place: int, peers: np.ndarray, held_out: np.ndarray)
     """`peers` marks the other files of its split, and `held_out` any more that it may pool."""
     counts, size = tally.of(np.array([place])), tally.sizes[place]
     shares = tally.shares_within(counts) * (tally.sizes < size)
-    if np.count_nonzero(counts) < 2 or not (shares[peers] > 0.5).any():
+    distinct = int(np.count_nonzero(counts))
+    if distinct < 2 or not (shares[peers] > 0.5).any():
         return None
     # Among a few different values, a large client has a small one's rows by chance.
-    is_varied = 2 * np.count_nonzero(counts) > size
+    is_varied = 2 * distinct > size
     for among in (peers, peers | held_out):
         members = np.flatnonzero(among & (shares == 1))
         if len(members) > 1 and peers[members].any() and (tally.of(members) == counts).all():
-            return _Pool(place, members, is_varied or np.count_nonzero(counts) > _FEW_VALUES)
+            return _Pool(place, members, is_varied or distinct > _FEW_VALUES)
     members = np.flatnonzero((peers | held_out) & (shares > 0.5))
     if is_varied and len(members) > 1 and 2 * np.minimum(tally.of(members), counts).sum() > size:
         return _Pool(place, members, is_certain=False)

@@ -85,12 +85,12 @@ def tables_in(found: Sequence[Found], layout: Layout, usual: str = "") -> list[I
             tables += _in_file(file, layout, usual)
         except InputError as error:
             failures[file] = error
-    for file, error in failures.items():
+    for file, fault in failures.items():
         # A list of the classes lacks the columns that the flags name, and notes are no table.
-        is_faulty = file.path.suffix.lower() in _ALWAYS_TABLES and not isinstance(error, FlagError)
+        is_faulty = file.path.suffix.lower() in _ALWAYS_TABLES and not isinstance(fault, FlagError)
         is_needed = file.split != UNSPLIT and (tables or file.kind is Kind.TEXT)
         if is_faulty or is_needed or (layout.names and not tables):
-            raise error
+            raise fault
     used = {table.part.file.path for table in tables}
     if tables and (unused := [file for file in found if file.path not in used]):
         warnings.append(f"Not used, as they are no tables of images: {naming.names_of(unused)}.")

@@ -10,6 +10,11 @@ from fedopt.data.spelling import shown
 from fedopt.data.tables import reading
 from fedopt.data.tables.rows import Layout, Source
 
+_ONE_TEXT = (
+    "Lists of chat messages are not read: give each row one text, with any prompt in a column of "
+    "its own."
+)
+
 
 class Texts(NamedTuple):
     arrays: Records
@@ -33,7 +38,7 @@ def read_texts(source: Source, layout: Layout, finds_split: bool = True) -> Text
     layout = roles.with_split(table, layout, found, way_out)
     grouping = grouping_of(table, layout)
     arrays = {
-        flag: np.array(table.texts(table.name_for(flag, name)).to_pylist(), object)
+        flag: np.array(table.texts(table.name_for(flag, name), _ONE_TEXT).to_pylist(), object)
         for flag, name in layout.columns.items()
     }
     arrays |= grouping.arrays
