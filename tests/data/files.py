@@ -12,6 +12,7 @@ from xml.sax.saxutils import escape
 
 import h5py
 import numpy as np
+import PIL.Image
 
 from tests.support import FIXTURES
 
@@ -101,3 +102,48 @@ def altered_database(path, script):
 
 def labels_of(clients, name="label"):
     return {client: clients[i][name].tolist() for i, client in enumerate(clients.ids)}
+
+
+def xlsx(sheets, hidden=(), is_due=False):
+    """An Excel workbook. A cell is a text, a number, or a formula and its stored result."""
+    space = "http://schemas.openxmlformats.org"
+    main = f'xmlns="{space}/spreadsheetml/2006/main"'
+    relations = f"{space}/officeDocument/2006/relationships"
+
+    def cell(place, value):
+        if isinstance(value, str):
+            return f'<c r="{place}" t="inlineStr"><is><t>{escape(value)}</t></is></c>'
+        if isinstance(value, tuple):
+            return f'<c r="{place}"><f>{value[0]}</f><v>{value[1]}</v></c>'
+        return f'<c r="{place}"><v>{value}</v></c>'
+
+    def row(number, values):
+        cells = (cell(f"{chr(65 + column)}{number}", value) for column, value in enumerate(values))
+        return f'<row r="{number}">{"".join(cells)}</row>'
+
+    members, listed, links = {}, "", ""
+    for n, (name, rows) in enumerate(sheets.items(), 1):
+        data = "".join(row(*numbered) for numbered in enumerate(rows, 1))
+        members[f"xl/worksheets/sheet{n}.xml"] = (
+            f"<worksheet {main}><sheetData>{data}</sheetData></worksheet>"
+        )
+        state = "hidden" if name in hidden else "visible"
+        listed += f'<sheet name="{name}" sheetId="{n}" state="{state}" r:id="r{n}"/>'
+        target = f'Target="worksheets/sheet{n}.xml"'
+        links += f'<Relationship Id="r{n}" Type="{relations}/worksheet" {target}/>'
+    book = f'<sheets>{listed}</sheets><calcPr fullCalcOnLoad="{int(is_due)}"/>'
+    top = f'<Relationship Id="r" Type="{relations}/officeDocument" Target="xl/workbook.xml"/>'
+    return zipped(
+        {
+            "[Content_Types].xml": "<Types/>",
+            "_rels/.rels": f"<Relationships>{top}</Relationships>",
+            "xl/workbook.xml": f'<workbook {main} xmlns:r="{relations}">{book}</workbook>',
+            "xl/_rels/workbook.xml.rels": f"<Relationships>{links}</Relationships>",
+            **members,
+        }
+    )
+
+
+def picture(values, form="PNG", **options):
+    PIL.Image.fromarray(np.asarray(values)).save(content := io.BytesIO(), form, **options)
+    return content.getvalue()

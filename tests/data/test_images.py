@@ -1,6 +1,8 @@
 import io
 import shutil
+import struct
 import tracemalloc
+import zlib
 
 import numpy as np
 import PIL.Image
@@ -12,14 +14,8 @@ from fedopt.data import DataSettings
 from fedopt.data.clients import join
 from fedopt.tasks.classification import Classification
 from tests.data import files
-from tests.data.files import IMAGES, LABELS, write
+from tests.data.files import IMAGES, LABELS, picture, write
 from tests.support import FIXTURES, timeless
-
-
-def picture(values, form="PNG", **options):
-    PIL.Image.fromarray(np.asarray(values)).save(content := io.BytesIO(), form, **options)
-    return content.getvalue()
-
 
 GREY = picture(IMAGES[0])
 
@@ -92,6 +88,49 @@ def test_sixteen_bits_are_kept():
     deep = IMAGES[1, :3].astype(np.uint16) * 1001
     data = load(three_of_each("p", "q", content=picture(deep)))
     assert data.images.pixels(np.array([4]))[0, :, :, 0].tolist() == deep.tolist()
+
+
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+@pytest.mark.parametrize(
+    ("orientation", "upright"),
+    [(3, [[5, 4, 3], [2, 1, 0]]), (6, [[3, 0], [4, 1], [5, 2]]), (8, [[2, 5], [1, 4], [0, 3]])],
+)
+def test_a_tiff_is_turned_upright(compression, orientation, upright):
+    stored = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    tiff = picture(stored, "TIFF", tiffinfo={0x0112: orientation}, compression=compression)
+    images = load({f"{y}/{n}.tif": tiff for y in "pq" for n in range(3)}).images
+    assert images.pixels(np.array([0]))[0, :, :, 0].tolist() == upright
+    assert np.asarray(images.original(0)).tolist() == upright
+
+
+def deep_colour_png():
+    """One pixel with 16 bits in each of three channels, which Pillow cannot write."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    head = b"IHDR" + struct.pack(">IIBB3x", 1, 1, 16, 2)
+    pixels = b"IDAT" + zlib.compress(struct.pack(">x3H", 0, 500, 1000))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (head, pixels, b"IEND")))
+
+
+def pages(count):
+    more = [PIL.Image.fromarray(page) for page in IMAGES[1:count]]
+    return picture(IMAGES[0], "TIFF", save_all=True, append_images=more)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("deep.png", deep_colour_png(), "several channels of more than 8 bits"),
+        ("deep.ppm", b"P6 1 1 65535 " + bytes(6), "several channels of more than 8 bits"),
+        ("stack.tif", pages(5), "5 pages"),
+    ],
+    ids=["png", "ppm", "pages"],
+)
+def test_an_image_is_refused_if_a_part_would_be_lost(name, content, message):
+    with pytest.raises(InputError, match=f"{name} has {message}"):
+        load(three_of_each("p", "q") | {f"p/{name}": content})
 
 
 def test_previews_beside_arrays_are_not_the_data():

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import fedopt
@@ -110,3 +111,12 @@ def test_a_run_keeps_to_its_revision_when_the_hubs_model_changes(flags, tiny, pu
     folder = fedopt.Result(result.folder).export("out")
     config = json.loads(Path(folder, "adapter_config.json").read_text())
     assert (config["base_model_name_or_path"], config["revision"]) == ("owner/model", first)
+
+
+def test_chat_messages_are_refused_by_name(language_flags):
+    chat = [{"role": "user", "content": "Count to 2."}, {"role": "assistant", "content": "1 2"}]
+    rows = {"client": ["a", "b"], "split": ["train", "test"], "text": [chat, chat]}
+    pd.DataFrame(rows).to_json("chats.jsonl", orient="records", lines=True)
+    with pytest.raises(InputError, match=r"column text holds lists .* chat messages") as refusal:
+        fedopt.run(**language_flags | {"data_path": "chats.jsonl"})
+    assert "--tabular" not in str(refusal.value)
