@@ -32,8 +32,8 @@ class FedRep(FedAvg):
     def personal_names(self, names: Collection[str], head: Collection[str]) -> Collection[str]:
         if not head:
             raise InputError(
-                "--algorithm is fedrep, but the model's last layer is frozen or unknown. "
-                "A model of your own can name it in `weight_groups`."
+                "--algorithm is fedrep, but the model's last layer is frozen, or other weights "
+                "act after it or beside it. A model of your own can name it in `weight_groups`."
             )
         return head
 

@@ -40,11 +40,10 @@ def frozen_by_tracing(source: str) -> InputError:
 
 
 @contextlib.contextmanager
-def watching(is_tracing: bool = False) -> Iterator[None]:
+def refusing() -> Iterator[None]:
+    """Around a trace."""
     before = generator_states()
     yield
     for source, state in generator_states().items():
-        if state != before[source] and is_tracing:
-            raise frozen_by_tracing(source)
         if state != before[source]:
-            warn(source)
+            raise frozen_by_tracing(source)

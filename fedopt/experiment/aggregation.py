@@ -39,7 +39,7 @@ def check_privacy(config: Config, workload: Workload) -> None:
     recipe, memory = workload.recipe, workload.memory
     coverage.check_state(
         recipe.algorithm,
-        statistics=bool(recipe.roles.statistics),
+        statistics=recipe.roles.statistics,
         personal_weights=bool(memory.personal),
         memory=is_used(memory.algorithm),
     )

@@ -37,6 +37,12 @@ class Substitute(Wrapper):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "gives_logits", self.task_model.gives_logits)
+        # A loss of the user's may count padded rows.
+        is_masked = self.task_model.stackable or self.task_model.own_backend is None
+        object.__setattr__(self, "stackable", self.inner.stackable and is_masked)
+
+    def impurity(self) -> str | None:
+        return self.inner.impurity() or self.task_model.impurity()
 
     def inputs(self, x: Tree) -> Tree:
         return _inputs_for(self.inner.own_backend, self.task_model, x)

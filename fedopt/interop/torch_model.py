@@ -1,6 +1,7 @@
 """A `torch.nn.Module` as a pure function of its weights."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,11 @@ from fedopt import backend
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import InputError
 from fedopt.models.base import Arrays, Model, Score
+from fedopt.models.turn import Turn
 
 if TYPE_CHECKING:
-    from fedopt.interop.torch.module import FunctionalModule
+    from fedopt.interop.torch.module import FunctionalModule, Habits
+    from fedopt.interop.torch.purity import Purity
 
 
 class TorchModel(Model):
@@ -45,6 +48,7 @@ class TorchModel(Model):
         self.gives_logits = self._scores.takes_logits
         self._sample: Tree = None
         self._module: FunctionalModule | None = None
+        self._purity: Purity | str = "has not seen any rows"
 
     def built(self, seed: int) -> Any:
         """A new module."""
@@ -53,33 +57,60 @@ class TorchModel(Model):
         return building.built(self._build, seed, self._sample)
 
     def adapted_to(self, x: Tree, y: np.ndarray) -> "TorchModel":
-        """Only a forward pass shows which buffers move, and whether the module draws at random."""
         from fedopt.interop.torch import probing
 
         adapted = copy.copy(self)
         adapted._sample, y = probing.few_rows(x, y)
         module = adapted.built(0)
-        habits = probing.habits_of(module, adapted._sample)
+        habits = adapted._habits_of(module)
         probing.check_fit(self, habits.outputs, y)
+        if not habits.changes_itself:
+            is_quicker = probing.takes_channels_last(module, adapted._sample, habits)
+            habits = dataclasses.replace(habits, channels_last=is_quicker)
         adapted._take_up(module, habits)
         return adapted
 
-    def _take_up(self, module: Any, habits: Any) -> None:
+    def _habits_of(self, module: Any) -> "Habits":
+        from fedopt.interop.torch import probing, purity
+
+        habits = probing.habits_of(module, self._sample, changes_itself=True)
+        try:
+            self._purity = purity.purity_of(module, self._sample, habits.by_keywords)
+        except purity.Impure as reason:
+            self._purity = str(reason)
+        return dataclasses.replace(habits, changes_itself=isinstance(self._purity, str))
+
+    def _take_up(self, module: Any, habits: "Habits") -> None:
         from fedopt.interop.torch.module import FunctionalModule
 
         self._module = FunctionalModule(module, habits)
-        self.frozen, self.statistics = self._module.frozen, habits.statistics
+        self.frozen, self.statistics = self._module.frozen, self._module.statistics
         self.tied_weights = self._module.tied
-        self.stackable = not (habits.statistics or habits.draws)
+        is_row_wise = not isinstance(self._purity, str) and self._purity.mixing is None
+        self.stackable = is_row_wise and self._scores.is_row_wise and not habits.draws
 
     def _functional(self) -> "FunctionalModule":
         if self._module is None:
             from fedopt.interop.torch.module import Habits
 
-            module = self.built(0)
-            self._take_up(module, Habits.assumed_of(module))
+            self._take_up(self.built(0), Habits())
         assert self._module is not None
         return self._module
+
+    def impurity(self) -> str | None:
+        if isinstance(self._purity, str):
+            return f"the module {self._purity}"
+        if (changed := self._purity.outside.changed()) is not None:
+            return f"the module reads `{changed}`, which has changed"
+        if self._functional().habits.draws:
+            return "the module draws at random"
+        return self._scores.impurity or super().impurity()
+
+    def turn(self, shared: Tree) -> Turn:
+        from fedopt.interop.torch.turn import ModuleTurn
+
+        module = self._functional()
+        return ModuleTurn(module, shared) if module.habits.changes_itself else Turn()
 
     def init(self, rng: np.random.Generator) -> Arrays:
         return self._functional().weights_of(self.built(int(rng.integers(2**31))))

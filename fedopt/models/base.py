@@ -10,6 +10,8 @@ import numpy as np
 
 from fedopt import xp
 from fedopt.backend import Backend, Params, Tensor, Tree
+from fedopt.models.turn import Turn
+from fedopt.registry import is_built_in
 from fedopt.xp.nn import cross_entropy, is_top_class
 
 Arrays: TypeAlias = dict[str, np.ndarray]
@@ -80,6 +82,14 @@ class Model(ABC):
     def adapted_to(self, x: Tree, y: np.ndarray) -> "Model":
         """The model that a run trains, once it has seen some rows, as NumPy arrays."""
         return self
+
+    def impurity(self) -> str | None:
+        """Why a recorded step might not do what this code does, unless it is certain to."""
+        return None if is_built_in(type(self)) else f"{type(self).__name__} is your own code"
+
+    def turn(self, shared: Tree) -> Turn:
+        """For one client's training. `shared` holds the tensors that others read meanwhile."""
+        return Turn()
 
     def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
         """Of these weights, those of the last layer, `head`, and those of `batch_norm` layers."""

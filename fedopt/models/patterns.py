@@ -1,10 +1,13 @@
 """Picks a model's weights by the patterns of flags such as --freeze."""
 
 import fnmatch
+import logging
 from collections.abc import Collection, Sequence
 
 from fedopt.errors import FlagError, did_you_mean
 from fedopt.models.base import Model
+
+_log = logging.getLogger(__name__)
 
 _NAMES_SHOWN = 12
 
@@ -32,6 +35,14 @@ def matching(model: Model, names: Collection[str], patterns: Sequence[str], flag
             found = [spellings[name] for name in spellings if fnmatch.fnmatchcase(name, pattern)]
         if not found and pattern == ":batch_norm":
             raise FlagError(flag, "has :batch_norm, but the model has no such layer.")
+        if not found and pattern == ":head":
+            raise FlagError(
+                flag,
+                "has :head, but no one layer is clearly the last: other weights act after it or "
+                f"beside it. Name the head's weights in this flag. They are {_listed(names)}.",
+            )
+        if pattern == ":head":
+            _log.info("  :head in --%s: %s", flag, _listed(found))
         if not found:
             inside = [name for name in spellings if pattern and pattern in name]
             hint = f" Did you mean '*{pattern}*'?" if inside else did_you_mean(pattern, spellings)

@@ -8,6 +8,7 @@ import numpy as np
 from fedopt import trees, xp
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.models.base import Arrays, Model, Score
+from fedopt.models.turn import Turn
 
 _DECLARATIONS = (
     "frozen",
@@ -55,6 +56,12 @@ class Wrapper(Model):
     def adapted_to(self, x: Tree, y: np.ndarray) -> Model:
         inputs = trees.map_leaves(xp.to_numpy, self.inputs(trees.map_leaves(xp.asarray, x)))
         return replace(self, inner=self.inner.adapted_to(inputs, y))
+
+    def impurity(self) -> str | None:
+        return self.inner.impurity() or super().impurity()
+
+    def turn(self, shared: Tree) -> Turn:
+        return self.inner.turn(shared)
 
     def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
         return self.inner.weight_groups(names)

@@ -1,6 +1,6 @@
 """Refuses all that would let a client's data reach the model in a way that ε does not count."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fedopt import trees
@@ -83,11 +83,20 @@ class Coverage:
             )
 
     def check_state(
-        self, algorithm: Algorithm, *, statistics: bool, personal_weights: bool, memory: bool
+        self,
+        algorithm: Algorithm,
+        *,
+        statistics: Sequence[str],
+        personal_weights: bool,
+        memory: bool,
     ) -> None:
         """Once the model is built, and it is known which of these a client has."""
         if statistics:
-            raise self._unaccounted("this model", "batch statistics")
+            raise self._refusal(
+                f"this model's buffer `{statistics[0]}` may hold batch statistics, which would "
+                "leave a client without noise. Use GroupNorm for BatchNorm. If the buffer is a "
+                "constant, name it in --freeze."
+            )
         if personal_weights:
             raise self._unaccounted("a client", "updates that its personal weights have shaped")
         if memory and algorithm.memory_shapes_update:

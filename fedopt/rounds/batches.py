@@ -1,6 +1,7 @@
 """The `Batch` that an algorithm is given, and what its first gradient leaves behind."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
 from fedopt.models.base import Regularized, Score
 from fedopt.models.features import noting_features
+from fedopt.models.turn import Turn
 from fedopt.rounds.recipe import Recipe
 from fedopt.rounds.scoring import Scorer
 
@@ -31,6 +33,7 @@ class BatchPasses:
         personal: Params,
         rows: tuple[Tree, Tensor, Tensor],
         key: Tensor,
+        turn: Turn,
     ) -> None:
         """`personal` are those among the weights that the first pass differentiates too."""
         self._model, self._scorer, self._key = recipe.model, scorer, key
@@ -39,6 +42,7 @@ class BatchPasses:
         self._x, self._y, self._mask = rows
         self._rows = xp.sum(self._mask)
         self._scope = xp.control.scope()
+        self._turn, self._numbers = turn, itertools.count()
         self.first: FirstPass | None = None
 
     def batch(self) -> Batch:
@@ -62,19 +66,25 @@ class BatchPasses:
                 "its metrics, so make that one before the loop.",
             )
 
-        def objective(watched: Params) -> tuple[Tensor, Tree]:
-            return self._objective(watched, loss, is_first)
+        def objective(watched: Params, others: Params) -> tuple[Tensor, Tree]:
+            return self._objective(watched, others, loss, is_first)
 
+        watched = {**params, **self._personal} if is_first else dict(params)
+        grads, more = self._turn.gradient(next(self._numbers), objective, watched, self._weights)
         if not is_first:
-            return xp.gradient(objective, dict(params))[0]
-        grads, (statistics, metrics) = xp.gradient(objective, {**params, **self._personal})
+            return grads
+        statistics, metrics = more
         self.first = FirstPass(statistics, metrics, {n: grads.pop(n) for n in self._personal})
         return grads
 
     def _objective(
-        self, params: Params, loss: Callable[[Forward], Tensor] | None, is_first: bool
+        self,
+        params: Params,
+        others: Params,
+        loss: Callable[[Forward], Tensor] | None,
+        is_first: bool,
     ) -> tuple[Tensor, Tree]:
-        weights = {**self._weights, **params}
+        weights = {**others, **params}
         with self._noting() as noted:
             outputs, statistics = self._model.forward(weights, self._x, self._key)
         outputs, added = outputs if isinstance(outputs, Regularized) else (outputs, None)

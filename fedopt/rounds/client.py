@@ -11,6 +11,7 @@ from fedopt.algorithms.base import Client, Exchange, Reply
 from fedopt.algorithms.fedavg import Local
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
+from fedopt.models.turn import Turn
 from fedopt.privacy import coverage
 from fedopt.registry import is_built_in
 from fedopt.rounds import robust_statistics, staleness, tampering
@@ -80,12 +81,17 @@ class ClientSide:
         return self.end(sent, client, memory, self.steps(sent, client, work, memory))
 
     def steps(self, sent: Broadcast, client: Client, work: Work, memory: Memory) -> Progress:
+        turn, roles = self.recipe.model.turn((sent, memory)), self.recipe.roles
+
         def take_step(number: Tensor, batch: Tree, progress: Progress) -> Progress:
-            return self.step(sent, client, progress, batch, xp.random.fold_in(work.key, number))
+            key = xp.random.fold_in(work.key, number)
+            return self.step(sent, client, progress, batch, key, turn)
 
         rows = (work.x, work.y, full_mask(work.y))
-        start = self.begin(sent, client, memory)
-        return self.over_batches(take_step, start, rows, work)
+        start = turn.own(self.begin(sent, client, memory))
+        progress = self.over_batches(take_step, start, rows, work)
+        turn.end(frozen=sent.weights.keys() - {*roles.params, *roles.personal})
+        return progress
 
     def over_batches(
         self, body: Callable[[Tensor, Tree, Tree], Tree], start: Tree, rows: Tree, work: Work
@@ -106,14 +112,20 @@ class ClientSide:
         )
 
     def step(
-        self, sent: Broadcast, client: Client, progress: Progress, batch: Tree, key: Tensor
+        self,
+        sent: Broadcast,
+        client: Client,
+        progress: Progress,
+        batch: Tree,
+        key: Tensor,
+        turn: Turn,
     ) -> Progress:
         """After one more batch of inputs, targets and a mask."""
         personal = progress.personal
         own = personal.params if personal else {}
         weights = {**sent.weights, **own, **progress.statistics}
         trained = own if self.exchange.trains_personal_weights else {}
-        passes = BatchPasses(self.recipe, self.scorer, weights, trained, batch, key)
+        passes = BatchPasses(self.recipe, self.scorer, weights, trained, batch, key, turn)
         local = self.exchange.step(client, progress.local, passes.batch())
         if passes.first is None:
             passes.gradient(client.params)

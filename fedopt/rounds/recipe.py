@@ -12,6 +12,7 @@ from fedopt.backend import Params, Tensor
 from fedopt.models.base import Model
 from fedopt.optimizers.base import Optimizer
 from fedopt.population.corruption import Corruption
+from fedopt.registry import is_built_in
 from fedopt.rounds.messages import Controls, Memory, State
 
 
@@ -70,6 +71,17 @@ class Recipe:
     @property
     def exchanges(self) -> tuple[Exchange, ...]:
         return (*self.algorithm.preliminaries(), self.algorithm)
+
+    @property
+    def step_impurity(self) -> str | None:
+        """Why a client's step is not known to be pure, the model aside."""
+        parts = (*self.exchanges, self.client_optimizer, self.server_optimizer)
+        own = [type(part).__name__ for part in parts if not is_built_in(type(part))]
+        return f"{own[0]} is your own code" if own else None
+
+    @property
+    def has_users_code(self) -> bool:
+        return bool(self.code or self.model.impurity() or self.step_impurity)
 
     @property
     def can_stack(self) -> bool:

@@ -168,7 +168,7 @@ class Graphs:
         def trace() -> ExchangeGraphs:
             exchange = self._recipe.exchanges[index]
             parts = (self._recipe, exchange, self.scorer, self._signature)
-            with unkeyed.watching(is_tracing=True):
+            with unkeyed.refusing():
                 graphs = ExchangeGraphs(*parts)
             if not _has_plugins(self._recipe):
                 return graphs

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from fedopt import trees, xp
 from fedopt.backend import Tensor, Tree
 from fedopt.engines.tensorflow.packing import Packed
+from fedopt.models.turn import Turn
 from fedopt.rounds.client import ClientSide, Progress
 from fedopt.rounds.epochs import rows_before, steps_in
 from fedopt.rounds.messages import Broadcast, Memory, Outcome, Work
@@ -32,7 +33,7 @@ def train_stacked(side: ClientSide, sent: Broadcast, block: Packed) -> Callable[
     def step_all(sent: Broadcast, step: Tensor, *stacks: Tree) -> Progress:
         def step_one(client: Tree, progress: Progress, batch: Tree) -> Progress:
             key = xp.random.fold_in(client[0].key, step)
-            return side.step(sent, side.client(sent, *client), progress, batch, key)
+            return side.step(sent, side.client(sent, *client), progress, batch, key, Turn())
 
         return _for_each(step_one, *stacks)
 

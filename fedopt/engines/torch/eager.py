@@ -1,12 +1,14 @@
 """A recipe's functions, called as they are. Random keys stay on the host."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from fedopt import trees, xp
 from fedopt.algorithms.base import Exchange
 from fedopt.backend import Params, Tensor, Tree
+from fedopt.engines.torch.global_draws import GlobalDraws
 from fedopt.engines.torch.replay import Replayer
 from fedopt.engines.torch.runtime import placed
 from fedopt.engines.torch.stacking import train_stacked
@@ -54,34 +56,43 @@ def _meta(tree: Tree) -> Tree:
 class EagerExchange:
     partial_grows: bool
 
-    def __init__(self, recipe: Recipe, exchange: Exchange, scorer: Scorer) -> None:
+    def __init__(
+        self, recipe: Recipe, exchange: Exchange, scorer: Scorer, draws: GlobalDraws
+    ) -> None:
+        self._keyed = draws.keyed
         self._client = ClientSide(recipe, exchange, scorer)
         self._server = ServerSide(recipe, exchange, scorer)
         self.merge = self._server.merge
         self.replayer: Replayer | None = None
 
-    def replay_steps(self) -> None:
+    def replay_steps(self, sent: Broadcast, work: Work, memory: Memory) -> str | None:
+        """Or else says why not, as this client's first step shows."""
         self.replayer = Replayer(self._client)
+        self.replayer.try_step(sent, _placed_work(work), placed(memory))
+        return self.replayer.obstacle
 
     def learn_shapes(self, sent: Broadcast, work: Work, memory: Memory) -> Partial:
         """Trains one client, and returns its partial. Nothing but `broadcast` may come before."""
-        work = _placed_work(work)
-        outcome = self._client.train(sent, work, placed(memory))
+        outcome = self._outcome(sent, work, memory)
         # As if it were corrupted, so that a corruption's mistakes show too.
-        partial, _, _ = self._client.contribute(sent, outcome, work.key, [1.0, 1.0])
+        partial, _, _ = self._contribution(sent, outcome, work, [1.0, 1.0])
         self._shapes = _meta((outcome.reply.update, partial.totals))
         pairs = zip(trees.leaves(self.zero()), trees.leaves(partial), strict=True)
         self.partial_grows = any(np.shape(none) != np.shape(one) for none, one in pairs)
         return partial
 
     def broadcast(self, state: State, controls: Controls) -> Broadcast:
-        return _in_one_layout(self._server.broadcast(state, _placed_controls(controls)))
+        controls = _placed_controls(controls)
+        broadcast = functools.partial(self._server.broadcast, state, controls)
+        return _in_one_layout(self._keyed(controls.key, broadcast))
 
     def zero(self) -> Partial:
         return self._server.zero(*self._shapes)
 
     def apply(self, state: State, partial: Partial, controls: Controls) -> tuple[State, Summary]:
-        state, summary = self._server.apply(state, partial, _placed_controls(controls))
+        controls = _placed_controls(controls)
+        apply = functools.partial(self._server.apply, state, partial, controls)
+        state, summary = self._keyed(xp.random.fold_in(controls.key, -5), apply)
         return _in_one_layout(state), summary
 
     def train(
@@ -90,8 +101,7 @@ class EagerExchange:
         total, kept = None, []
         outcomes = self.outcomes(sent, works, memories, stacked)
         for work, memory, outcome in zip(works, memories, outcomes, strict=True):
-            key, standing = xp.random.as_key(work.key), work.standing.tolist()
-            partial, after, counts = self._client.contribute(sent, outcome, key, standing)
+            partial, after, counts = self._contribution(sent, outcome, work, work.standing.tolist())
             if counts:
                 total = partial if total is None else self.merge(total, partial)
             if is_used(memory):
@@ -103,31 +113,45 @@ class EagerExchange:
     ) -> Iterator[Outcome]:
         if stacked:
             return train_stacked(self._client, sent, works, memories)
-        train = (self.replayer or self._client).train
-        return (
-            train(sent, _placed_work(work), placed(memory))
-            for work, memory in zip(works, memories, strict=True)
-        )
+        pairs = zip(works, memories, strict=True)
+        return (self._outcome(sent, work, memory) for work, memory in pairs)
+
+    def _outcome(self, sent: Broadcast, work: Work, memory: Memory) -> Outcome:
+        work, train = _placed_work(work), (self.replayer or self._client).train
+        return self._keyed(work.key, functools.partial(train, sent, work, placed(memory)))
+
+    def _contribution(
+        self, sent: Broadcast, outcome: Outcome, work: Work, standing: list[float]
+    ) -> tuple[Partial, Memory, Tensor]:
+        key = xp.random.as_key(work.key)
+        contribute = functools.partial(self._client.contribute, sent, outcome, key, standing)
+        return self._keyed(xp.random.fold_in(key, -5), contribute)
 
 
 class EagerFunctions:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self.scorer = recipe, Scorer(recipe.model)
-        self._exchanges = [EagerExchange(recipe, one, self.scorer) for one in recipe.exchanges]
+        self._draws = GlobalDraws(may_draw=recipe.has_users_code)
+        self._exchanges = [
+            EagerExchange(recipe, one, self.scorer, self._draws) for one in recipe.exchanges
+        ]
 
     def exchange(self, index: int) -> EagerExchange:
         return self._exchanges[index]
 
     def evaluate(self, weights: Params, x: Tree, y: np.ndarray, batch_size: int) -> Tensor:
-        return self.scorer.evaluate(weights, placed(x), placed(y), batch_size)
+        return self._scoring(self.scorer.evaluate, weights, placed(x), placed(y), batch_size)
 
     def outputs(self, weights: Params, x: Tree) -> Tree:
-        return self.scorer.outputs(weights, placed(x))
+        return self._scoring(self.scorer.outputs, weights, placed(x))
 
     def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[Tensor, Tree]:
-        return self.scorer.scored_outputs(weights, placed(x), placed(y))
+        return self._scoring(self.scorer.scored_outputs, weights, placed(x), placed(y))
+
+    def _scoring(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+        return self._draws.keyed(0, functools.partial(function, *arguments))
 
     def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params:
-        return personal.personal_weights(
-            self._recipe, self.scorer, sent, _placed_work(work), placed(memory)
-        )
+        work = _placed_work(work)
+        given = (self._recipe, self.scorer, sent, work, placed(memory))
+        return self._draws.keyed(work.key, functools.partial(personal.personal_weights, *given))

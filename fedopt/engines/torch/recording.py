@@ -11,6 +11,7 @@ from fedopt import trees
 from fedopt.backend import Tensor, Tree
 from fedopt.xp.torch import torch
 from fedopt.xp.torch.control import DispatchMode
+from fedopt.xp.torch.random import NoKey
 
 Program = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
@@ -21,6 +22,10 @@ _VARYING = {
 }
 # These reach a tensor's values without an op.
 _READERS = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__", "__repr__", "__format__"}
+
+
+class Unrecordable(Exception):
+    """Why a step must run in Python."""
 
 
 class _Call(NamedTuple):
@@ -37,7 +42,9 @@ class _Ops(DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         if not _VARYING.isdisjoint(op.tags):
-            raise RuntimeError(f"{op} cannot be recorded.")
+            raise Unrecordable(f"a step reads a value or draws at random, in {op.__name__}")
+        if any(str(argument.type) == "List[bool]" for argument in op._schema.arguments):
+            raise Unrecordable(f"PyTorch's tracer lacks {op.__name__}")
         results = op(*args, **(kwargs or {}))
         self.calls.append(_Call(op, args, kwargs or {}, results))
         return results
@@ -46,20 +53,29 @@ class _Ops(DispatchMode):
 class _NoReading(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, call: Any, types: Any, args: tuple = (), kw: Any = None) -> Any:
         if getattr(call, "__name__", "") in _READERS:
-            raise RuntimeError(f"{call.__name__} cannot be recorded.")
+            raise Unrecordable(f"a step reads a value, in {call.__name__}")
         return call(*args, **(kw or {}))
 
 
-def recorded(function: Program, example: Sequence[Tensor]) -> Program:
-    """For inputs with the example's shapes and strides.
+def ops_of(function: Program, inputs: Sequence[Tensor]) -> tuple[list[_Call], Sequence[Tensor]]:
+    """The ops that a call runs, and its outputs.
 
-    It raises a RuntimeError if the function draws at random, or reads a value to choose its ops.
-    So it does for ops that the tracer lacks, such as the gradients of convolutions and norms.
+    It raises `Unrecordable` if the function draws at random, or reads a value to choose its ops.
+    So it does for ops that the tracer lacks: the gradients of convolutions and norms.
     """
+    try:
+        with _NoReading(), _Ops() as ops:
+            outputs = function(inputs)
+    except NoKey:
+        raise Unrecordable("a step draws at random") from None
+    return ops.calls, outputs
+
+
+def recorded(function: Program, example: Sequence[Tensor]) -> Program:
+    """For inputs with the example's shapes and strides."""
     # Tensors are known by their identity, so no two inputs may share one.
     inputs = [tensor.detach() for tensor in example]
-    with _NoReading(), _Ops() as ops:
-        outputs = function(inputs)
+    calls, outputs = ops_of(function, inputs)
 
     def replay(*given: Tensor) -> tuple[Tensor, ...]:
         now = {id(then): tensor for then, tensor in zip(inputs, given, strict=True)}
@@ -67,7 +83,7 @@ def recorded(function: Program, example: Sequence[Tensor]) -> Program:
         def current(tree: Tree) -> Tree:
             return trees.map_leaves(lambda leaf: now.get(id(leaf), leaf), tree)
 
-        for call in ops.calls:
+        for call in calls:
             if call.op is torch.ops.aten.detach.default:
                 results = current(call.arguments[0])
             else:

@@ -12,6 +12,7 @@ from fedopt import trees, xp
 from fedopt.algorithms.base import Client
 from fedopt.backend import Tensor, Tree
 from fedopt.engines.torch.runtime import placed
+from fedopt.models.turn import Turn
 from fedopt.rounds.client import ClientSide, Progress
 from fedopt.rounds.epochs import rows_before, steps_in
 from fedopt.rounds.messages import Broadcast, Memory, Outcome, Work
@@ -65,7 +66,7 @@ def train_stacked(
         return side.begin(sent, client_of(one), one[1])
 
     def step(one: Tree, progress: Progress, batch: Tree) -> Progress:
-        return side.step(sent, client_of(one), progress, batch, None)
+        return side.step(sent, client_of(one), progress, batch, None, Turn())
 
     progress, active = _for_each(begin, clients), len(works)
     finished: dict[int, Progress] = {}

@@ -7,25 +7,16 @@ import numpy as np
 
 from fedopt import trees
 from fedopt.backend import Params, Tensor, Tree
-from fedopt.engines import unkeyed
 from fedopt.engines.torch import runtime
 from fedopt.engines.torch.eager import EagerFunctions
 from fedopt.errors import InputError
+from fedopt.interop.misfit import cause_of
 from fedopt.rounds.messages import Broadcast, Controls, Work
 from fedopt.rounds.rows import row_of, sliced
 from fedopt.rounds.workload import Workload
-from fedopt.xp import torch as xp_torch
 from fedopt.xp.torch import torch
 
 _CONTROLS = Controls(np.float32(0.01), np.float32(1), np.float32(1), np.zeros(2, np.int64))
-
-
-def generator_states() -> list[bytes]:
-    """Of PyTorch's global generators, on the host and on this thread's device."""
-    states = [torch.get_rng_state()]
-    if xp_torch.device().type == "cuda":
-        states.append(torch.cuda.get_rng_state(xp_torch.device()))
-    return [state.numpy().tobytes() for state in states]
 
 
 @contextlib.contextmanager
@@ -36,7 +27,7 @@ def _unchanged(tree: Tree) -> Iterator[None]:
     for path, tensor in tensors.items():
         if tensor._version != before[path]:
             raise InputError(
-                f"The model or a plug-in changes {path[1:]} in place, while other clients are "
+                f"A plug-in changes {path[1:]} in place, while other clients are "
                 "reading it. Write `v = v + g` for `v += g`, and use no method that ends in `_`."
             )
 
@@ -55,7 +46,7 @@ def try_round(functions: EagerFunctions, workload: Workload, frozen: Params) -> 
     """One client's first step in each exchange. The functions learn their shapes from it."""
     state, work = workload.state, _first_rows(workload.sample, min(workload.recipe.batch_size, 2))
     shared = {"state": state, "frozen": frozen}
-    with unkeyed.watching(), _unchanged(shared):
+    with _unchanged(shared):
         functions.scored_outputs({**state.weights, **frozen}, work.x, work.y)
         for index in range(len(workload.recipe.exchanges)):
             exchange, sent = functions.exchange(index), _sent(functions, index, workload, frozen)
@@ -65,11 +56,22 @@ def try_round(functions: EagerFunctions, workload: Workload, frozen: Params) -> 
             exchange.apply(state, exchange.merge(exchange.zero(), partial), _CONTROLS)
 
 
-def stacks_faithfully(functions: EagerFunctions, workload: Workload, frozen: Params) -> bool:
-    """Whether two clients of unlike sizes get the same replies stacked as one by one.
+def replay_steps(functions: EagerFunctions, workload: Workload, frozen: Params) -> str | None:
+    """Turns replay on for a pure recipe. Returns the reason if a step cannot be recorded."""
+    work = _first_rows(workload.sample, min(workload.recipe.batch_size, 2))
+    obstacles = [
+        functions.exchange(i).replay_steps(
+            _sent(functions, i, workload, frozen), work, workload.memory
+        )
+        for i in range(len(workload.recipe.exchanges))
+    ]
+    return obstacles[-1]
 
-    A model can declare that it may stack, but not that its own code does: it may branch on a
-    value, draw at random, or mix the rows of a batch.
+
+def stacking_obstacle(functions: EagerFunctions, workload: Workload, frozen: Params) -> str | None:
+    """Vetoes what is known or declared to stack, if two clients get other replies that way.
+
+    `vmap` refuses a branch on a value, and a declaration may be wrong.
     """
     sample = workload.sample
     x, y = row_of((sample.x, sample.y), np.arange(3) % len(sample.y))
@@ -79,12 +81,12 @@ def stacks_faithfully(functions: EagerFunctions, workload: Workload, frozen: Par
         exchange, sent = functions.exchange(index), _sent(functions, index, workload, frozen)
         try:
             found = list(exchange.outcomes(sent, works, memories, stacked=True))
-        except (RuntimeError, ValueError, TypeError):
-            return False
+        except (RuntimeError, ValueError, TypeError) as error:
+            return f"a step cannot stack ({cause_of(error)})"
         expected = list(exchange.outcomes(sent, works, memories, stacked=False))
         if not all(map(_agree, trees.leaves(found), trees.leaves(expected))):
-            return False
-    return True
+            return "a batch's rows affect each other"
+    return None
 
 
 def _agree(found: Tensor, expected: Tensor) -> bool:

@@ -11,6 +11,7 @@ from fedopt.interop.huggingface import adapters, dropout, networks, probing, sav
 from fedopt.interop.huggingface.loading import Base, is_within
 from fedopt.interop.torch import draws
 from fedopt.interop.torch.module import Habits, named_weights
+from fedopt.interop.torch.probing import habits_of
 from fedopt.interop.torch_model import TorchModel
 from fedopt.models.base import Arrays, Score
 from fedopt.rounds.scoring import Exponential
@@ -39,10 +40,15 @@ class PretrainedModel(TorchModel):
         network.freeze_statistics()
         return network
 
+    def _habits_of(self, module: Any) -> Habits:
+        """Transformers' own layers leave their weights alone, so threads share the frozen ones."""
+        self._purity = "is one of Transformers', which are not traced"
+        return habits_of(module, self._sample, changes_itself=False)
+
     def _take_up(self, module: Any, habits: Habits) -> None:
         # The network notes its features itself.
         super()._take_up(module, dataclasses.replace(habits, head=None))
-        self.stackable, self._is_watched = False, bool(habits.draws)
+        self._is_watched = bool(habits.draws)
         weights, _ = named_weights(module)
         self.restorable_weights = frozenset(
             name for name in weights if not (adapters.is_lora(name) or name in self._base.new)

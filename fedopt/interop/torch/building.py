@@ -1,5 +1,6 @@
-"""Builds a user's module from a seed, and calls it."""
+"""Builds a user's module from a seed, copies it and calls it."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,7 +31,37 @@ def built(build: Callable[[], Any], seed: int, sample: Tree) -> Any:
                 f"The weight {name} is {weight.dtype}, but must be float32. Return "
                 "`module.float()`; --precision=bfloat16 makes it compute in half precision."
             )
+        if weight._backward_hooks:
+            raise InputError(
+                f"The weight {name} has a hook on its gradient, which a client's copy of the "
+                "module would lack. Register it in `forward`, on what is computed from the weight."
+            )
+    if extra := [name for name in module.state_dict() if name.endswith("_extra_state")]:
+        raise InputError(f"The module saves `{extra[0]}`, which has no mean. Keep it in a buffer.")
     return module
+
+
+def copy_of(module: Any, stand_ins: Mapping[int, Tensor] | None = None) -> Any:
+    """`stand_ins` take the places of the tensors with these ids."""
+    # What was computed from weights, as by weight norm, cannot be copied, and is computed again.
+    members = (member for layer in module.modules() for member in vars(layer).values())
+    computed = {id(m): m.detach() for m in members if torch.is_tensor(m) and not m.is_leaf}
+    try:
+        return copy.deepcopy(module, computed | dict(stand_ins or {}))
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"Each client trains a copy of the module, but copy.deepcopy fails on it: {error}"
+        ) from error
+
+
+def running_statistics(module: Any) -> set[str]:
+    """The buffers that PyTorch's own norm layers move, in the mode that they are in."""
+    return {
+        name
+        for prefix, layer in module.named_modules()
+        if layer.training and getattr(layer, "track_running_stats", False)
+        for name, _ in layer.named_buffers(prefix, recurse=False)
+    }
 
 
 def takes_keywords(module: Any, x: Tree) -> bool:
@@ -38,24 +69,33 @@ def takes_keywords(module: Any, x: Tree) -> bool:
     if not isinstance(x, Mapping):
         return False
     try:
+        if isinstance(module, torch.jit.ScriptModule):
+            return x.keys() <= {each.name for each in module.forward.schema.arguments}
         inspect.signature(module.forward).bind(**x)
     except TypeError:
         return False
     return True
 
 
-def _own_copy(x: Tensor) -> Tensor:
+def own_inputs(x: Tree) -> Tree:
     """A module may change its input in place, or view it in another shape."""
-    dtype = _USUAL_TYPES.get(x.dtype, x.dtype)
-    return x.to(dtype, memory_format=torch.contiguous_format, copy=True)
+
+    def own(part: Tensor) -> Tensor:
+        dtype = _USUAL_TYPES.get(part.dtype, part.dtype)
+        return part.to(dtype, memory_format=torch.contiguous_format, copy=True)
+
+    return nest.map_leaves(own, x)
 
 
 def call(module: Any, x: Tree, by_keywords: bool) -> Tensor:
-    x = nest.map_leaves(_own_copy, x)
+    x = own_inputs(x)
     outputs = module(**x) if by_keywords else module(x)
     if not isinstance(outputs, torch.Tensor):
         # As Hugging Face's models have it.
         outputs = getattr(outputs, "logits", outputs)
     if not isinstance(outputs, torch.Tensor):
-        raise InputError(f"The module must return one tensor, not a {type(outputs).__name__}.")
+        raise InputError(
+            f"The module must return one tensor, not a {type(outputs).__name__}. Wrap it in a "
+            "module that returns the part that is scored."
+        )
     return outputs

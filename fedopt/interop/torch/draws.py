@@ -15,7 +15,7 @@ from fedopt.xp.torch import device, torch
 from fedopt.xp.torch.control import DispatchMode
 from fedopt.xp.torch.random import seed_of
 
-_locks: dict[Any, threading.Lock] = collections.defaultdict(threading.Lock)
+_locks: dict[Any, threading.RLock] = collections.defaultdict(threading.RLock)
 
 
 @functools.cache
@@ -87,4 +87,26 @@ def keyed(key: Tensor, places: Collection[str]) -> Iterator[None]:
             stack.enter_context(_lent(torch.cuda.default_generators[device().index], seed_of(key)))
         if not on_gpu or "host" in places:
             stack.enter_context(_KeyedOnHost(seed_of(key)))
+        yield
+
+
+def _global_generators() -> list[Any]:
+    """The host's, and that of this thread's device."""
+    on_gpu = [torch.cuda.default_generators[device().index]] if device().type == "cuda" else []
+    return [torch.default_generator, *on_gpu]
+
+
+def global_states() -> list[bytes]:
+    states = []
+    for generator in _global_generators():
+        with _locks[generator.device]:
+            states.append(generator.get_state().numpy().tobytes())
+    return states
+
+
+@contextlib.contextmanager
+def globally_seeded(seed: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for generator in _global_generators():
+            stack.enter_context(_lent(generator, seed))
         yield

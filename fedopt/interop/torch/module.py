@@ -1,19 +1,22 @@
 """Calls a module with given weights, from several threads at once.
 
-Each thread has its own copy of the module's structure. The weights are put into it for a call, and
-are never copied: `torch.func.functional_call` does the same, but searches for their places anew
-each time.
+A pure module has one copy for each thread. The weights are put into it for a call, and are never
+copied: `torch.func.functional_call` does the same, but searches for their places anew each time.
+Any other module gets a fresh copy, with weights of its own, for each client's turn and for each
+batch that it scores.
 """
 
 import contextlib
-import copy
+import contextvars
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from fedopt import nest
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import InputError
+from fedopt.interop.misfit import cause_of
 from fedopt.interop.torch import building, draws
 from fedopt.models.base import Arrays
 from fedopt.models.features import note_features, wants_features
@@ -26,25 +29,20 @@ _EVERYWHERE = frozenset({"device", "host"})
 
 @dataclass(frozen=True)
 class Habits:
-    """What a module does in a forward pass."""
+    """What a module does in a forward pass. The defaults are right for any module."""
 
-    statistics: tuple[str, ...]
-    """The buffers that training changes."""
-    draws: frozenset[str] = frozenset()
+    changes_itself: bool = True
+    """Whether it may write to its weights or attributes, apart from its norm layers' statistics."""
+    draws: frozenset[str] = _EVERYWHERE
     """Where it draws in training: see `NotingDraws`."""
-    draws_in_evaluation: frozenset[str] = frozenset()
+    draws_in_evaluation: frozenset[str] = _EVERYWHERE
     by_keywords: bool = False
     channels_last: bool = False
     """Whether it still works if its convolutions give that layout, which is quicker on a CPU."""
     head: str | None = None
-    """The last layer with weights that it calls."""
+    """The last layer with weights, if all other weights act through it."""
     outputs: Tensor = None
-
-    @classmethod
-    def assumed_of(cls, module: Any) -> "Habits":
-        """Where no pass has been seen."""
-        buffers = dict(module.named_buffers()).keys() & module.state_dict().keys()
-        return cls(tuple(sorted(buffers)), _EVERYWHERE, _EVERYWHERE)
+    """For a few rows, in evaluation."""
 
 
 def named_weights(module: Any) -> tuple[Params, dict[str, str]]:
@@ -62,11 +60,24 @@ def named_weights(module: Any) -> tuple[Params, dict[str, str]]:
     return weights, tied
 
 
-def _holders(module: Any) -> Iterator[tuple[Any, str]]:
-    """The dict and key of each parameter and buffer."""
+def _slots(module: Any) -> Iterator[tuple[Any, Any, str]]:
+    """The layer, dict and key of each parameter and buffer, in an order that copies share."""
     for layer in module.modules():
         for holder in (layer._parameters, layer._buffers):
-            yield from ((holder, key) for key, tensor in holder.items() if tensor is not None)
+            yield from ((layer, holder, key) for key, held in holder.items() if held is not None)
+
+
+def _statistics(module: Any, weights: Params, changes_itself: bool) -> tuple[str, ...]:
+    """The buffers that may move, and that have a mean."""
+    if changes_itself:
+        moving = {name for name, _ in module.named_buffers()}
+    else:
+        moving = building.running_statistics(module.train())
+    return tuple(
+        name
+        for name, tensor in weights.items()
+        if name in moving and tensor.dtype.is_signed and bool(tensor.isfinite().all())
+    )
 
 
 def _with_one_value(layer: Any, inputs: tuple) -> None:
@@ -80,58 +91,63 @@ def _back_to_training(layer: Any, *_: Any) -> None:
         layer.training = True
 
 
-class _Copy:
-    """One thread's module, on one device."""
+class Copy:
+    """A module's layers and attributes, on one device, with places for its weights."""
 
-    def __init__(self, skeleton: Any, names: dict[int, str]) -> None:
-        weights = {id(holder[key]): holder[key] for holder, key in _holders(skeleton)}
-        self.module = copy.deepcopy(skeleton, {i: weights[i] for i in names})
-        self.places = []
-        for holder, key in _holders(self.module):
-            if id(holder[key]) in names:
-                self.places.append((names[id(holder[key])], holder, key))
-            else:
+    def __init__(self, skeleton: Any, names: list[str | None]) -> None:
+        self.module = building.copy_of(skeleton)
+        self._places = []
+        for name, (_, holder, key) in zip(names, _slots(self.module), strict=True):
+            if name is None:
                 holder[key] = holder[key].to(device())
+            else:
+                self._places.append((name, holder, key))
         for layer in self.module.modules():
-            if isinstance(layer, _BatchNorm):
+            if isinstance(layer, _BatchNorm) and layer.track_running_stats:
                 layer.register_forward_pre_hook(_with_one_value)
                 layer.register_forward_hook(_back_to_training)
-        self.training: bool | None = None
+        self._training: bool | None = None
+
+    def prepare(self, weights: Params, training: bool) -> None:
+        for name, holder, key in self._places:
+            holder[key] = weights[name]
+        # After the weights are in, as a module may merge an adapter into them for evaluation.
+        if self._training != training:
+            self.module.train(training)
+            self._training = training
+
+    def weights(self) -> Params:
+        """As they are now: a module may replace a tensor, as well as change it."""
+        return {name: holder[key] for name, holder, key in self._places}
 
 
-def _without_weights(module: Any, weights: Params) -> tuple[Any, dict[int, str]]:
-    """A copy that holds empty stand-ins, and their names by their ids."""
-    stand_ins = {}
-    for tensor in weights.values():
-        empty = torch.empty_like(tensor, device="meta")
-        is_parameter = isinstance(tensor, torch.nn.Parameter)
-        stand_ins[id(tensor)] = torch.nn.Parameter(empty, False) if is_parameter else empty
-    # What was computed from weights, as by weight norm, cannot be copied, and is computed again.
-    members = (member for layer in module.modules() for member in vars(layer).values())
-    computed = {id(m): m.detach() for m in members if torch.is_tensor(m) and not m.is_leaf}
-    names = {id(stand_ins[id(tensor)]): name for name, tensor in weights.items()}
-    return copy.deepcopy(module, stand_ins | computed), names
+in_training: contextvars.ContextVar[Copy | None] = contextvars.ContextVar("copy", default=None)
+"""The copy that a client's turn is training. The turn owns the weights that it passes."""
+
+
+def _stand_in(tensor: Tensor) -> Tensor:
+    empty = tensor.new_empty([0] * tensor.ndim, device="cpu", requires_grad=False).detach()
+    return torch.nn.Parameter(empty, False) if isinstance(tensor, torch.nn.Parameter) else empty
 
 
 class FunctionalModule:
     def __init__(self, module: Any, habits: Habits) -> None:
         weights, self.tied = named_weights(module)
-        self._habits = habits
+        self.habits = habits
+        self.statistics = _statistics(module, weights, habits.changes_itself)
         self._shapes = {name: tensor.shape for name, tensor in weights.items()}
         untrained = [name for name, tensor in weights.items() if not tensor.requires_grad]
-        self.frozen = tuple(name for name in untrained if name not in habits.statistics)
+        self.frozen = tuple(name for name in untrained if name not in self.statistics)
         self._kernels = [n for n, t in weights.items() if t.ndim == 4 and n not in untrained]
-        self._skeleton, self._names = _without_weights(module, weights)
+        self._skeleton = building.copy_of(module, {id(t): _stand_in(t) for t in weights.values()})
         self._copies = threading.local()
         names = {id(tensor): name for name, tensor in weights.items()}
-
-        def names_in(layers: list[Any]) -> list[str]:
-            tensors = (holder[key] for layer in layers for holder, key in _holders(layer))
-            return [names[id(tensor)] for tensor in tensors if id(tensor) in names]
-
+        slots = [(layer, names.get(id(holder[key]))) for layer, holder, key in _slots(module)]
+        self._names = [name for _, name in slots]
+        head = [] if habits.head is None else list(module.get_submodule(habits.head).modules())
         self.groups = {
-            "head": [] if habits.head is None else names_in([module.get_submodule(habits.head)]),
-            "batch_norm": names_in([m for m in module.modules() if isinstance(m, _BatchNorm)]),
+            "head": [name for layer, name in slots if name and layer in head],
+            "batch_norm": [name for layer, name in slots if name and isinstance(layer, _BatchNorm)],
         }
 
     def weights_of(self, module: Any) -> Arrays:
@@ -141,43 +157,78 @@ class FunctionalModule:
             raise InputError("The model's function must build the same layers each time.")
         return {name: tensor.numpy(force=True) for name, tensor in weights.items()}
 
-    def own_copy(self) -> _Copy:
+    def fresh_copy(self) -> Copy:
+        return Copy(self._skeleton, self._names)
+
+    def _threads_copy(self) -> Copy:
         by_device = vars(self._copies)
         if (name := str(device())) not in by_device:
-            by_device[name] = _Copy(self._skeleton, self._names)
+            by_device[name] = self.fresh_copy()
         return by_device[name]
 
     def call(self, params: Params, x: Tree, key: Tensor, training: bool) -> tuple[Tensor, Params]:
         """The outputs, and the new values of the statistics."""
-        habits, own = self._habits, self.own_copy()
-        if own.training != training:
-            own.module.train(training)
-            own.training = training
-        given = self._for_call(params, training)
-        for name, holder, slot in own.places:
-            holder[slot] = given[name]
+        if not self.habits.changes_itself:
+            own = self._threads_copy()
+        elif training and (ours := in_training.get()) is not None:
+            own = ours
+        else:
+            own, params = self.fresh_copy(), {name: w.clone() for name, w in params.items()}
+        return self.call_copy(own, params, x, key, training)
+
+    def call_copy(
+        self, own: Copy, params: Params, x: Tree, key: Tensor, training: bool
+    ) -> tuple[Tensor, Params]:
+        habits = self.habits
+        own.prepare(self._for_call(params, training), training)
         with contextlib.ExitStack() as stack:
             if places := habits.draws if training else habits.draws_in_evaluation:
                 stack.enter_context(draws.keyed(key, places))
             if habits.head is not None and wants_features():
                 head = own.module.get_submodule(habits.head)
                 stack.enter_context(head.register_forward_pre_hook(_note_input))
-            outputs = building.call(own.module, x, habits.by_keywords)
-        if not (training and habits.statistics):
+            outputs = self._outputs(own.module, x)
+        if not (training and self.statistics):
             return outputs, {}
-        # A module may replace a buffer, as well as change it.
-        now = {name: holder[slot] for name, holder, slot in own.places}
-        return outputs, {name: now[name].detach() for name in habits.statistics}
+        now = own.weights()
+        return outputs, {name: self.kept(name, now[name]) for name in self.statistics}
+
+    def kept(self, name: str, tensor: Tensor | None) -> Tensor:
+        """A weight as the module has left it."""
+        if tensor is None or tensor.shape != self._shapes[name]:
+            raise InputError(
+                f"The module changes the shape of `{name}`, so the clients' values have no mean. "
+                "If it is a cache, register it with persistent=False."
+            )
+        return tensor.detach()
+
+    def _outputs(self, module: Any, x: Tree) -> Tensor:
+        if len(nest.leaves(x)[0]) > 1:
+            return building.call(module, x, self.habits.by_keywords)
+        try:
+            outputs = building.call(module, x, self.habits.by_keywords)
+        except InputError:
+            raise
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise InputError(
+                f"The module fails on a batch of one row: {cause_of(error)}. Such a batch is left "
+                "over where a client's rows are one more than a multiple of the batch size. Choose "
+                "another size, or layers that take one row, such as GroupNorm."
+            ) from error
+        # `squeeze()` takes the batch's axis too.
+        usual = self.habits.outputs
+        is_squeezed = usual is not None and outputs.ndim < usual.ndim
+        return outputs[None] if is_squeezed else outputs
 
     def _for_call(self, params: Params, training: bool) -> Params:
         given = dict(params)
         if training:
-            given |= {name: params[name].clone() for name in self._habits.statistics}
-        if self._habits.channels_last and device().type == "cpu" and not is_stacked.get():
+            given |= {name: params[name].clone() for name in self.statistics}
+        if self.habits.channels_last and device().type == "cpu" and not is_stacked.get():
             layout = torch.channels_last
             given |= {name: params[name].to(memory_format=layout) for name in self._kernels}
-        if device().type == "cuda":
-            # cuDNN's recurrent layers move their weights' storage, which must not be ours.
+        if device().type == "cuda" or self.habits.changes_itself:
+            # `w.data = v` must not reach our tensor, nor cuDNN's moving of a recurrent layer's.
             given = {n: w if w.requires_grad else w.detach() for n, w in given.items()}
         return given
 

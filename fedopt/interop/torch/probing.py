@@ -1,16 +1,22 @@
-"""Finds out what a module does, by running it on a few rows."""
+"""Runs a module on a few rows, for what its structure does not tell.
+
+Nothing that a result depends on is taken from here alone. A draw that these rows miss is still
+seeded, by the engine.
+"""
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from fedopt import xp
+from fedopt import nest, xp
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.engines.torch import runtime
 from fedopt.errors import InputError
 from fedopt.interop.misfit import Misfit, cause_of, shape_of
+from fedopt.interop.seeding import seeded
 from fedopt.interop.torch import building
 from fedopt.interop.torch.draws import NotingDraws
 from fedopt.interop.torch.module import FunctionalModule, Habits, named_weights
@@ -26,59 +32,88 @@ def few_rows(x: Tree, y: np.ndarray) -> tuple[Tree, Tensor]:
         return runtime.placed(row_of((x, y), np.arange(_ROWS) % len(y)))
 
 
-def habits_of(module: Any, x: Tree) -> Habits:
-    with runtime.on("cpu:0"), torch.random.fork_rng(devices=[]):
+def habits_of(module: Any, x: Tree, changes_itself: bool) -> Habits:
+    with runtime.on("cpu:0"), torch.random.fork_rng(devices=[]), seeded(0):
         try:
-            habits = _observed(module, x)
+            return _observed(module, x, changes_itself)
         except InputError:
             raise
         except (RuntimeError, ValueError, TypeError, IndexError, KeyError, AssertionError) as error:
             raise Misfit(shape_of(x), cause_of(error)) from error
-        return dataclasses.replace(habits, channels_last=_takes_channels_last(module, x, habits))
 
 
-def _detached(module: Any) -> Params:
-    return {name: tensor.detach().cpu() for name, tensor in named_weights(module)[0].items()}
+def _detached(module: Any, copy: bool = False) -> Params:
+    weights, _ = named_weights(module)
+    return {name: tensor.detach().to("cpu", copy=copy) for name, tensor in weights.items()}
 
 
-def _observed(module: Any, x: Tree) -> Habits:
-    buffers, by_keywords = Habits.assumed_of(module).statistics, building.takes_keywords(module, x)
-    functional = FunctionalModule(module, Habits(buffers, by_keywords=by_keywords))
-    called: list[str] = []
-    for name, layer in functional.own_copy().module.named_modules():
-        if next(layer.parameters(recurse=False), None) is not None:
-            layer.register_forward_hook(functools.partial(_note_layer, called, name, module))
-    weights = _detached(module)
-    trained = [name for name in weights if name not in (*functional.frozen, *buffers)]
+def _observed(module: Any, x: Tree, changes_itself: bool) -> Habits:
+    nowhere: frozenset[str] = frozenset()
+    habits = Habits(changes_itself, nowhere, nowhere, building.takes_keywords(module, x))
+    functional = FunctionalModule(module, habits)
+    own, weights = functional.fresh_copy(), _detached(module, copy=changes_itself)
+    called: list[tuple[str, list[Any]]] = []
+    for name, layer in own.module.named_modules():
+        if _is_last_with_weights(layer) and not isinstance(layer, torch.jit.ScriptModule):
+            layer.register_forward_hook(functools.partial(_note_layer, called, name))
+    trained = [name for name in weights if name not in functional.frozen + functional.statistics]
     if not trained:
         raise InputError("Every weight of the module is frozen: there is none to train.")
     watched = {name: weights[name].detach().requires_grad_() for name in trained}
     with torch.enable_grad():
         with NotingDraws() as in_training:
-            outputs, moved = functional.call(weights | watched, x, None, True)
+            outputs, moved = functional.call_copy(own, weights | watched, x, None, True)
+        _check_copy_is_whole(module, outputs)
+        head = _head(module, outputs, *called[-1]) if called else None
         _check_backward(outputs, watched)
-    statistics = tuple(name for name in buffers if not _same(moved[name], weights[name]))
     with NotingDraws() as in_evaluation:
         outputs, _ = functional.call(weights | moved, x, None, False)
-    return Habits(
-        statistics=statistics,
+    return dataclasses.replace(
+        habits,
         draws=frozenset(in_training.places),
         draws_in_evaluation=frozenset(in_evaluation.places),
-        by_keywords=by_keywords,
-        head=called[-1] if called else None,
+        head=head,
         outputs=outputs,
     )
 
 
-def _note_layer(called: list[str], name: str, module: Any, *_: Any) -> None:
-    """A layer that holds others, and a weight of its own, ends after them but is no last layer."""
-    inner = module.get_submodule(name).children()
-    if not any(next(child.parameters(), None) is not None for child in inner):
-        called.append(name)
+def _is_last_with_weights(layer: Any) -> bool:
+    """Whether it has weights, and holds no other layer that has, but for their parametrizations."""
+    inner = [child for name, child in layer.named_children() if name != "parametrizations"]
+    has_weights = [next(each.parameters(), None) is not None for each in (layer, *inner)]
+    return has_weights[0] and not any(has_weights[1:])
 
 
-def _same(first: Tensor, second: Tensor) -> bool:
-    return first.shape == second.shape and bool(torch.isclose(first, second, 0, 0, True).all())
+def _note_layer(called: list, name: str, layer: Any, inputs: Tree, outputs: Tree) -> None:
+    if "parametrizations" not in name.split("."):
+        called.append((name, [getattr(leaf, "grad_fn", None) for leaf in nest.leaves(outputs)]))
+
+
+def _weights_behind(outputs: Tensor, stops: Iterable[Any] = ()) -> list[Tensor]:
+    """Those that the backward pass reaches, without passing through these of its nodes."""
+    seen, ahead, found = {None, *stops}, [outputs.grad_fn], []
+    while ahead:
+        if (node := ahead.pop()) not in seen:
+            seen.add(node)
+            ahead += [earlier for earlier, _ in node.next_functions]
+            found += [node.variable] if hasattr(node, "variable") else []
+    return found
+
+
+def _head(module: Any, outputs: Tensor, name: str, results: list[Any]) -> str | None:
+    """Not if other weights act after this layer or beside it, or if it only scales, as norms do."""
+    has_matrix = any(weight.ndim > 1 for weight in module.get_submodule(name).parameters())
+    return name if has_matrix and not _weights_behind(outputs, results) else None
+
+
+def _check_copy_is_whole(original: Any, outputs: Tensor) -> None:
+    names = {id(weight): name for name, weight in original.named_parameters()}
+    for weight in _weights_behind(outputs):
+        if id(weight) in names:
+            raise InputError(
+                f"A copy of the module still uses the original's `{names[id(weight)]}`, as through "
+                "a lambda that holds `self`, so no client would train it. Use a method instead."
+            )
 
 
 def _check_backward(outputs: Tensor, watched: Params) -> None:
@@ -93,15 +128,16 @@ def _check_backward(outputs: Tensor, watched: Params) -> None:
         )
 
 
-def _takes_channels_last(module: Any, x: Tree, habits: Habits) -> bool:
+def takes_channels_last(module: Any, x: Tree, habits: Habits) -> bool:
     """Not if it views a convolution's output in another shape."""
     if not any(isinstance(layer, torch.nn.Conv2d) for layer in module.modules()):
         return False
     trial = dataclasses.replace(habits, channels_last=True)
     functional = FunctionalModule(module, trial)
     try:
-        for training in (True, False):
-            functional.call(_detached(module), x, 0, training)
+        with runtime.on("cpu:0"):
+            for training in (True, False):
+                functional.call(_detached(module), x, 0, training)
     except RuntimeError:
         return False
     return True

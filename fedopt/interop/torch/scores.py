@@ -124,6 +124,10 @@ def _name_of(metric: Any) -> str:
     return name
 
 
+def _is_of_torch(loss: Any) -> bool:
+    return (loss if isinstance(loss, type) else type(loss)).__module__ == "torch.nn.modules.loss"
+
+
 class TorchScores:
     def __init__(self, loss: Any, metrics: Sequence[Any]) -> None:
         self._loss = _measure(
@@ -134,6 +138,11 @@ class TorchScores:
         listed = metrics if isinstance(metrics, list | tuple) else [metrics]
         check_metric_names([_name_of(metric) for metric in listed])
         self._metrics = {_name_of(metric): _measure("metric", metric, known) for metric in listed}
+        given = (loss, *listed)
+        # Any other may take a mean over the batch, in which padded rows would count.
+        self.is_row_wise = all(isinstance(each, str) for each in given)
+        is_known = all(isinstance(each, str) or _is_of_torch(each) for each in given)
+        self.impurity = None if is_known else "the loss or a metric is your own code"
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
         total, count = self._loss(outputs, y, mask)

@@ -73,7 +73,7 @@ def gradient(function: Callable[[Params], tuple[Tensor, Tree]], params: Params) 
     else:
         grads = [None] * len(watched)
     by_name = {
-        name: torch.zeros_like(param) if grad is None else grad
+        name: torch.zeros_like(param) if grad is None else grad.to_dense()
         for (name, param), grad in zip(params.items(), grads, strict=True)
     }
     return by_name, nest.map_leaves(torch.Tensor.detach, more)

@@ -10,6 +10,10 @@ from fedopt.xp.arrays import Shape
 from fedopt.xp.torch import device, torch
 
 
+class NoKey(RuntimeError):
+    """A draw in a step that is stacked or recorded."""
+
+
 def as_key(words: np.ndarray) -> int:
     return _entropy(words)
 
@@ -24,7 +28,7 @@ def fold_in(key: Tensor, index: Tensor | int) -> int | None:
 
 def _entropy(key: Tensor) -> int:
     if (mixed := fold_in(key, 0)) is None:
-        raise RuntimeError("Stacked clients have no keys, and so cannot draw random numbers.")
+        raise NoKey("Stacked clients have no keys, and so cannot draw random numbers.")
     return mixed
 
 
