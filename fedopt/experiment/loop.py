@@ -111,7 +111,7 @@ class _Run:
 
         network, feed = assembly.prepared(config, self.data)
         self._complete(manifest, earlier, network, labels)
-        if earlier and network.frozen and earlier.model.get("frozen") != manifest.model["frozen"]:
+        if earlier and earlier.model.get("frozen") not in (None, manifest.model["frozen"]):
             network = resume.with_stored_frozen_weights(
                 network, files, earlier, decision.last_round
             )

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,21 @@ class Network:
     """The starting values of those that change."""
     frozen: Arrays
     roles: Roles
+
+    def freezing(self, statistics: Collection[str]) -> "Network":
+        """With these statistics among the frozen weights."""
+
+        def others(names: Collection[str]) -> tuple[str, ...]:
+            return tuple(name for name in names if name not in statistics)
+
+        roles = replace(
+            self.roles,
+            statistics=others(self.roles.statistics),
+            personal_statistics=others(self.roles.personal_statistics),
+        )
+        fixed = self.frozen | {n: w for n, w in self.weights.items() if n in statistics}
+        weights = {name: self.weights[name] for name in others(self.weights)}
+        return replace(self, weights=weights, frozen=fixed, roles=roles)
 
     def description(self) -> dict[str, str]:
         """For run.json."""

@@ -125,7 +125,8 @@ def with_stored_frozen_weights(
     with checkpoints.newest((files, earlier), at_most=last_round, quietly=True) as found:
         if found is None:
             return network
-        stored = {} if found.frozen_weights() is None else found.weights()
+        stored = {} if (fixed := found.frozen_weights()) is None else found.weights()
+    network = network.freezing({*network.model.statistics}.intersection(fixed or ()))
     restorable = {n: w for n, w in network.frozen.items() if n in network.model.restorable_weights}
     weights = {name: w for name, w in (restorable | stored).items() if name in network.frozen}
     is_changed = restorable and frozen.fingerprint(weights) != earlier.model.get("frozen")

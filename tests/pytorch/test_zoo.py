@@ -1,14 +1,16 @@
 """Whatever a module does to itself, a run equals the plain loop."""
 
 import copy
+import logging
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import fedopt
+from fedopt import InputError
 from fedopt.interop import TorchModel
-from tests.support import task_of
+from tests.support import assert_same_run, label, task_of
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -19,7 +21,7 @@ from tests.pytorch import zoo  # noqa: E402
 DRAWING = ["PyRandom", "Rand", "RandBig"]
 CLASSES = [name for name, value in vars(zoo).items() if isinstance(value, type)]
 REPEATABLE = [name for name in (*CLASSES, "scripted") if name not in (*DRAWING, "STE")]
-BATCH, RATE, ROUNDS = 4, 0.2, 3
+BATCH, RATE, ROUNDS = 4, 0.03, 3
 
 
 def rows(draws, size):
@@ -87,7 +89,132 @@ def test_a_module_equals_the_plain_loop(name):
     for result in (run(build, threads=1), on_two_threads_and_resumed(build)):
         for key, values in weights.items():
             assert_allclose(result.params[key], values, atol=1e-5, err_msg=key)
-        assert result.final["test/loss"] == pytest.approx(loss, abs=1e-5)
+        assert result.metrics["test/loss"].iloc[-1] == pytest.approx(loss, abs=1e-5)
     predicted = result.predict({"x": TEST["client_0"]["x"]})
     chances = predicted.filter(like="probability").to_numpy()[range(30), TEST["client_0"]["y"]]
     assert -np.log(chances).mean() == pytest.approx(loss, abs=1e-4)
+
+
+class NumpyRandom(zoo.Base):
+    def mid(self, h):
+        return h * np.random.uniform(0.5, 1) if self.training and len(h) == 1 else h
+
+
+class RareTorchRandom(zoo.Base):
+    def mid(self, h):
+        return h + torch.randn_like(h) if self.training and len(h) == 2 else h
+
+
+@pytest.mark.parametrize(
+    "kind", [*(getattr(zoo, name) for name in DRAWING), NumpyRandom, RareTorchRandom]
+)
+def test_a_module_that_draws_repeats(kind):
+    flags = {"client_batch_size": 5, "client_epochs_per_round": 4}
+    if kind is NumpyRandom:
+        flags["client_batch_size"] = 4
+    result = run(seeded(kind), threads=1, **flags)
+    assert_same_run(on_two_threads_and_resumed(seeded(kind), **flags), result)
+    undrawn = run(seeded(zoo.Base), "undrawn", **flags)
+    assert not np.allclose(result.params["b.weight"], undrawn.params["b.weight"], atol=1e-5)
+
+
+def test_dittos_own_model_has_its_own_attributes():
+    """Its shared model is FedAvg's, whose counter the other's passes must not advance."""
+    build = seeded(zoo.Warmup)
+    result = run(build, algorithm="ditto")
+    for name, values in plain_loop(build)[0].items():
+        assert_allclose(result.params[name], values, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"algorithm": "fedsgd"},
+        {"algorithm": "mime"},
+        {"algorithm": "feddyn"},
+        {"algorithm": "fedrep"},
+        {"algorithm": "moon"},
+        {"algorithm": "pfedme"},
+        {"finetune_epochs": 1},
+        {"personal_weights": ["a.*"]},
+    ],
+    ids=label,
+)
+def test_no_method_lets_a_module_write_to_the_servers_weights(flags):
+    result = run(seeded(zoo.DataDecay), threads=1, **flags)
+    assert_same_run(on_two_threads_and_resumed(seeded(zoo.DataDecay), **flags), result)
+
+
+class Centred(zoo.Base):
+    def setup(self):
+        self.centre = nn.Parameter(torch.zeros(16), requires_grad=False)
+
+    def mid(self, h):
+        if self.training and len(h) == 1:
+            self.centre.data = h.detach().mean(0)
+        return h - self.centre
+
+
+class Thawing(zoo.Base):
+    def mid(self, h):
+        self.a.requires_grad_(len(h) > 1)
+        return h
+
+
+class Growing(zoo.Base):
+    def setup(self):
+        self.register_buffer("seen", torch.zeros(1))
+
+    def mid(self, h):
+        self.seen = torch.zeros(len(h))
+        return h
+
+
+class Closure(zoo.Base):
+    def setup(self):
+        self.mid = lambda h: h * self.b.weight.sum()
+
+
+class Masked(zoo.Base):
+    def setup(self):
+        self.a.weight.register_hook(lambda gradient: gradient * 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (Centred, "changes `centre`, which is frozen"),
+        (Thawing, "switches `requires_grad` of `a.weight`"),
+        (Growing, "changes the shape of `seen`"),
+        (Closure, "still uses the original's `b.weight`"),
+        (Masked, "a.weight has a hook"),
+    ],
+)
+def test_what_the_server_cannot_follow_is_refused_by_name(kind, message):
+    with pytest.raises(InputError, match=message):
+        run(seeded(kind))
+
+
+def test_privacy_refuses_a_buffer_that_no_trial_moves():
+    private = {"clip_norm": 1.0, "dp_noise_multiplier": 1.0}
+    with pytest.raises(InputError, match="buffer `top`"):
+        run(seeded(zoo.RunMaxAssign), **private)
+    assert run(seeded(zoo.RunMaxAssign), freeze=["top"], **private).params["top"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("Base", "steps: replayed"),
+        ("CopiedInput", "steps: replayed"),
+        ("Counter", "plain, not replayed, as the module changes `n`"),
+        ("OwnRng", "holds a Generator in `rng`"),
+        ("PyRandom", "uses `random`"),
+        ("Branch", "cannot be traced"),
+        ("OldSpectral", "has a hook on `a`"),
+    ],
+)
+def test_the_run_says_which_path_it_took(name, path, caplog):
+    with caplog.at_level(logging.INFO, "fedopt"):
+        run(seeded(getattr(zoo, name)), total_rounds=1)
+    assert path in caplog.text

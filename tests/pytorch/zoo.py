@@ -37,7 +37,7 @@ class Counter(Base):
 
 
 class StepSwitch(Base):
-    """Switches after 100 steps."""
+    """Switches after 3 steps."""
 
     def setup(self):
         self.n = 0
@@ -45,7 +45,7 @@ class StepSwitch(Base):
     def mid(self, h):
         if self.training:
             self.n += 1
-        return h if self.n < 100 else torch.tanh(h)
+        return h if self.n < 3 else torch.tanh(h)
 
 
 class PyRandom(Base):
@@ -247,14 +247,14 @@ class Stateful(Base):
 
 
 class Warmup(Base):
-    """A gate that opens after 100 training steps (as in gradual unfreezing or QAT's delay)."""
+    """A gate that opens after 3 training steps (as in gradual unfreezing or QAT's delay)."""
 
     def setup(self):
         self.n = 0
 
     def mid(self, h):
         self.n += self.training
-        return h if self.n > 100 else h.detach()
+        return h if self.n > 3 else h.detach()
 
 
 class DataDecay(Base):
