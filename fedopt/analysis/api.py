@@ -66,7 +66,7 @@ def report(
             to new ones, and `target` a number or a dict by task.
 
     Raises:
-        InputError: For a bad argument, or if no run can be read. Nothing is written then.
+        InputError: For a bad argument, or a run that cannot be read. Nothing is written then.
 
     Example:
         >>> found = fedopt.analysis.report("runs", compare="partition_dirichlet_alpha")

@@ -114,8 +114,22 @@ def of_the_marks(rankings: Sequence[Ranking]) -> Iterator[str]:
     if any(outcome.has_shared_result for outcome in outcomes):
         yield "Clients are scored with their personal models, and also with the shared model."
     yield from _of_unequal_terms(rankings)
+    yield from _of_unequal_rows(rankings)
+    if names := list({one.method.name: None for one in outcomes if one.has_open_rivals}):
+        yield f"Other settings of {in_a_sentence(names, 'and')} have not finished, and may win."
     if any(outcome.is_provisional for outcome in outcomes):
         yield "† Not finished."
+
+
+def _of_unequal_rows(rankings: Sequence[Ranking]) -> Iterator[str]:
+    """`eval/*` may be measured on validation rows for one method, and on test rows for another."""
+    for ranking in (ranking for ranking in rankings if ranking.metric.split == "eval"):
+        by_split = defaultdict(list)
+        for outcome in ranking.finished:
+            by_split[eval_split_of(outcome.runs)].append(outcome.method.name)
+        if {"test", "validation"} <= by_split.keys():
+            tested, others = (in_a_sentence(by_split[s], "and") for s in ("test", "validation"))
+            yield f"Figures are on test rows for {tested}, and on validation rows for {others}."
 
 
 def _of_unequal_terms(rankings: Sequence[Ranking]) -> Iterator[str]:

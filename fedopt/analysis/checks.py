@@ -1,9 +1,12 @@
 """What a reader should know before trusting a table."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from fedopt.analysis import tables
 from fedopt.analysis.captions import halving_metrics_on_test_data
+from fedopt.analysis.measures import mean
 from fedopt.analysis.outcome import Outcome
 from fedopt.analysis.ranking import Ranking
 from fedopt.analysis.scenarios import LENGTHS, UNKNOWN_TASK, Candidate, eval_split_of
@@ -130,7 +133,9 @@ def _of_seeds(ranking: Ranking) -> Iterator[str]:
 def _of_the_winner(ranking: Ranking, outcome: Outcome) -> Iterator[str]:
     name, metric, cost = outcome.method.name, ranking.metric, ranking.cost
     runs = outcome.method.runs
-    if outcome.method.is_imported and not any(map(metric.is_measured_in, runs)):
+    if outcome.failure == "diverged":
+        yield _of_divergence(ranking, outcome)
+    elif outcome.method.is_imported and not any(map(metric.is_measured_in, runs)):
         own = listed({column: None for run in runs for column in run.columns})
         yield f"{name} has no figure, since it has no {metric.column}. It has {own}."
     elif outcome.winner is None:
@@ -148,6 +153,17 @@ def _of_the_winner(ranking: Ranking, outcome: Outcome) -> Iterator[str]:
             f"{name} has no curve and no {cost.noun} to the target: {' and '.join(cost.columns)} "
             f"must be there for every round of {listed(lacking)}."
         )
+
+
+def _of_divergence(ranking: Ranking, outcome: Outcome) -> str:
+    method, metric = outcome.method, ranking.metric
+    diverged = listed(run.name for run in method.runs if run.status == "diverged")
+    text = f"{method.name} has no result, since {diverged} diverged."
+    finals = [metric.final(run, ranking.window) for run in method.runs if run.status == "done"]
+    if outcome.is_tuned or not math.isfinite(mean(finals)):
+        return text
+    figure = tables.mean_and_spread(finals, tables.number_format(metric, mean(finals)))
+    return f"{text} The other seeds have a {ranking.label(metric)} of {figure}, which flatters it."
 
 
 def _of_edges(outcome: Outcome) -> Iterator[str]:

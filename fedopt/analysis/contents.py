@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from fedopt.analysis import comparison, differences, summary, versions
+from fedopt.analysis import comparison, differences, short_seeds, summary, versions
 from fedopt.analysis.checks import warnings_of
 from fedopt.analysis.comparison import Comparison
 from fedopt.analysis.differences import Difference
@@ -108,7 +108,9 @@ def gather(
     """Writes nothing. `keep_figures` leaves each plot its matplotlib figure, which costs memory."""
     rule = Rule.of(asked)
     hints = Hints(asked.round_column, asked.compare, [measure.name for measure in rule.measures])
-    runs, skipped = read_runs(places, rule.needs, hints=hints)
+    runs, skipped = read_runs(places, rule.needs, hints=hints, skip_damaged=asked.skip_damaged)
+    if not asked.count_short_seeds:
+        short_seeds.mark_unfinished(runs)
     outdated = versions.outdated(runs, ignoring=asked.compare)
     runs = [run for run in runs if run not in outdated]
     columns = {column: None for run in runs for column in run.columns}

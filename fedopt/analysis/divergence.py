@@ -3,10 +3,11 @@
 import numpy as np
 
 from fedopt.analysis.dialects import Columns
+from fedopt.metrics import direction, is_share
 
 
 def ends_without_a_loss(rounds: np.ndarray, columns: Columns) -> bool:
-    losses = {name: v for name, v in columns.items() if "loss" in name.replace("/", "_").split("_")}
+    losses = _losses(columns)
     if any(np.isinf(values[-1]) for values in losses.values()):
         return True
     if len(rounds) > 1 and _ends_with_a_closing_test(columns):
@@ -18,6 +19,13 @@ def ends_without_a_loss(rounds: np.ndarray, columns: Columns) -> bool:
         return any(_stops_early(losses[name]) for name in training)
     measured = [name for name in losses if not np.isnan(losses[name]).all()]
     return any(is_lost[name] for name in measured or losses)
+
+
+def _losses(columns: Columns) -> Columns:
+    """Where nothing is called a loss, an error such as `mse` stands for it."""
+    errors = {name: v for name, v in columns.items() if direction(name) == -1}
+    losses = {name: v for name, v in errors.items() if "loss" in name.replace("/", "_").split("_")}
+    return losses or {name: v for name, v in errors.items() if not is_share(name)}
 
 
 def _stops_early(values: np.ndarray) -> bool:

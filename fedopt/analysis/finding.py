@@ -1,6 +1,5 @@
 """Finds the runs under some folders, and gives each a name of its own."""
 
-import logging
 import os
 import re
 from collections import Counter
@@ -13,8 +12,6 @@ from fedopt.analysis.folder import DIGESTS_FILE
 from fedopt.analysis.headings import Hints
 from fedopt.errors import InputError
 from fedopt.records import layout
-
-_log = logging.getLogger(__name__)
 
 METRICS_FILES = (layout.METRICS_FILE, f"{layout.METRICS_FILE}.bz2")
 _OF_A_RUN = {*METRICS_FILES, layout.MANIFEST_FILE}
@@ -30,6 +27,8 @@ class Found(NamedTuple):
     is_history: bool = False
     parts: tuple[str, ...] = ()
     """A history's path, from the folder that the user named."""
+    problem: str = ""
+    """Why a file or a folder, which may hold runs, cannot be opened."""
 
 
 def find_runs(places: Iterable[str | os.PathLike[str]], hints: Hints) -> list[Found]:
@@ -103,11 +102,9 @@ def _history(path: Path, parts: tuple[str, ...], inner: int) -> Found:
 
 
 def _under(top: Path) -> Iterator[Found]:
-    def complain(error: OSError) -> None:
-        _log.warning("Skipped %s: %s.", error.filename, error.strerror)
-
+    errors: list[OSError] = []
     seen, outer = set(), top.resolve()
-    for name, inner, files in os.walk(top, onerror=complain, followlinks=True):
+    for name, inner, files in os.walk(top, onerror=errors.append, followlinks=True):
         if (real := os.path.realpath(name)) in seen:
             inner.clear()
             continue
@@ -123,4 +120,9 @@ def _under(top: Path) -> Iterator[Found]:
         tables = {file for file in files if file.lower().endswith(_ENDINGS)}
         for file in sorted(tables - _OF_A_REPORT if DIGESTS_FILE in files else tables):
             parts = (*outer.parts[1:], *relative.parts, file)
-            yield _history(folder / file, parts, len(relative.parts) + 1)
+            if os.access(path := folder / file, os.R_OK):
+                yield _history(path, parts, len(relative.parts) + 1)
+            else:
+                yield Found(str(path), path, problem="it is a broken link, or access is denied")
+    for error in errors:
+        yield Found(error.filename, Path(error.filename), problem=str(error.strerror))

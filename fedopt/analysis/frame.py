@@ -23,16 +23,22 @@ def load_runs(
     *folders: str | os.PathLike[str],
     columns: Iterable[str] | None = None,
     round_column: str | None = None,
+    skip_damaged: bool = False,
 ) -> pd.DataFrame:
     """One row for each round of each run under the folders, with the run's settings beside it.
 
     `run`, `method`, `status` and `round_num` come first. `columns` names the only metrics and
-    settings to keep. A run that is damaged, or whose code has a newer version, is skipped with a
-    warning, and is in `attrs["skipped"]`. `round_column` is for another tool's files.
+    settings to keep. A run whose code has a newer version is skipped with a warning, and is in
+    `attrs["skipped"]`. So is a damaged one with `skip_damaged`, without which it is refused.
+    `round_column` is for another tool's files.
     """
     wanted = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-    hints = Hints(round_column)
-    runs, skipped = read_runs(folders, lambda name: wanted is None or name in wanted, hints=hints)
+    runs, skipped = read_runs(
+        folders,
+        lambda name: wanted is None or name in wanted,
+        hints=Hints(round_column),
+        skip_damaged=skip_damaged,
+    )
     outdated = versions.outdated(runs)
     for sentence in versions.sentences(outdated):
         _log.warning("%s", one_line(sentence))

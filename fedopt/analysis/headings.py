@@ -29,6 +29,10 @@ _WORD = re.compile(r"[^\W_]+")
 _FEDERATED_METHOD = re.compile(r"(?i)(?<![a-z])p?fed(?!erat)")
 
 
+class NoHistory(InputError):
+    """A table without rounds or without a metric. Beside runs, it is likely something else."""
+
+
 def words_of(name: str) -> list[str]:
     return ["accuracy" if word == "acc" else word for word in _WORD.findall(key_of(name))]
 
@@ -107,7 +111,7 @@ def round_column(path: Path, names: Sequence[str], hints: Hints) -> str:
                 f"must say whether {in_a_sentence(found, 'or')} counts the rounds of {path}, as in "
                 f"{flag_for('round_column', found[0])}. {columns_found(names)}",
             )
-    raise InputError(
+    raise NoHistory(
         f"{path} has no column of rounds, such as `round`. {columns_found(names)} "
         "Name one with --round_column."
     )

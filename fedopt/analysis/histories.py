@@ -10,9 +10,9 @@ import numpy as np
 
 from fedopt.analysis import divergence, headings, paths, sheets
 from fedopt.analysis.dialects import Columns
-from fedopt.analysis.headings import Hints
+from fedopt.analysis.headings import Hints, NoHistory
 from fedopt.analysis.runs import Run, in_order
-from fedopt.analysis.words import shown
+from fedopt.analysis.words import listed, shown
 from fedopt.data.spelling import word_of
 from fedopt.data.tables import delimited
 from fedopt.data.tables.columns import Column, Table
@@ -45,7 +45,7 @@ def read(name: str, path: Path, parts: Sequence[str], hints: Hints) -> list[Run]
     counter = headings.round_column(path, table.names, hints)
     methods = headings.by_method([one for one in table.names if one != counter], hints)
     if not methods:
-        raise InputError(
+        raise NoHistory(
             f"{path} has no metric, such as `test_accuracy`. {headings.columns_found(table.names)} "
             "Name one with --metric=max:COLUMN or --metric=min:COLUMN."
         )
@@ -132,9 +132,16 @@ def _run(name: str, sheet: _Sheet, rows: list[int], metrics: Mapping[str, str]) 
     own = in_order(path, own, sheet.counter, allow_gaps=True)
     rounds = own[sheet.counter].astype(np.int64)
     columns = {column: own[written[metric]] for column, metric in sources.items()}
-    run = Run(name, path.parent, "done", {}, rounds, columns, (), is_imported=True)
-    if divergence.ends_without_a_loss(rounds, columns):
-        run.status, run.reason = "diverged", "its loss ends blank or not finite"
+    status, reason = "diverged", "its loss ends blank or not finite"
+    if not divergence.ends_without_a_loss(rounds, columns):
+        status, reason = "done", ""
+        # Rounds after its last figure say nothing, and the figure must not pass for theirs.
+        filled = np.flatnonzero(~np.isnan(list(columns.values())).all(axis=0))
+        if not len(filled):
+            raise InputError(f"{path} has no figure of {name} in {listed(metrics)}.")
+        end = filled[-1] + 1
+        rounds, columns = rounds[:end], {column: one[:end] for column, one in columns.items()}
+    run = Run(name, path.parent, status, {}, rounds, columns, (), reason, is_imported=True)
     run.file, run.counted_by = path, sheet.counter
     run.data = {"eval_split": _eval_split(sources)}
     # A test in every round is also the learning curve.

@@ -10,7 +10,7 @@ from fedopt.analysis.runs import STATUSES, Run
 from fedopt.analysis.sweeps import CHOSEN_LABEL, FOLLOWS_SEED, HALVING_LABEL, PARTITION_LABEL
 from fedopt.errors import InputError
 from fedopt.records import layout
-from fedopt.records.manifest import Manifest
+from fedopt.records.manifest import Manifest, damaged
 from fedopt.settings import Role
 
 
@@ -18,7 +18,7 @@ def read(path: Path) -> Manifest:
     """Refuses values that no run writes, so that nothing later trips over them."""
     manifest = Manifest.read(path)
     if problem := _problem(manifest):
-        raise InputError(f"{path} cannot be read: {problem}.")
+        raise damaged(path, problem)
     return manifest
 
 

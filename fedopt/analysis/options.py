@@ -43,6 +43,10 @@ class ReportSettings(Settings):
     round_column: str | None = setting(
         None, "The column that counts the rounds in another tool's files, where that is unclear."
     )
+    count_short_seeds: bool = setting(
+        False, "Count another tool's seeds that end before the others, as with early stopping."
+    )
+    skip_damaged: bool = setting(False, "Leave out the runs that cannot be read, and go on.")
     plots: bool = setting(True, "Draw the plots; --noplots is quicker.")
 
     @classmethod

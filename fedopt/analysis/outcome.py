@@ -97,6 +97,13 @@ class Outcome:
         return self.winner is not None and self.winner.status != "done"
 
     @property
+    def has_open_rivals(self) -> bool:
+        """Whether a setting that has yet to finish may take the winner's place."""
+        rivals = (one for one in self.method.candidates if one is not self.winner)
+        ended = ("done", "diverged", "stopped")
+        return self.winner is not None and any(one.status not in ended for one in rivals)
+
+    @property
     def is_tuned(self) -> bool:
         return len(self.method.candidates) > 1
 

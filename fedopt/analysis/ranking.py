@@ -79,7 +79,7 @@ class Ranking:
                 # There is nothing to choose, so any figure shows that it has a result.
                 others = self._usual_measures(SPLITS)
                 others += map(self._rule.metric.on, SPLITS) if self._rule.metric else ()
-                select_by = _first_measured([select_by, *others], runs) or select_by
+                select_by = _first_in_all([select_by, *others], runs) or select_by
             elif select_by.split == "eval" and eval_split_of(runs) == "test":
                 raise FlagError(
                     "select_by",
@@ -91,12 +91,11 @@ class Ranking:
 
     def _reported_metric(self, winners: list[Run]) -> Measure:
         splits = SPLITS[::-1]
+        shared = None
         if self._rule.metric is None and any(run.is_imported for run in winners):
             # Another tool may not have logged our first choice, and would then have no figure.
-            for measure in self._usual_measures(splits):
-                if all(map(measure.is_measured_in, winners)):
-                    return measure
-        return self._available(self._rule.metric, splits, winners)
+            shared = _first_in_all(self._usual_measures(splits), winners)
+        return shared or self._available(self._rule.metric, splits, winners)
 
     def _given_target(self) -> float | None:
         targets, names = self._rule.targets, (self.scenario.name, self.scenario.task, "")
@@ -165,6 +164,10 @@ class Ranking:
         label = self.label(measure)
         unit = " (%)" if measure.is_share else ""
         return label[:1].upper() + label[1:] + unit
+
+
+def _first_in_all(measures: Iterable[Measure], runs: Sequence[Run]) -> Measure | None:
+    return next((m for m in measures if all(map(m.is_measured_in, runs))), None)
 
 
 def _first_measured(measures: Iterable[Measure], runs: Sequence[Run]) -> Measure | None:

@@ -11,10 +11,10 @@ import numpy as np
 
 from fedopt.analysis import dialects, histories, manifests, percentages, sheets
 from fedopt.analysis.dialects import Columns
-from fedopt.analysis.finding import METRICS_FILES, find_runs
-from fedopt.analysis.headings import Hints
+from fedopt.analysis.finding import METRICS_FILES, Found, find_runs
+from fedopt.analysis.headings import Hints, NoHistory
 from fedopt.analysis.runs import Run, in_order
-from fedopt.analysis.words import listed
+from fedopt.analysis.words import counted, listed
 from fedopt.errors import FlagError, InputError
 from fedopt.records import integrity, layout
 from fedopt.tasks.base import registry as tasks
@@ -30,18 +30,17 @@ def read_runs(
     keep: Callable[[str], bool] = lambda column: True,
     *,
     hints: Hints = _NO_HINTS,
+    skip_damaged: bool = False,
 ) -> tuple[list[Run], dict[str, str]]:
     """The sound runs, and what is wrong with each of the others.
 
     A task's headline metric is always kept, and so are all the metrics in another tool's file.
     """
-    runs, skipped, every = [], {}, find_runs(places, hints)
+    runs, errors, every = [], {}, find_runs(places, hints)
     # Parsing is half of a large report's time, and PyArrow lets go of the GIL for it.
     pool = ThreadPoolExecutor(_THREADS)
     try:
-        ours = {
-            one: pool.submit(_read, one.name, one.path, keep) for one in every if not one.is_history
-        }
+        ours = {one: pool.submit(_read, one, keep) for one in every if not one.is_history}
         for found in every:
             try:
                 if found.is_history:
@@ -52,10 +51,18 @@ def read_runs(
                 # The file is sound, and a table without it would mislead.
                 raise
             except InputError as error:
-                skipped[found.name] = str(error)
+                errors[found.name] = error
     finally:
         pool.shutdown(cancel_futures=True)
-    first = None if runs else skipped.pop(next(iter(skipped)))
+    # The table would lack a seed or a setting, and it may be the one that diverged, or the best.
+    damaged = [name for name, error in errors.items() if not isinstance(error, NoHistory)]
+    if runs and damaged and not skip_damaged:
+        raise InputError(
+            f"{errors[damaged[0]]} To go on without {counted(len(damaged), 'damaged run')} "
+            f"({listed(damaged)}), add --skip_damaged."
+        )
+    skipped = {name: str(error) for name, error in errors.items()}
+    first = None if runs else skipped.pop([*damaged, *skipped][0])
     for name, reason in skipped.items():
         _log.warning("Skipped the run %s: %s", name, reason)
     if first:
@@ -76,7 +83,10 @@ def _check_round_column(imported: list[Run], hints: Hints) -> None:
         )
 
 
-def _read(name: str, path: Path, keep: Callable[[str], bool]) -> Run:
+def _read(found: Found, keep: Callable[[str], bool]) -> Run:
+    name, path = found.name, found.path
+    if found.problem:
+        raise InputError(f"{path} cannot be read: {found.problem}.")
     folder = path.parent if path.is_file() else path
     files = [path] if path.is_file() else [folder / file for file in METRICS_FILES]
     described = folder / layout.MANIFEST_FILE
@@ -96,8 +106,8 @@ def _read(name: str, path: Path, keep: Callable[[str], bool]) -> Run:
             run.metrics[column] = values
     has_rounds = len(run.rounds) > 0
     if manifest and run.status == "done" and (not has_rounds or run.length != manifest.round_num):
-        found = f"ends at round {run.length}" if has_rounds else "is missing or empty"
-        raise InputError(f"{files[0]} {found}, but the run did {manifest.round_num} rounds.")
+        state = f"ends at round {run.length}" if has_rounds else "is missing or empty"
+        raise InputError(f"{files[0]} {state}, but the run did {manifest.round_num} rounds.")
     return run
 
 

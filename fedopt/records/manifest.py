@@ -18,6 +18,13 @@ def _now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
+def damaged(path: Path, problem: object) -> InputError:
+    return InputError(
+        f"{path} cannot be read: {problem}. Put back a sound copy, or remove the run's folders "
+        "under results/ and checkpoints/ and run it again."
+    )
+
+
 @dataclass
 class Manifest:
     status: str
@@ -56,6 +63,8 @@ class Manifest:
             kind: Any = origin if origin in (dict, list) else entry.type
             if not isinstance(getattr(self, entry.name), kind):
                 raise TypeError(f"`{entry.name}` is of the wrong type")
+        for name in (name for name, value in self.settings.items() if isinstance(value, dict)):
+            raise TypeError(f"the setting `{name}` is of the wrong type")
 
     def write(self, path: Path) -> None:
         self.updated = _now()
@@ -65,12 +74,20 @@ class Manifest:
     @classmethod
     def read(cls, path: Path) -> "Manifest":
         try:
-            content = migrations.manifest(json.loads(path.read_bytes()), path)
+            content = json.loads(path.read_bytes())
+            if not isinstance(content, dict):
+                raise TypeError("it is not a JSON object")
+            content = migrations.manifest(content, path)
             known = {entry.name for entry in dataclasses.fields(cls)}
-            run = cls(**{name: value for name, value in content.items() if name in known})
+            names = {"status", "settings", "data", *known.intersection(content)}
+            run = cls(**{name: content[name] for name in names})
             run._check_types()
             return run
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} cannot be read: {error}.") from error
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+        except KeyError as error:
+            raise damaged(path, f"it lacks `{error.args[0]}`") from error
+        except (ValueError, TypeError, AttributeError) as error:
+            raise damaged(path, error) from error

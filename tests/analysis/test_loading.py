@@ -2,7 +2,9 @@
 
 import bz2
 import csv
+import errno
 import io
+import os
 import shutil
 from pathlib import Path
 
@@ -226,7 +228,9 @@ def test_settings_read_back_as_they_were_written():
         (METRICS, lambda text: text.replace("round_num", "step"), "no column round_num"),
         (METRICS, lambda text: text.replace("eval/", "train/"), "two columns"),
         ("run.json", lambda text: text[:50], "cannot be read"),
-        ("run.json", lambda text: "[]", "cannot be read"),
+        ("run.json", lambda text: "[]", "not a JSON object"),
+        ("run.json", lambda text: text.replace('"status"', '"state"'), "it lacks `status`"),
+        ("run.json", lambda text: text.replace('"digits"', "{}"), "`task` is of the wrong type"),
         (
             "run.json",
             lambda text: text.replace('"labels": {}', '"labels": 3'),
@@ -236,15 +240,34 @@ def test_settings_read_back_as_they_were_written():
         ("run.json", lambda text: text.replace('version": ', 'version": 99'), "Upgrade"),
     ],
 )
-def test_one_damaged_run_is_named_and_skipped(cli, file, damage, message):
+def test_a_damaged_run_is_refused_or_skipped_on_request(cli, file, damage, message):
     make_run("sound")
     path = make_run("broken", seed=2) / file
     path.write_text(damage(path.read_text()))
     status, _, err = cli("report", "runs", "--noplots")
+    assert status == 2 and message in err and not Path("report").exists()
+    assert "without 1 damaged run (broken), add --skip_damaged" in err
+    with pytest.raises(fedopt.InputError, match="skip_damaged"):
+        load_runs("runs")
+    status, _, err = cli("report", "runs", "--noplots", "--skip_damaged")
     assert (status, summary()[0]["seeds"]) == (0, "1")
     assert "Skipped the run broken" in err and message in err
     assert "Skipped the run broken" in Path("report/index.html").read_text()
-    assert list(load_runs("runs").attrs["skipped"]) == ["broken"]
+    assert list(load_runs("runs", skip_damaged=True).attrs["skipped"]) == ["broken"]
+
+
+def test_a_folder_that_cannot_be_searched_counts_as_damaged(monkeypatch):
+    def scandir(path, real=os.scandir):
+        if Path(path).name == "closed":
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return real(path)
+
+    make_run("sound")
+    make_run("closed", seed=2)
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(fedopt.InputError, match="closed cannot be read: Permission denied"):
+        load_runs("runs")
+    assert set(load_runs("runs", skip_damaged=True).run) == {"sound"}
 
 
 @pytest.mark.parametrize("row", ["total rounds,2", "task,other", "a,1,2", ",3"])

@@ -97,7 +97,10 @@ def test_one_bad_seed_rules_out_its_setting(report, status):
     make_run("unlucky", [0.9] * 4, seed=2, status=status)
     (row,), warnings = report()
     assert (row["status"], row["mean"], row["command"]) == ("no result", "", "")
-    assert f"FedAvg has no result: none of its settings ({status})" in warnings
+    why = (
+        ", since unlucky diverged" if status == "diverged" else f": none of its settings ({status})"
+    )
+    assert f"FedAvg has no result{why}" in warnings
 
 
 def test_a_diverged_seed_still_counts_when_the_others_are_extended(report):

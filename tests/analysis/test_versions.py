@@ -88,6 +88,15 @@ def test_the_plot_of_clients_has_those_that_the_result_has(is_personal, scores_a
     assert clients.client_scores(read_runs(["runs"])[0], "accuracy").tolist() == expected
 
 
+@pytest.mark.parametrize("status", ["done", "diverged", "interrupted", "failed"])
+def test_a_caption_says_where_the_tuning_has_not_finished(status):
+    make_run("a", client_learning_rate=0.1)
+    make_run("b", client_learning_rate=0.3, status=status)
+    report()
+    is_said = "Other settings of FedAvg have not finished" in text_of("summary.tex")
+    assert is_said == (status in ("interrupted", "failed"))
+
+
 def test_a_caption_says_where_the_rows_are_not_on_equal_terms():
     for seed in (1, 2):
         make_run(f"a{seed}", seed=seed, method="A")

@@ -1,6 +1,7 @@
 """Whole sweeps, with their jobs run in this process."""
 
 import dataclasses
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,10 @@ def test_changed_data_is_refused_and_a_damaged_run_fails_alone(cli, handed_out):
     path.write_text("{")
     status, out, _ = cli("sweep", grid)
     assert status == 1 and "1 done, 1 failed" in out and "run.json cannot be read" in out
+    assert "remove the run's folders" in out
+    for place in ("results", "checkpoints"):
+        shutil.rmtree(Path("runs", place, path.parent.name))
+    assert "2 runs: 2 done." in cli("sweep", grid).out
 
 
 def test_one_sweep_runs_once_at_a_time(cli):
