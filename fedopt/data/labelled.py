@@ -67,6 +67,7 @@ def _merged(counts: dict[str, int], path: Path) -> dict[str, str]:
 def numbered(splits: Splits, path: Path, is_exact: bool = False) -> tuple[Splits, list[str]]:
     """The splits as `x` and `y`, whose classes count from 0 in sorted order; and their names."""
     shapes, labels, missing = set(), collections.Counter[Any](), 0
+    types = set()
     for split, clients in splits.items():
         for client, records in zip(clients.ids, clients, strict=True):
             where = f"In {path}, client {client!r} ({split})" if len(clients) > 1 else f"{path}"
@@ -74,6 +75,7 @@ def numbered(splits: Splits, path: Path, is_exact: bool = False) -> tuple[Splits
             if y.dtype.kind == "f" and (odd := ~np.isfinite(y) | (y != y.round())).any():
                 raise InputError(f"{where} has the label {y[odd][0]:g}, which is no class.")
             shapes.add(x.shape[1:])
+            types.add(x.dtype)
             labels.update(y.tolist())
             missing += _missing_values(x, where)
     if len(shapes) > 1:
@@ -100,8 +102,11 @@ def numbered(splits: Splits, path: Path, is_exact: bool = False) -> tuple[Splits
     gaps = f"; {missing:,} values missing" if missing else ""
     _log.info("  x: numbers of shape %s%s\n  y: %s classes", shape, gaps, f"{len(names):,}")
 
+    # In JSON, one client's numbers may all be whole where another's are not.
+    kind = np.result_type(*types)
+
     def convert(records: Records) -> Records:
         x, y = _pair(records, str(path))
-        return {"x": x, "y": numbers[np.searchsorted(classes, y)]}
+        return {"x": x.astype(kind, copy=False), "y": numbers[np.searchsorted(classes, y)]}
 
     return {split: MappedClients(clients, convert) for split, clients in splits.items()}, names

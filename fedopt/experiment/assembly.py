@@ -115,7 +115,7 @@ def prepared(config: Config, data: FederatedData) -> Prepared:
     algorithm = config.algorithm
     if needed_by := _flag_needing_classes(config):
         feed = dataclasses.replace(feed, classes=_count_classes(network, sample, *needed_by))
-    if algorithm.uses_label_counts and not network.model.gives_logits:
+    if algorithm.uses_label_counts and network.model.gives_logits is False:
         raise FlagError("algorithm", "changes the logits, but the model gives probabilities.")
     feed = dataclasses.replace(
         feed,

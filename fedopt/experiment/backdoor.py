@@ -12,7 +12,11 @@ from fedopt.rounds.rows import sliced
 
 
 def success(
-    evaluator: Evaluator, trigger: Poison, gives_logits: bool, state: State, controls: Controls
+    evaluator: Evaluator,
+    trigger: Poison,
+    gives_logits: bool | None,
+    state: State,
+    controls: Controls,
 ) -> Row:
     """Of the test rows whose class the trigger would change, the share for which it does."""
     split, batch = evaluator.test, evaluator.batch_size

@@ -1,8 +1,9 @@
 """Scores a model on a split, pooled over its clients."""
 
 import functools
+import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from fedopt.backend import Params
 from fedopt.data.clients import FederatedData
 from fedopt.engines.base import Engine
 from fedopt.engines.devices import is_accelerator
-from fedopt.errors import FlagError
+from fedopt.errors import FlagError, InputError
 from fedopt.experiment import class_metrics
 from fedopt.experiment.personal import PersonalModels, index_of
 from fedopt.experiment.sampling import corrupted_clients
 from fedopt.experiment.splits import Split
 from fedopt.flags.config import Config
+from fedopt.interop.misfit import cause_of
 from fedopt.models.probabilities import probabilities
 from fedopt.records.metrics import Row
 from fedopt.rounds.memory import ClientMemory
@@ -34,7 +36,7 @@ class Scored(NamedTuple):
 
     sums: np.ndarray
     outputs: np.ndarray
-    """These and `labels` are kept only for --metrics, and else empty."""
+    """These and `labels` are kept only for metrics of a whole split, and else empty."""
     labels: np.ndarray
 
 
@@ -51,6 +53,9 @@ class Evaluator:
         self.chunk_size = self.batch_size * _BATCHES_PER_CHUNK
         monitoring = config.monitoring
         self._extra_metrics = monitoring.metrics
+        self._split_metrics = self._workload.recipe.model.split_metrics
+        if taken := set(self._extra_metrics).intersection(self._split_metrics):
+            raise FlagError("metrics", f"has {min(taken)}, and so has the model. Drop one.")
         split_of = functools.partial(
             Split,
             preprocess=self._workload.feed.preprocess,
@@ -139,7 +144,7 @@ class Evaluator:
     def scored(self, weights: Params, examples: Examples) -> Scored:
         """For a function that `Scoring.map` calls."""
         x, y = examples
-        if not self._extra_metrics:
+        if not (self._extra_metrics or self._split_metrics):
             return Scored(self.scoring.evaluate(weights, x, y, self.batch_size), _NONE, _NONE)
         parts = []
         for start in range(0, len(y), self.batch_size):
@@ -148,12 +153,32 @@ class Evaluator:
         return _together(parts)
 
     def metrics_of(self, parts: Iterable[Scored]) -> dict[str, float]:
-        sums, outputs, labels = _together(list(parts))
+        sums, outputs, labels = _together(list(_within_limit(parts)))
         metrics = self.scoring.scorer.read(sums)
+        for name, metric in self._split_metrics.items():
+            try:
+                metrics[name] = metric(labels, outputs)
+            except (ValueError, TypeError, RuntimeError, ZeroDivisionError) as error:
+                # The model may have diverged, which is a result and no fault of the metric.
+                if np.isfinite(outputs).all():
+                    raise InputError(f"The metric {name} fails: {cause_of(error)}") from error
+                metrics[name] = math.nan
         if not self._extra_metrics:
             return metrics
         probs = probabilities(outputs, self._workload.recipe.model.gives_logits)
         return metrics | class_metrics.class_metrics(self._extra_metrics, labels, probs)
+
+
+def _within_limit(parts: Iterable[Scored]) -> Iterator[Scored]:
+    held = 0
+    for part in parts:
+        if (held := held + part.outputs.size) > class_metrics.MOST_VALUES:
+            raise InputError(
+                "A metric that gives one number gets all the outputs of a split, and the most is "
+                f"{class_metrics.MOST_VALUES:,} values. Let it give one value for each example, "
+                "or set --max_eval_clients."
+            )
+        yield part
 
 
 def _together(parts: list[Scored]) -> Scored:

@@ -17,6 +17,7 @@ from fedopt.errors import FlagError
 from fedopt.flags import modelling
 from fedopt.flags.config import Config
 from fedopt.interop import substitute
+from fedopt.interop.torch_model import TorchModel
 from fedopt.machine import GIB
 from fedopt.models import patterns
 from fedopt.models.base import Arrays, Model
@@ -91,9 +92,17 @@ def likely_backend(config: Config) -> Backend:
 
 
 def chosen_model(config: Config, task_model: Model, x: Tree, y: np.ndarray) -> Model:
-    if config.modelling.model is None:
+    flags = config.modelling
+    if flags.outputs and isinstance(task_model, TorchModel):
+        task_model = task_model.declaring(flags.outputs)
+    elif flags.outputs and flags.model is None:
+        raise FlagError(
+            "outputs", "is set, but the task's loss says what its model gives. Drop it."
+        )
+    if flags.model is None:
         return task_model
-    return substitute.substitute(_function(config), task_model, x, y, config.modelling.backend)
+    asked = substitute.Asked(flags.backend, flags.outputs, config.task.advice_on_inputs)
+    return substitute.substitute(_function(config), task_model, x, y, asked)
 
 
 def _backend_of(config: Config, model: Model) -> Backend:

@@ -16,6 +16,9 @@ class Modelling(Settings):
     model: str | None = setting(
         None, "FILE.py:NAME, a function that returns a torch.nn.Module or a Keras model."
     )
+    outputs: Literal["logits", "probabilities"] | None = setting(
+        None, "What your network gives, where the loss does not say.", role="method"
+    )
     backend: Literal["tensorflow", "torch"] | None = setting(
         None, "The framework; by default the model's own, else tensorflow.", role="method"
     )

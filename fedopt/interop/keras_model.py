@@ -1,13 +1,16 @@
 """A Keras 3 model as a pure function of its weights."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedopt.backend import Params, Tensor, tf
+from fedopt import rng as keys
+from fedopt import trees, xp
+from fedopt.backend import Params, Tensor, Tree, tf
 from fedopt.errors import InputError
 from fedopt.interop.keras_import import import_keras
 from fedopt.interop.keras_scores import KerasScores
@@ -46,7 +49,7 @@ class KerasModel(Model):
                 "KerasModel takes a function that builds the model, so that --seed can draw its "
                 "weights. To start from those of a model that you have, pass `lambda: model`."
             )
-        self._build = build
+        self._build, self._criteria = build, (loss, metrics)
         self._scores = KerasScores(loss, metrics)
         self._model = self._built(0)
         weights = named_weights(self._model)
@@ -75,6 +78,29 @@ class KerasModel(Model):
             model = self._build()
         check_built(model)
         return model
+
+    @property
+    def last_operator(self) -> str | None:
+        """The sigmoid or softmax, if the model ends in one."""
+        last = getattr(self._model, "layers", [self._model])[-1]
+        name = getattr(getattr(last, "activation", type(last)), "__name__", "").lower()
+        return name if name in ("sigmoid", "softmax") else None
+
+    def adapted_to(self, x: Tree, y: np.ndarray) -> "KerasModel":
+        if self._scores.takes_logits and self.last_operator:
+            raise InputError(
+                f"The Keras model ends in a {self.last_operator}, so it gives probabilities, but "
+                f"the loss takes logits. Drop the {self.last_operator}, or `from_logits=True`."
+            )
+        if not self._scores.needs_sample:
+            return self
+        weights = {name: variable.value for name, variable in self._variables.items()}
+        key = xp.random.as_key(keys.key(0, "trial"))
+        outputs = self.apply(weights, trees.map_leaves(xp.asarray, x), key, False)
+        adapted = copy.copy(self)
+        adapted._scores = KerasScores(*self._criteria, (outputs, y))
+        adapted.split_metrics = adapted._scores.split_metrics
+        return adapted
 
     def init(self, rng: np.random.Generator) -> Arrays:
         weights = get_keras_weights(self._built(int(rng.integers(2**31))))

@@ -2,11 +2,12 @@
 
 import functools
 import inspect
+import logging
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,13 @@ from fedopt.errors import FlagError, InputError
 from fedopt.interop.keras_model import KerasModel
 from fedopt.interop.misfit import Misfit, batch_shape, cause_of, shape_of
 from fedopt.interop.torch_model import TorchModel
-from fedopt.models.base import Model, Regularized, Score
-from fedopt.models.wrappers import Wrapper
+from fedopt.models.base import Classifier, Model, Outputs, Regularized, Score
+from fedopt.models.wrappers import Wrapper, innermost
 from fedopt.rounds.rows import sliced
 
+_log = logging.getLogger(__name__)
+
+_TINY = float(np.finfo(np.float32).tiny)
 _FRAMEWORKS: dict[str, Backend] = {
     "torch": "torch",
     "keras": "tensorflow",
@@ -28,15 +32,28 @@ _FRAMEWORKS: dict[str, Backend] = {
 }
 
 
+class Asked(NamedTuple):
+    """--backend and --outputs, and what the task says to a network that fails on its rows."""
+
+    backend: Backend | None = None
+    outputs: Outputs | None = None
+    advice: str = ""
+
+
 @dataclass(frozen=True)
 class Substitute(Wrapper):
     task_model: Model
     output_shape: tuple[int, ...]
     """Of one example, as the task's loss takes it."""
+    is_one_for_two: bool = False
+    """Whether the network has one output, that of class 1, where the loss takes two logits."""
+    takes_logarithm: bool = False
+    """Whether it gives probabilities, where the loss takes logits."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "gives_logits", self.task_model.gives_logits)
+        object.__setattr__(self, "split_metrics", self.task_model.split_metrics)
         # A loss of the user's may count padded rows.
         is_masked = self.task_model.stackable or self.task_model.own_backend is None
         object.__setattr__(self, "stackable", self.inner.stackable and is_masked)
@@ -48,8 +65,14 @@ class Substitute(Wrapper):
         return _inputs_for(self.inner.own_backend, self.task_model, x)
 
     def outputs(self, outputs: Tree) -> Tree:
-        if self.output_shape == () and isinstance(outputs, Regularized):
+        if isinstance(outputs, Regularized):
             return outputs._replace(outputs=self.outputs(outputs.outputs))
+        if self.is_one_for_two:
+            second = xp.reshape(outputs, [-1])
+            first = 1 - second if self.takes_logarithm else xp.zeros_like(second)
+            outputs = xp.stack([first, second], 1)
+        if self.takes_logarithm:
+            outputs = xp.log(xp.maximum(outputs, _TINY))
         return xp.reshape(outputs, [-1]) if self.output_shape == () else outputs
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
@@ -61,19 +84,16 @@ class Substitute(Wrapper):
 
 def _inputs_for(framework: Backend | None, task_model: Model, x: Tree) -> Tree:
     x = task_model.inputs(x) if isinstance(task_model, Wrapper) else x
-    if framework != "torch" or task_model.own_backend == "torch":
-        return x
-    return trees.map_leaves(_channels_first, x)
 
+    def channels_first(part: Tensor) -> Tensor:
+        return xp.permute_dims(part, [0, 3, 1, 2]) if task_model.takes_images(part) else part
 
-def _channels_first(x: Tensor) -> Tensor:
-    return xp.permute_dims(x, [0, 3, 1, 2]) if len(x.shape) == 4 else x
+    return trees.map_leaves(channels_first, x) if framework == "torch" else x
 
 
 class _Unscored(TorchModel):
-    def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
+    def _fit_scores(self, *sample: Any) -> None:
         """The task's model scores, once the shapes are known to fit."""
-        return Score(None, {})
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -150,24 +170,28 @@ def _checked(build: Callable[[], Any], framework: Backend) -> Any:
 
 
 def substitute(
-    build: Callable[..., Any], task_model: Model, x: Tree, y: np.ndarray, asked: Backend | None
+    build: Callable[..., Any], task_model: Model, x: Tree, y: np.ndarray, asked: Asked
 ) -> Model:
-    """`x` and `y` are some of the task's rows, and `asked` is --backend."""
-    x, y = sliced((x, y), 0, 3)
-    framework = asked or likely_backend(build)
+    """`x` and `y` are some of the task's rows."""
+    framework = asked.backend or likely_backend(build)
     try:
-        return _on(framework, build, task_model, x, y)
+        return _on(framework, build, task_model, x, y, asked)
     except _OtherBackend:
         other: Backend = "torch" if framework == "tensorflow" else "tensorflow"
-        if asked:
+        if asked.backend:
             raise FlagError(
-                "backend", f"is {asked}, but --model is for {backend.NAMES[other]}. Drop it."
+                "backend", f"is {framework}, but --model is for {backend.NAMES[other]}. Drop it."
             ) from None
-        return _on(other, build, task_model, x, y)
+        return _on(other, build, task_model, x, y, asked)
 
 
 def _on(
-    framework: Backend, build: Callable[..., Any], task_model: Model, x: Tree, y: np.ndarray
+    framework: Backend,
+    build: Callable[..., Any],
+    task_model: Model,
+    x: Tree,
+    y: np.ndarray,
+    asked: Asked,
 ) -> Model:
     if task_model.own_backend and task_model.own_backend != framework:
         raise FlagError(
@@ -178,37 +202,82 @@ def _on(
     library = runtime.of(framework)
     with library.on("cpu:0"):
         task_model = task_model.adapted_to(x, y)
+        x, y = sliced((x, y), 0, 3)
         expected = _outputs_of(task_model, library.placed(x)).shape[1:]
         inputs = _inputs_for(framework, task_model, library.placed(x))
         bound = _bound(build, inputs, expected[-1] if expected else 1)
         builder = functools.partial(_checked, bound, framework)
+        kinds = trees.map_leaves(lambda part: xp.to_numpy(part).dtype.name, inputs)
+        _log.info("  --model gets: %s, %s", shape_of(inputs), kinds)
         wanted = (
             f"does not fit the task, which gives inputs of shape {shape_of(inputs)} and needs "
             f"outputs of shape {batch_shape(expected or (1,))}"
         )
-        network: Model
+        advice = f"\nThe inputs are {kinds}. {asked.advice}" if asked.advice else ""
+        network: TorchModel | KerasModel
         network = _Unscored(builder, "mse") if framework == "torch" else KerasModel(builder, "mse")
         try:
             network = network.adapted_to(trees.map_leaves(xp.to_numpy, inputs), y)
             found = _outputs_of(network, inputs)
         except Misfit as error:
-            raise FlagError("model", f"{wanted}. It fails on them: {error.cause}") from error
+            raise FlagError(
+                "model", f"{wanted}. It fails on them: {error.cause}{advice}"
+            ) from error
         except InputError:
             raise
         except ValueError as error:
-            raise FlagError("model", f"{wanted}. It fails on them: {cause_of(error)}") from error
-    if found.shape not in ((len(y), *expected), (len(y), *(expected or (1,)))):
+            cause = cause_of(error)
+            raise FlagError("model", f"{wanted}. It fails on them: {cause}{advice}") from error
+    is_single = found.shape in ((len(y),), (len(y), 1))
+    is_one_for_two = is_single and expected == (2,) and _takes_logits(task_model)
+    if found.shape != (len(y), *expected) and not (is_one_for_two or (is_single and not expected)):
         gives = (
             shape_of(found) if found.shape[:1] == (len(y),) else f"{found.shape} for {len(y)} rows"
         )
         raise FlagError("model", f"{wanted}. It gives {gives}.")
-    if (
-        found.ndim > 1
-        and found.shape[-1] > 1
-        and found.min() >= 0
-        and np.allclose(found.sum(-1), 1)
-    ):
+    takes_logarithm = _takes_logarithm(task_model, network.last_operator, found, asked.outputs)
+    return Substitute(network, task_model, expected, is_one_for_two, takes_logarithm)
+
+
+def _takes_logits(task_model: Model) -> bool:
+    """A model of ours that is no classifier, such as a regression, leaves `gives_logits` unset."""
+    says = task_model.own_backend is not None or isinstance(innermost(task_model), Classifier)
+    return says and bool(task_model.gives_logits)
+
+
+def _takes_logarithm(
+    task_model: Model, last_operator: str | None, found: np.ndarray, declared: Outputs | None
+) -> bool:
+    """Refuses a network whose outputs are not of the kind that the task's loss takes."""
+    has_classes = found.ndim > 1 and found.shape[-1] > 1
+    add_up = has_classes and found.min() >= 0 and np.allclose(found.sum(-1), 1)
+    if declared is None:
+        is_sure = _takes_logits(task_model) and last_operator
+        if is_sure or (add_up and task_model.gives_logits):
+            raise FlagError(
+                "model",
+                "gives probabilities, but the loss takes logits. Drop its "
+                f"{last_operator or 'softmax'}, or add --outputs=probabilities. If you mean the "
+                "loss to take them as they are, add --outputs=logits.",
+            )
+        is_torch = task_model.own_backend == "torch"
+        ends_so = getattr(task_model, "last_operator", None) is not None
+        if task_model.gives_logits is False and (is_torch or ends_so) and not last_operator:
+            raise FlagError(
+                "model",
+                "does not end in a sigmoid or softmax, but the task's loss and metrics take "
+                "probabilities. If it gives those, add --outputs=probabilities.",
+            )
+        return False
+    if task_model.gives_logits is not None and task_model.gives_logits == (declared == "logits"):
+        return False
+    is_one_of_several = isinstance(innermost(task_model), Classifier) and (
+        add_up or not has_classes
+    )
+    if not is_one_of_several:
         raise FlagError(
-            "model", "gives probabilities, but the loss takes logits. Drop its softmax."
+            "outputs",
+            f"is {declared}, but the task's loss does not take those, and they are no "
+            "probabilities of classes that add up to 1. Give what the task's own model gives.",
         )
-    return Substitute(network, task_model, expected)
+    return True

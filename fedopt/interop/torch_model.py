@@ -9,13 +9,14 @@ import numpy as np
 
 from fedopt import backend
 from fedopt.backend import Params, Tensor, Tree
-from fedopt.errors import InputError
-from fedopt.models.base import Arrays, Model, Score
+from fedopt.errors import FlagError, InputError
+from fedopt.models.base import Arrays, Model, Outputs, Score
 from fedopt.models.turn import Turn
 
 if TYPE_CHECKING:
     from fedopt.interop.torch.module import FunctionalModule, Habits
     from fedopt.interop.torch.purity import Purity
+    from fedopt.interop.torch.scores import TorchScores
 
 
 class TorchModel(Model):
@@ -26,7 +27,9 @@ class TorchModel(Model):
             the run's seed.
         loss: "cross_entropy" on logits, "mse", a `torch.nn` loss, or a function of `(y, outputs)`
             that gives one value for each example, or their mean.
-        metrics: "accuracy", and named functions like the loss.
+        metrics: "accuracy", "binary_accuracy", "categorical_accuracy", and named functions like
+            the loss. One that gives a single number, such as an AUC, gets a whole split at once.
+        outputs: "logits" or "probabilities", where the loss does not say which the module gives.
 
     Weights are named as in `state_dict()`.
 
@@ -35,17 +38,25 @@ class TorchModel(Model):
 
     own_backend = "torch"
 
-    def __init__(self, build: Callable[[], Any], loss: Any, metrics: Sequence[Any] = ()) -> None:
+    def __init__(
+        self,
+        build: Callable[[], Any],
+        loss: Any,
+        metrics: Sequence[Any] = (),
+        outputs: Outputs | None = None,
+    ) -> None:
         if isinstance(build, backend.import_torch().nn.Module) or not callable(build):
             raise InputError(
                 "TorchModel takes a function that builds the module, so that --seed can draw its "
                 "weights. To start from those of a module that you have, pass `lambda: module`."
             )
-        from fedopt.interop.torch.scores import TorchScores
+        if outputs not in (None, "logits", "probabilities"):
+            raise InputError(f"`outputs` must be 'logits' or 'probabilities', not {outputs!r}.")
+        from fedopt.interop.torch.scores import Criteria
 
-        self._build = build
-        self._scores = TorchScores(loss, metrics)
-        self.gives_logits = self._scores.takes_logits
+        self._build, self._criteria, self._declared = build, Criteria(loss, metrics), outputs
+        self._scores: TorchScores | None = None
+        self.last_operator: str | None = None
         self._sample: Tree = None
         self._module: FunctionalModule | None = None
         self._purity: Purity | str = "has not seen any rows"
@@ -56,19 +67,36 @@ class TorchModel(Model):
 
         return building.built(self._build, seed, self._sample)
 
+    def declaring(self, outputs: Outputs) -> "TorchModel":
+        if self._declared not in (None, outputs):
+            raise FlagError("outputs", f"is {outputs}, but the TorchModel has {self._declared}.")
+        declared = copy.copy(self)
+        declared._declared = outputs
+        return declared
+
     def adapted_to(self, x: Tree, y: np.ndarray) -> "TorchModel":
         from fedopt.interop.torch import probing
 
         adapted = copy.copy(self)
-        adapted._sample, y = probing.few_rows(x, y)
+        adapted._sample, few_y = probing.few_rows(x, y)
         module = adapted.built(0)
         habits = adapted._habits_of(module)
-        probing.check_fit(self, habits.outputs, y)
+        adapted.last_operator = habits.last_operator
+        adapted._fit_scores(habits, few_y, y)
         if not habits.changes_itself:
             is_quicker = probing.takes_channels_last(module, adapted._sample, habits)
             habits = dataclasses.replace(habits, channels_last=is_quicker)
         adapted._take_up(module, habits)
         return adapted
+
+    def _fit_scores(self, habits: "Habits", few_y: Tensor, y: np.ndarray) -> None:
+        from fedopt.interop.torch import probing, scores
+
+        sample = scores.Sample(habits.outputs, few_y, y, habits.last_operator)
+        with probing.fitting(habits.outputs, few_y):
+            self._scores = scores.TorchScores(self._criteria, self._declared, sample)
+            self.score(habits.outputs, few_y, few_y.new_ones(len(few_y)).float())
+        self.gives_logits, self.split_metrics = self._scores.are_logits, self._scores.split_metrics
 
     def _habits_of(self, module: Any) -> "Habits":
         from fedopt.interop.torch import probing, purity
@@ -87,7 +115,8 @@ class TorchModel(Model):
         self.frozen, self.statistics = self._module.frozen, self._module.statistics
         self.tied_weights = self._module.tied
         is_row_wise = not isinstance(self._purity, str) and self._purity.mixing is None
-        self.stackable = is_row_wise and self._scores.is_row_wise and not habits.draws
+        is_masked = self._scores is None or self._scores.is_row_wise
+        self.stackable = is_row_wise and is_masked and not habits.draws
 
     def _functional(self) -> "FunctionalModule":
         if self._module is None:
@@ -104,7 +133,7 @@ class TorchModel(Model):
             return f"the module reads `{changed}`, which has changed"
         if self._functional().habits.draws:
             return "the module draws at random"
-        return self._scores.impurity or super().impurity()
+        return (self._scores.impurity if self._scores else None) or super().impurity()
 
     def turn(self, shared: Tree) -> Turn:
         from fedopt.interop.torch.turn import ModuleTurn
@@ -122,6 +151,11 @@ class TorchModel(Model):
         return self._functional().call(params, x, key, True)
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
+        if self._scores is None:
+            from fedopt.interop.torch.scores import Sample, TorchScores
+
+            sample = Sample(outputs.detach(), y, y.numpy(force=True), None)
+            return TorchScores(self._criteria, self._declared, sample).score(outputs, y, mask)
         return self._scores.score(outputs, y, mask)
 
     def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:

@@ -1,10 +1,10 @@
 """The model interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from fedopt.registry import is_built_in
 from fedopt.xp.nn import cross_entropy, is_top_class
 
 Arrays: TypeAlias = dict[str, np.ndarray]
+Outputs: TypeAlias = Literal["logits", "probabilities"]
+SplitMetric: TypeAlias = Callable[[np.ndarray, np.ndarray], float]
+"""From the targets and outputs of all the rows of a split."""
 
 
 class Score(NamedTuple):
@@ -53,8 +56,10 @@ class Model(ABC):
     """Further names of weights, each with the name that `init` uses."""
     restorable_weights: Collection[str] = ()
     """Frozen weights that can be had again from their source, so that a run keeps no copy."""
-    gives_logits: bool = True
-    """For a classifier: if not, its outputs are probabilities."""
+    gives_logits: bool | None = True
+    """For a classifier: False if its outputs are probabilities, and None if nothing says."""
+    split_metrics: Mapping[str, SplitMetric] = MappingProxyType({})
+    """Metrics such as an AUC, which are no sum over rows. Training does not report them."""
     export_format: str | None = None
     """What `export_to` writes: "folder", or a file's ending such as ".keras". Any model's weights
     can also be had as .npz and .safetensors, without a line here."""
@@ -82,6 +87,10 @@ class Model(ABC):
     def adapted_to(self, x: Tree, y: np.ndarray) -> "Model":
         """The model that a run trains, once it has seen some rows, as NumPy arrays."""
         return self
+
+    def takes_images(self, x: Tensor) -> bool:
+        """Whether it reads this input as (batch, height, width, channels)."""
+        return len(x.shape) == 4 and self.own_backend != "torch"
 
     def impurity(self) -> str | None:
         """Why a recorded step might not do what this code does, unless it is certain to."""

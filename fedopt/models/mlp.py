@@ -24,6 +24,10 @@ class MLP(Classifier):
     def _hidden(self) -> list[str]:
         return [f"dense_{number}" for number in range(1, len(self.widths) - 1)]
 
+    def takes_images(self, x: Tensor) -> bool:
+        """It flattens any shape, so only a short last axis can be taken for channels."""
+        return len(x.shape) == 4 and x.shape[-1] <= 4
+
     def init(self, rng: np.random.Generator) -> Arrays:
         weights: Arrays = {}
         shapes = itertools.pairwise(self.widths)

@@ -18,6 +18,7 @@ _DECLARATIONS = (
     "tied_weights",
     "restorable_weights",
     "gives_logits",
+    "split_metrics",
 )
 
 
@@ -56,6 +57,9 @@ class Wrapper(Model):
     def adapted_to(self, x: Tree, y: np.ndarray) -> Model:
         inputs = trees.map_leaves(xp.to_numpy, self.inputs(trees.map_leaves(xp.asarray, x)))
         return replace(self, inner=self.inner.adapted_to(inputs, y))
+
+    def takes_images(self, x: Tensor) -> bool:
+        return self.inner.takes_images(x)
 
     def impurity(self) -> str | None:
         return self.inner.impurity() or super().impurity()

@@ -80,6 +80,7 @@ def _old_reading(task: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         own = {"ignore_split_columns": True}
     elif task == "classification" or {f"{task}_scaling", f"{task}_test_fraction"} <= {*settings}:
         own = {"exact_labels": True, "ignore_tables": True}
+        own |= {"layout": "image_or_flat"} if settings.get("model") else {}
     else:
         return {}
     return own | {"split_duplicates": True, "skip_other_files": True}

@@ -56,6 +56,8 @@ class Task(Settings, ABC):
     """The flag, if there is one, that says which client an example belongs to."""
     headline_metric: ClassVar[str | None] = None
     """The metric that reports show and select by, such as `macro_f1`; by default the accuracy."""
+    advice_on_inputs: ClassVar[str] = ""
+    """For a user whose --model fails on the task's inputs."""
 
     @abstractmethod
     def load(self, source: DataSettings) -> FederatedData:

@@ -26,7 +26,7 @@ from fedopt.models.base import Model
 from fedopt.models.cnn import CNN
 from fedopt.models.mlp import MLP
 from fedopt.settings import setting
-from fedopt.tasks import pictures
+from fedopt.tasks import layouts, pictures
 from fedopt.tasks.base import Examples, Preprocessor, Task, registry
 from fedopt.tasks.predictors import outline
 from fedopt.tasks.predictors.base import Predictor
@@ -44,6 +44,10 @@ _scalings: weakref.WeakKeyDictionary[ClientData, dict[str, Scaling | None]] = (
 
 def _shape(data: FederatedData) -> tuple[int, ...]:
     return data.images.shape if isinstance(data, ImageData) else data.train[0]["x"].shape[1:]
+
+
+def _dtype(data: FederatedData) -> np.dtype:
+    return np.dtype(np.uint8) if isinstance(data, ImageData) else data.train[0]["x"].dtype
 
 
 def _inputs(data: FederatedData, records: Records) -> Iterator[np.ndarray]:
@@ -92,6 +96,9 @@ class Classification(FineTuning):
     scaling: Literal["auto", "overall", "feature", "none"] = setting(
         "auto", "Standardize all values alike (auto, for images), each feature, or nothing."
     )
+    layout: layouts.Layout = setting(
+        "auto", "How --model gets an array: auto leaves as stored all that is not plainly an image."
+    )
     test_fraction: float | None = setting(
         None, "Share held out for testing where there is no test split; 0.2.", above=0, below=1
     )
@@ -124,6 +131,11 @@ class Classification(FineTuning):
         False, "Take the classes from the images' folders, though a table lists the images."
     )
 
+    advice_on_inputs = (
+        "--classification_layout=as_stored gives them in the file's shape, and channels_last as "
+        "images. Whole numbers stay whole, unless --classification_scaling is overall or feature."
+    )
+
     @property
     def eval_batch_size(self) -> int:  # type: ignore[override]
         return 256 if self.pretrained is None else 16
@@ -132,7 +144,10 @@ class Classification(FineTuning):
     def ignored_flags(cls, flags: Mapping[str, Any]) -> Mapping[str, str]:
         own = ("model_id", "scaling", "image_size") if flags.get("pretrained") else ()
         reason = "--pretrained has its own model and preprocessing. Drop one."
-        return {**super().ignored_flags(flags), **{f"classification_{n}": reason for n in own}}
+        unused = {f"classification_{name}": reason for name in own}
+        if flags.get("model") is None:
+            unused["classification_layout"] = "it is for a network from --model. Drop it."
+        return {**super().ignored_flags(flags), **unused}
 
     def load(self, source: DataSettings) -> FederatedData:
         if source.path is None:
@@ -219,11 +234,17 @@ class Classification(FineTuning):
         train, test = with_test_split(splits[name], fraction, seed, flag)
         return {n: s for n, s in splits.items() if n != name} | {"train": train, "test": test}
 
+    def _keeps_ids(self, data: FederatedData) -> bool:
+        is_unscaled = self.layout == "as_stored" and self.scaling in ("auto", "none")
+        return is_unscaled and layouts.may_be_ids(_dtype(data))
+
     def _scaling(self, data: FederatedData) -> Scaling | None:
         if isinstance(data, outline.StandIn):
             return data.scaling
         shape, mode = _shape(data), self.scaling
-        if mode == "auto":
+        if mode == "auto" and self._keeps_ids(data):
+            mode = "none"
+        elif mode == "auto":
             mode = "overall" if is_image(shape) or self.model_id == "cnn" else "feature"
         fitted = _scalings.setdefault(data.train, {})
         if mode not in fitted:
@@ -254,27 +275,42 @@ class Classification(FineTuning):
         return PicturePredictor(kept, library().image_processor(self.snapshot()))
 
     def for_own_model(self, data: FederatedData) -> Task:
-        """Images keep their shape, as they do for the cnn."""
-        shape = _shape(data)
+        shape, layout = _shape(data), self.layout
+        if layout == "auto" and (isinstance(data, ImageData) or getattr(data, "were_files", False)):
+            layout = "channels_last"
+        elif layout == "auto":
+            is_plain = layouts.is_plainly_image(shape, _dtype(data))
+            layout = "image_or_flat" if is_plain else "as_stored"
         image = as_image(shape)
         fits_cnn = is_image(shape) and image is not None and min(image[:2]) >= _SMALLEST_CNN_SIDE
-        return dataclasses.replace(self, model_id="cnn" if fits_cnn else "linear")
+        is_cnn = layout == "channels_last" or (layout == "image_or_flat" and fits_cnn)
+        return dataclasses.replace(self, model_id="cnn" if is_cnn else "linear", layout=layout)
+
+    def _given_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if self.layout == "as_stored":
+            return shape
+        if self.layout == "channels_last":
+            return layouts.with_channels_last(shape)
+        return (as_image(shape) if self.model_id == "cnn" else None) or (math.prod(shape),)
 
     def preprocessor(self, data: FederatedData) -> Preprocessor:
         if self.pretrained is not None:
             processor = library().image_processor(self.snapshot())
             return pictures.preprocessor(*_opener(data), processor)
+        if self._keeps_ids(data):
+            return lambda records, rng: (records["x"].astype(np.int64), records["y"])
         scale, shape = self._scaler(data), _shape(data)
-        image = as_image(shape) if self.model_id == "cnn" else None
+        given = self._given_shape(shape)
+        is_found = self.model_id == "cnn" and self.layout != "channels_last"
 
         def flat(x: np.ndarray) -> np.ndarray:
             return scale(x.reshape(-1, math.prod(shape)))
 
         def examples(records: Records, rng: np.random.Generator | None) -> Examples:
             x = _joined(map(flat, _inputs(data, records)), len(records["y"]), math.prod(shape))
-            if image and has_channels_first(shape):
+            if is_found and has_channels_first(shape):
                 x = x.reshape(-1, *shape).transpose(0, 2, 3, 1).copy()
-            return x.reshape(-1, *image) if image else x, records["y"]
+            return x.reshape(-1, *given), records["y"]
 
         return examples
 
@@ -282,6 +318,8 @@ class Classification(FineTuning):
         if self.pretrained is not None:
             return library().model(self.snapshot(), self, "images", data.class_names)
         shape, classes = _shape(data), len(data.class_names)
+        if self.layout in ("as_stored", "channels_last"):
+            return layouts.LossAlone(classes, self.layout == "channels_last")
         if self.model_id != "cnn":
             hidden = (200, 200) if self.model_id == "mlp" else ()
             return MLP((math.prod(shape), *hidden, classes))

@@ -41,6 +41,8 @@ class Habits:
     """Whether it still works if its convolutions give that layout, which is quicker on a CPU."""
     head: str | None = None
     """The last layer with weights, if all other weights act through it."""
+    last_operator: str | None = None
+    """The sigmoid or softmax, if its outputs in training come from one."""
     outputs: Tensor = None
     """For a few rows, in evaluation."""
 

@@ -4,14 +4,15 @@ Nothing that a result depends on is taken from here alone. A draw that these row
 seeded, by the engine.
 """
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from fedopt import nest, xp
+from fedopt import nest
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.engines.torch import runtime
 from fedopt.errors import InputError
@@ -20,11 +21,14 @@ from fedopt.interop.seeding import seeded
 from fedopt.interop.torch import building
 from fedopt.interop.torch.draws import NotingDraws
 from fedopt.interop.torch.module import FunctionalModule, Habits, named_weights
-from fedopt.models.base import Model
 from fedopt.rounds.rows import row_of
 from fedopt.xp.torch import torch
 
 _ROWS = 3
+_REARRANGING = (
+    *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Permute", "Transpose"),
+    *("Select", "Slice", "Clone", "ToCopy", "Clamp"),
+)
 
 
 def few_rows(x: Tree, y: np.ndarray) -> tuple[Tree, Tensor]:
@@ -66,6 +70,7 @@ def _observed(module: Any, x: Tree, changes_itself: bool) -> Habits:
         _check_copy_is_whole(module, outputs)
         head = _head(module, outputs, *called[-1]) if called else None
         _check_backward(outputs, watched)
+        last_operator = _last_operator(outputs)
     with NotingDraws() as in_evaluation:
         outputs, _ = functional.call(weights | moved, x, None, False)
     return dataclasses.replace(
@@ -73,6 +78,7 @@ def _observed(module: Any, x: Tree, changes_itself: bool) -> Habits:
         draws=frozenset(in_training.places),
         draws_in_evaluation=frozenset(in_evaluation.places),
         head=head,
+        last_operator=last_operator,
         outputs=outputs,
     )
 
@@ -104,6 +110,14 @@ def _head(module: Any, outputs: Tensor, name: str, results: list[Any]) -> str | 
     """Not if other weights act after this layer or beside it, or if it only scales, as norms do."""
     has_matrix = any(weight.ndim > 1 for weight in module.get_submodule(name).parameters())
     return name if has_matrix and not _weights_behind(outputs, results) else None
+
+
+def _last_operator(outputs: Tensor) -> str | None:
+    node = outputs.grad_fn
+    while node is not None and node.name().startswith(_REARRANGING):
+        node = node.next_functions[0][0]
+    name = node.name().partition("Backward")[0].lower() if node is not None else None
+    return name if name in ("sigmoid", "softmax") else None
 
 
 def _check_copy_is_whole(original: Any, outputs: Tensor) -> None:
@@ -143,10 +157,12 @@ def takes_channels_last(module: Any, x: Tree, habits: Habits) -> bool:
     return True
 
 
-def check_fit(model: Model, outputs: Tensor, y: Tensor) -> None:
+@contextlib.contextmanager
+def fitting(outputs: Tensor, y: Tensor) -> Iterator[None]:
+    """Around the first use of the loss and metrics."""
     with runtime.on("cpu:0"):
         try:
-            model.score(outputs, y, xp.ones([len(y)]))
+            yield
         except InputError:
             raise
         except (RuntimeError, ValueError, IndexError) as error:

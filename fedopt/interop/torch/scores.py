@@ -1,120 +1,48 @@
-"""A PyTorch loss and metrics as a `Score`, whose sums add up over batches and clients."""
+"""A PyTorch loss and metrics as a `Score`, whose sums add up over batches and clients.
 
-import copy
+What the outputs mean comes from the user, the loss, or the module's last operator. Where a metric
+needs to know and none of these says, the model is refused.
+"""
+
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from fedopt.backend import Tensor
 from fedopt.errors import InputError, did_you_mean
 from fedopt.interop.metric_names import check_metric_names
-from fedopt.models.base import Score
+from fedopt.interop.targets import are_distributions, unclear_accuracy
+from fedopt.interop.torch import measures
+from fedopt.interop.torch.measures import Measure
+from fedopt.models.base import Outputs, Score, SplitMetric
+from fedopt.models.probabilities import undeclared
 from fedopt.xp.torch import torch
 
-functional = torch.nn.functional
+nn = torch.nn
 
-Measure = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-"""From the outputs, the targets and the mask: a sum, and how many terms it has."""
-
-_IGNORED_LABEL = -100
-
-
-def _over_rows(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """For one value or more in each row, or for a mean that has been taken already."""
-    rows = mask.sum()
-    if values.ndim == 0:
-        return values * rows, rows
-    if len(values) != len(mask):
-        raise ValueError(f"{len(mask)} examples got {len(values)} values.")
-    values = values.float()
-    return (values if values.ndim == 1 else values.flatten(1).mean(1)).dot(mask), rows
+_LOSSES = ("cross_entropy", "mse")
+_METRICS = ("accuracy", "binary_accuracy", "categorical_accuracy")
+_OF_CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss)
+_OF_LOGITS = (*_OF_CLASSES, nn.BCEWithLogitsLoss, nn.MultiLabelSoftMarginLoss)
 
 
-def _over_labels(values: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """For one value at each label. As in PyTorch, the label −100 does not count."""
-    counted = (labels != _IGNORED_LABEL) * mask.reshape(-1, *[1] * (labels.ndim - 1))
-    return values.reshape(-1).float().dot(counted.reshape(-1)), counted.sum()
-
-
-def _alike(outputs: Tensor, y: Tensor) -> Tensor:
-    """The targets in the outputs' shape. Left to broadcasting, (n, 1) against (n,) is n × n."""
-    if y.numel() != outputs.numel():
-        raise ValueError("They must have one target for each output.")
-    return y.reshape(outputs.shape).to(outputs.dtype)
-
-
-def _is_binary(outputs: Tensor) -> bool:
-    return outputs.ndim == 1 or outputs.shape[-1] == 1
-
-
-def _labels(outputs: Tensor, y: Tensor) -> Tensor:
-    if y.numel() != outputs.shape[:-1].numel():
-        raise ValueError("The classes must be on the last axis, with one label for each row of it.")
-    return y.reshape(outputs.shape[:-1]).long()
-
-
-def _cross_entropy(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    if _is_binary(outputs):
-        losses = functional.binary_cross_entropy_with_logits(
-            outputs, _alike(outputs, y), reduction="none"
-        )
-        return _over_rows(losses, mask)
-    if y.shape == outputs.shape:
-        return _over_rows(-(torch.log_softmax(outputs, -1) * y).sum(-1), mask)
-    labels = _labels(outputs, y)
-    losses = functional.cross_entropy(outputs.flatten(0, -2), labels.flatten(), reduction="none")
-    return _over_labels(losses, labels, mask)
-
-
-def _squared_error(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    return _over_rows((outputs - _alike(outputs, y)).square(), mask)
-
-
-def _accuracy(threshold: float) -> Measure:
-    def measure(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        if _is_binary(outputs):
-            return _over_rows((outputs > threshold) == (_alike(outputs, y) > 0.5), mask)
-        labels = y.argmax(-1) if y.shape == outputs.shape else _labels(outputs, y)
-        return _over_labels(outputs.argmax(-1) == labels, labels, mask)
-
-    return measure
-
-
-def _of_function(function: Callable[[Tensor, Tensor], Tensor]) -> Measure:
-    def measure(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        targets = y.float() if y.is_floating_point() else y.long()
-        return _over_rows(function(targets, outputs), mask)
-
-    return measure
-
-
-def _of_module(loss: Any) -> Measure:
-    if getattr(loss, "reduction", "mean") == "none":
-        raise InputError("The loss must give one number for a batch. Leave its `reduction` out.")
-    # It may hold the classes' weights.
-    by_device: dict[Any, Any] = {}
-
-    def of(y: Tensor, outputs: Tensor) -> Tensor:
-        if outputs.device not in by_device:
-            by_device[outputs.device] = copy.deepcopy(loss).to(outputs.device)
-        is_elementwise = y.numel() == outputs.numel()
-        return by_device[outputs.device](outputs, _alike(outputs, y) if is_elementwise else y)
-
-    return _of_function(of)
-
-
-def _measure(kind: str, given: Any, by_name: dict[str, Measure]) -> Measure:
-    if isinstance(given, type):
-        given = given()
-    if isinstance(given, torch.nn.Module):
-        return _of_module(given)
-    if callable(given):
-        return _of_function(given)
-    if not isinstance(given, str) or given not in by_name:
+def _checked(kind: str, given: Any, names: Sequence[str]) -> Any:
+    if not callable(given) and given not in names:
         raise InputError(
-            f"TorchModel has no {kind} {given!r}.{did_you_mean(str(given), by_name)} Give "
-            f"{' or '.join(map(repr, by_name))}, or a function of (y, outputs)."
+            f"TorchModel has no {kind} {given!r}.{did_you_mean(str(given), names)} Give "
+            f"{' or '.join(map(repr, names))}, or a function of (y, outputs)."
         )
-    return by_name[given]
+    given = given() if isinstance(given, type) else given
+    if isinstance(given, nn.Module):
+        measures.function_of(given)
+    return given
+
+
+def _function(given: Any) -> Callable[[Tensor, Tensor], Any]:
+    return measures.function_of(given) if isinstance(given, nn.Module) else given
 
 
 def _name_of(metric: Any) -> str:
@@ -124,28 +52,155 @@ def _name_of(metric: Any) -> str:
     return name
 
 
-def _is_of_torch(loss: Any) -> bool:
-    return (loss if isinstance(loss, type) else type(loss)).__module__ == "torch.nn.modules.loss"
+def _is_ours_or_torchs(given: Any) -> bool:
+    return isinstance(given, str) or type(given).__module__ == "torch.nn.modules.loss"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a module made of a few rows."""
+
+    outputs: Tensor
+    y: Tensor
+    more_y: np.ndarray
+    """The targets of more rows than those."""
+    last_operator: str | None
+    """The sigmoid or softmax, if the module ends in one."""
+
+
+class Criteria:
+    """The loss and metrics as the user gave them."""
+
+    def __init__(self, loss: Any, metrics: Sequence[Any]) -> None:
+        listed = metrics if isinstance(metrics, list | tuple) else [metrics]
+        self.loss = _checked("loss", loss, _LOSSES)
+        check_metric_names([_name_of(metric) for metric in listed])
+        self.metrics = {_name_of(each): _checked("metric", each, _METRICS) for each in listed}
+        self.has_classes = self.loss == "cross_entropy" or isinstance(self.loss, _OF_CLASSES)
+
+    def are_logits(self, declared: Outputs | None, last_operator: str | None) -> bool | None:
+        """None if nothing says."""
+        loss = self.loss
+        if isinstance(loss, (*_OF_LOGITS, nn.BCELoss)):
+            taken = "probabilities" if isinstance(loss, nn.BCELoss) else "logits"
+            if declared not in (None, taken):
+                name = type(loss).__name__
+                raise InputError(f"The outputs are declared {declared}, but {name} takes {taken}.")
+        else:
+            taken = "logits" if loss == "cross_entropy" else ""
+        if declared:
+            return declared == "logits"
+        if taken == "logits" and last_operator:
+            way = ", or outputs='probabilities'" if isinstance(loss, str) else ""
+            raise InputError(
+                f"The module ends in a {last_operator}, so it gives probabilities, but the loss "
+                f"takes logits. Drop the {last_operator}{way}. If you mean the loss to take them "
+                "as they are, give TorchModel outputs='logits'."
+            )
+        return taken == "logits" if taken or last_operator else None
+
+    def class_axis(self, outputs: Tensor, y: Tensor) -> int | None:
+        """None if there is one output for each target, and no axis of classes."""
+        shape, is_alike = outputs.shape, y.numel() == outputs.numel()
+        if is_alike and (len(shape) == 1 or shape[-1] == 1 or (len(shape) > 3 and shape[1] == 1)):
+            return None
+        if len(shape) > 2 and isinstance(self.loss, _OF_CLASSES):
+            return 1
+        if len(shape) <= 2 or is_alike:
+            if not is_alike and y.numel() != len(outputs):
+                raise ValueError("They must have one label for each row, or one for each output.")
+            return -1
+        sides = [side for side in y.shape[1:] if side != 1]
+        others = {1: shape[2:], -1: shape[1:-1]}
+        fitting = [axis for axis, rest in others.items() if sides == [s for s in rest if s != 1]]
+        if not fitting:
+            raise ValueError("The classes must be on axis 1 or on the last, which the labels lack.")
+        if len(fitting) > 1:
+            raise ValueError(
+                "The classes could be on axis 1 or on the last. Put them on axis 1, and give "
+                "torch.nn.CrossEntropyLoss() as the loss."
+            )
+        return fitting[0]
 
 
 class TorchScores:
-    def __init__(self, loss: Any, metrics: Sequence[Any]) -> None:
-        self._loss = _measure(
-            "loss", loss, {"cross_entropy": _cross_entropy, "mse": _squared_error}
-        )
-        self.takes_logits = not (loss is torch.nn.BCELoss or isinstance(loss, torch.nn.BCELoss))
-        known = {"accuracy": _accuracy(0.0 if self.takes_logits else 0.5)}
-        listed = metrics if isinstance(metrics, list | tuple) else [metrics]
-        check_metric_names([_name_of(metric) for metric in listed])
-        self._metrics = {_name_of(metric): _measure("metric", metric, known) for metric in listed}
-        given = (loss, *listed)
+    """The criteria, fitted to a module's outputs."""
+
+    def __init__(self, criteria: Criteria, declared: Outputs | None, sample: Sample) -> None:
+        self._criteria, self._sample = criteria, sample
+        self.are_logits = criteria.are_logits(declared, sample.last_operator)
+        given = (criteria.loss, *criteria.metrics.values())
         # Any other may take a mean over the batch, in which padded rows would count.
         self.is_row_wise = all(isinstance(each, str) for each in given)
-        is_known = all(isinstance(each, str) or _is_of_torch(each) for each in given)
+        is_known = all(map(_is_ours_or_torchs, given))
         self.impurity = None if is_known else "the loss or a metric is your own code"
+        self._loss = self._loss_measure()
+        self._metrics: dict[str, Measure] = {}
+        self.split_metrics: dict[str, SplitMetric] = {}
+        for name, metric in criteria.metrics.items():
+            if isinstance(metric, str):
+                self._metrics[name] = self._accuracy(metric)
+            elif isinstance(metric, nn.Module) or self._scores_each_row(metric):
+                self._metrics[name] = measures.of_function(_function(metric))
+            else:
+                self.split_metrics[name] = functools.partial(_on_arrays, metric)
+
+    def _axis(self) -> int | None:
+        return self._criteria.class_axis(self._sample.outputs, self._sample.y)
+
+    def _loss_measure(self) -> Measure:
+        if (loss := self._criteria.loss) == "cross_entropy":
+            return measures.cross_entropy(self._axis(), bool(self.are_logits))
+        return measures.squared_error if loss == "mse" else measures.of_function(_function(loss))
+
+    def _scores_each_row(self, metric: Callable[[Tensor, Tensor], Any]) -> bool:
+        try:
+            values = metric(measures.as_targets(self._sample.y), self._sample.outputs)
+        except (ValueError, ZeroDivisionError):
+            return False  # A few rows may lack a class. Any other fault shows in round 0.
+        return np.ndim(values) > 0
+
+    def _accuracy(self, name: str) -> Measure:
+        sample, loss = self._sample, self._criteria.loss
+        axis = None if name == "binary_accuracy" else self._axis()
+        if axis is None and name == "categorical_accuracy":
+            raise ValueError("categorical_accuracy needs an output for each class.")
+        if axis is None:
+            return self._binary_accuracy()
+        ignored = getattr(loss, "ignore_index", measures.IGNORED_LABEL)
+        by_class = measures.categorical_accuracy(axis, ignored)
+        if name != "accuracy" or sample.y.numel() != sample.outputs.numel():
+            return by_class
+        has_one_class = are_distributions(sample.more_y, axis)
+        if not self._criteria.has_classes:
+            return self._while_one_hot(by_class, axis) if has_one_class else self._binary_accuracy()
+        if not has_one_class:
+            raise unclear_accuracy("the loss is for one class, but an example has several or none")
+        return by_class
+
+    def _binary_accuracy(self) -> Measure:
+        if self.are_logits is None:
+            raise undeclared("The accuracy")
+        return measures.binary_accuracy(0.0 if self.are_logits else 0.5)
+
+    def _while_one_hot(self, accuracy: Measure, axis: int) -> Measure:
+        """The loss would also take several labels, which the first rows may just happen to lack."""
+        self.impurity = self.impurity or '"accuracy" checks that the targets are one-hot'
+        self.is_row_wise = False
+
+        def measure(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+            if not are_distributions(y[mask > 0].numpy(force=True), axis):
+                raise unclear_accuracy("only some of the targets are one-hot")
+            return accuracy(outputs, y, mask)
+
+        return measure
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
         total, count = self._loss(outputs, y, mask)
         fixed = outputs.detach()
         sums = {name: measure(fixed, y, mask) for name, measure in self._metrics.items()}
         return Score(total / count.clamp(min=1), sums)
+
+
+def _on_arrays(metric: Callable[..., Any], y: np.ndarray, outputs: np.ndarray) -> float:
+    return float(metric(*(measures.as_targets(torch.tensor(part)) for part in (y, outputs))))

@@ -185,7 +185,8 @@ class ArrayPredictor(Predictor):
         values = outputs.values.reshape(len(outputs.values), -1).T
         # With one output, whole numbers other than 0 and 1 were the targets of a regression.
         is_binary = self.kept["features"].get("y", {}).get("is_binary", True)
-        if outputs.has_whole_targets and (len(values) > 1 or is_binary):
+        is_declared = outputs.are_logits is not None
+        if outputs.has_whole_targets and (len(values) > 1 or (is_binary and is_declared)):
             return super().columns(outputs)
         if len(values) == 1:
             return {"prediction": values[0]}

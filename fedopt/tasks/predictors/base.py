@@ -49,7 +49,7 @@ class Outputs(NamedTuple):
 
     x: Tree
     values: np.ndarray
-    are_logits: bool
+    are_logits: bool | None
     has_whole_targets: bool
     """Whether the model was trained on one whole number for each row, as a classifier is."""
 

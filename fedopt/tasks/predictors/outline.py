@@ -23,6 +23,8 @@ class StandIn(FederatedData):
 
     scaling: Scaling | None = None
     """As it was fitted to the real ones."""
+    were_files: bool = False
+    """Whether the real ones were images in files."""
 
 
 def _form(values: Any) -> dict[str, Any]:
@@ -78,4 +80,5 @@ def stand_in(outline: Mapping[str, Any]) -> StandIn:
         class_names=outline["class_names"],
         input_names=outline["input_names"],
         scaling=outline["scaling"] and Scaling.from_json(outline["scaling"]),
+        were_files=outline["image_mode"] is not None,
     )
