@@ -25,6 +25,19 @@ def import_modules_of(package: str) -> None:
         importlib.import_module(f"{package}.{module.name}")
 
 
+def _check_types(cls: type) -> None:
+    for name, member in vars(cls).items():
+        if isinstance(member, dataclasses.Field) and name not in inspect.get_annotations(cls):
+            kind = (
+                "float"
+                if member.default in (None, dataclasses.MISSING)
+                else type(member.default).__name__
+            )
+            raise InputError(
+                f"The setting {cls.__name__}.{name} has no type. Write `{name}: {kind} = setting(...)`."
+            )
+
+
 def summary_of(documented: Any) -> str:
     """The first paragraph of a docstring, on one line."""
     return " ".join((inspect.getdoc(documented) or "").split("\n\n")[0].split())
@@ -71,6 +84,7 @@ class Registry(Generic[Component]):
         def add(cls: Class) -> Class:
             self._check(name, cls)
             if "__dataclass_fields__" not in vars(cls):
+                _check_types(cls)
                 dataclasses.dataclass(frozen=True)(cls)
             settings_of(cls)
             self._classes[name] = cls

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fedopt.errors import SettingError, did_you_mean
+from fedopt.errors import InputError, SettingError, did_you_mean
 
 
 class _Required:
@@ -151,7 +151,7 @@ def _describe(owner: type, field: dataclasses.Field, annotation: Any) -> Setting
     if kind is Literal:
         kind, choices = str, typing.get_args(annotation)
     if kind not in _NOUNS:
-        raise NotImplementedError(
+        raise InputError(
             f"{owner.__name__}.{field.name} is a {annotation}, which cannot be a flag. "
             "Use bool, int, float, str, a Literal of strings or tuple[str, ...]."
         )

@@ -9,12 +9,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fedopt.data import cache
-from fedopt.errors import FlagError, InputError
+from fedopt.errors import InputError
 from fedopt.records import frozen
 from fedopt.records.npz import save_npz
+from fedopt.records.weights import named_arrays
 
 
 def table_file(frame: Any) -> Path:
@@ -29,17 +28,8 @@ def table_file(frame: Any) -> Path:
     return cache.made("given", hashlib.sha256(content).hexdigest(), write) / name
 
 
-def _as_array(name: Any, values: Any) -> np.ndarray:
-    # A PyTorch tensor may be on a GPU, or part of a graph.
-    values = values.detach().cpu() if hasattr(values, "detach") else values
-    with contextlib.suppress(TypeError, ValueError):
-        if isinstance(name, str) and (array := np.asarray(values)).dtype.kind in "biuf":
-            return array
-    raise FlagError("initial_weights", f"must map names to arrays of numbers; see {name!r}.")
-
-
 def _weights_file(given: Mapping[str, Any]) -> Path:
-    arrays = {key: _as_array(key, values) for key, values in given.items()}
+    arrays = named_arrays(given)
     name = "weights.npz"
 
     def write(folder: Path) -> None:

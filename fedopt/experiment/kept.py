@@ -1,5 +1,6 @@
 """Keeps beside a run's checkpoints what it takes to use its model without its data."""
 
+import hashlib
 import json
 import logging
 from typing import Any
@@ -23,6 +24,12 @@ def task_of(config: Config, data: FederatedData) -> Task:
     return config.task.for_own_model(data) if config.modelling.model else config.task
 
 
+def _checksum(content: dict[str, Any]) -> str:
+    """Of what predictions depend on. The paths may be edited."""
+    parts = [content.get(name) for name in ("task", "client_ids", "sizes")]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
 def keep(config: Config, data: FederatedData, workload: Workload) -> None:
     flags = config.portable()
     content: dict[str, Any] = {
@@ -35,6 +42,7 @@ def keep(config: Config, data: FederatedData, workload: Workload) -> None:
     # Checkpoints know a client only by its place.
     if config.is_personal and len(data.train) <= _MOST_CLIENTS:
         content |= {"client_ids": list(data.train.ids), "sizes": data.train.sizes().tolist()}
+    content["checksum"] = _checksum(json.loads(json.dumps(content)))
     atomic.write_text(config.files.checkpoints / FILE, json.dumps(content))
 
 
@@ -46,6 +54,8 @@ def read(files: RunFiles) -> dict[str, Any]:
         for name, kind in {"paths": dict, "plugins": list, "task": dict}.items():
             if not isinstance(content[name], kind):
                 raise TypeError(f"`{name}` is of the wrong type")
+        if content.get("checksum") not in (None, _checksum(content)):
+            raise ValueError("it has been changed")
         return content if content["format_version"] == FORMAT else {}
     except FileNotFoundError:
         return {}

@@ -101,7 +101,9 @@ def chosen_model(config: Config, task_model: Model, x: Tree, y: np.ndarray) -> M
         )
     if flags.model is None:
         return task_model
-    asked = substitute.Asked(flags.backend, flags.outputs, config.task.advice_on_inputs)
+    asked = substitute.Asked(
+        flags.backend, flags.outputs, config.execution.devices, config.task.advice_on_inputs
+    )
     return substitute.substitute(_function(config), task_model, x, y, asked)
 
 
@@ -123,8 +125,10 @@ def network_of(config: Config, model: Model, x: Tree, y: np.ndarray) -> Network:
     """`x` and `y` are some rows of the training data."""
     framework = _backend_of(config, model)
     chosen = devices.select(config.execution.devices, framework)
-    with runtime.of(framework).on("cpu:0"):
+    is_module = type(innermost(model)).adapted_to is TorchModel.adapted_to
+    with runtime.of(framework).on(chosen[0] if is_module else "cpu:0"):
         model = model.adapted_to(x, y)
+    with runtime.of(framework).on("cpu:0"):
         drawn = drawn_weights(config, model)
     weights = _starting_weights(config, model, drawn)
     model = _restoring_only_unchanged(model, drawn, weights)

@@ -89,7 +89,7 @@ class Training(Settings):
         None, "Seeds client sampling in place of --seed.", at_least=0, below=2**32, role="seed"
     )
     initial_weights: str | None = setting(
-        None, "Start from an .npz of named arrays, a checkpoint or a run's folder."
+        None, "Start from an .npz, .safetensors or .pt file, a checkpoint or a run's folder."
     )
 
     def validate(self) -> None:

@@ -59,7 +59,8 @@ class Resolved:
         return name not in self.ignored or self.ignored[name].fixed is not None
 
     def _not_selected(self, flag: Flag) -> FlagError:
-        choice = next(c for c, _ in flag.owners if not flag.spec.flag or c.attribute != "task")
+        others = [c for c, _ in flag.owners if not flag.spec.flag or c.attribute != "task"]
+        choice = others[0] if others else next(c for c, _ in flag.owners)
         current = self.selected[choice.attribute]
         fields = settings_of(self.classes[choice.attribute])
         wanted = flag.spec.name.replace("_", "")
@@ -87,7 +88,14 @@ def checked(flag: Flag, value: Any) -> Any:
 def unknown_flag(name: str, table: Mapping[str, Flag]) -> FlagError:
     listed = [other for other, flag in table.items() if not flag.is_cosmetic]
     spelt_out = re.sub(r"(?<![^_])lr$", "learning_rate", name)
-    if all(f"{side}_{spelt_out}" in table for side in SIDES):
+    if re.fullmatch(r"((client|server)_)?(weight_decay|wd)", name):
+        side = "server" if name.startswith("server") else "client"
+        hint = (
+            " For weight decay as in PyTorch's SGD, set --client_l2_strength."
+            if side == "client"
+            else ""
+        ) + f" For decoupled decay, set --{side}_optimizer=adamw and --{side}_adamw_weight_decay."
+    elif all(f"{side}_{spelt_out}" in table for side in SIDES):
         hint = f" Did you mean {' or '.join(f'--{side}_{spelt_out}' for side in SIDES)}?"
     else:
         prefixed = [f"--{other}" for other in listed if other.endswith(f"_{name}")]

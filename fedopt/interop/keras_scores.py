@@ -13,7 +13,7 @@ from fedopt.backend import Tensor, tf
 from fedopt.errors import InputError
 from fedopt.interop.keras_import import import_keras
 from fedopt.interop.metric_names import check_metric_names
-from fedopt.interop.targets import are_distributions, unclear_accuracy
+from fedopt.interop.targets import are_distributions, have_several_labels, unclear_accuracy
 from fedopt.models.base import Score, SplitMetric
 
 
@@ -89,9 +89,9 @@ def _has_several_labels(loss: Any, outputs: Tensor, y: np.ndarray) -> bool:
     is_one_hot = are_distributions(y, -1)
     if is_one_hot and "binary" in name:
         raise unclear_accuracy("the loss is binary, but the first targets are one-hot")
-    if not is_one_hot and "categorical" in name:
-        raise unclear_accuracy("the loss is for one class, but an example has several or none")
-    return not is_one_hot
+    if have_several_labels(y, -1) and "categorical" in name:
+        raise unclear_accuracy("the loss is for one class, but an example has several")
+    return not is_one_hot and "categorical" not in name
 
 
 def _with_last_axis(outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

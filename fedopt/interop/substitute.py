@@ -13,7 +13,7 @@ import numpy as np
 
 from fedopt import backend, rng, trees, xp
 from fedopt.backend import Backend, Tensor, Tree
-from fedopt.engines import runtime
+from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError, InputError
 from fedopt.interop.keras_model import KerasModel
 from fedopt.interop.misfit import Misfit, batch_shape, cause_of, shape_of
@@ -33,10 +33,11 @@ _FRAMEWORKS: dict[str, Backend] = {
 
 
 class Asked(NamedTuple):
-    """--backend and --outputs, and what the task says to a network that fails on its rows."""
+    """--backend, --outputs and --devices, and what the task says to a network that fails on its rows."""
 
     backend: Backend | None = None
     outputs: Outputs | None = None
+    devices: str | None = None
     advice: str = ""
 
 
@@ -200,7 +201,9 @@ def _on(
             f"stay, is for {backend.NAMES[task_model.own_backend]}.",
         )
     library = runtime.of(framework)
-    with library.on("cpu:0"):
+    with library.on(
+        devices.select(asked.devices, framework)[0] if framework == "torch" else "cpu:0"
+    ):
         task_model = task_model.adapted_to(x, y)
         x, y = sliced((x, y), 0, 3)
         expected = _outputs_of(task_model, library.placed(x)).shape[1:]

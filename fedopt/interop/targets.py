@@ -16,3 +16,7 @@ def unclear_accuracy(reason: str) -> InputError:
         'to compare the largest output with the largest target, or "binary_accuracy" to score '
         "each label as yes or no."
     )
+
+
+def have_several_labels(y: np.ndarray, axis: int) -> bool:
+    return bool((np.equal(y, 1).sum(axis) > 1).any())

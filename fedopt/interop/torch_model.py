@@ -10,6 +10,7 @@ import numpy as np
 from fedopt import backend
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError, InputError
+from fedopt.interop.misfit import Misfit
 from fedopt.models.base import Arrays, Model, Outputs, Score
 from fedopt.models.turn import Turn
 
@@ -75,6 +76,19 @@ class TorchModel(Model):
         return declared
 
     def adapted_to(self, x: Tree, y: np.ndarray) -> "TorchModel":
+        from fedopt.engines.torch import runtime
+        from fedopt.xp.torch import device
+
+        try:
+            with runtime.on("cpu:0"):
+                return self._tried_on(x, y)
+        except Misfit:
+            # It may put tensors on the GPU itself, as `h.to(device)` does.
+            if device().type == "cpu":
+                raise
+        return self._tried_on(x, y)
+
+    def _tried_on(self, x: Tree, y: np.ndarray) -> "TorchModel":
         from fedopt.interop.torch import probing
 
         adapted = copy.copy(self)
@@ -102,6 +116,9 @@ class TorchModel(Model):
         from fedopt.interop.torch import probing, purity
 
         habits = probing.habits_of(module, self._sample, changes_itself=True)
+        if habits.outputs.device.type != "cpu":
+            self._purity = "runs only on a GPU"
+            return habits
         try:
             self._purity = purity.purity_of(module, self._sample, habits.by_keywords)
         except purity.Impure as reason:

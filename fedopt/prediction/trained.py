@@ -17,6 +17,7 @@ from fedopt.experiment.modelling import Network
 from fedopt.models.base import Arrays
 from fedopt.prediction.stored import StoredRun
 from fedopt.records import frozen
+from fedopt.registry import is_built_in
 from fedopt.rounds.scoring import Scorer
 from fedopt.tasks.base import Task
 from fedopt.tasks.conversion import first_records
@@ -69,8 +70,16 @@ class TrainedModel:
         if facts is None:
             real = run.training_data(f"{run.name} has kept nothing of its inputs and classes")
             facts = kept.task_of(self.config, real).kept(real)
-        self.predictor = task.predictor(facts)
-        self.data = self._data_to_build_from(real)
+        try:
+            self.predictor = task.predictor(facts)
+            self.data = self._data_to_build_from(real)
+        except (KeyError, TypeError, AttributeError) as error:
+            if real is not None or not is_built_in(type(task)):
+                raise
+            raise InputError(
+                f"{run.files.checkpoints / kept.FILE} is damaged, at {error}. Remove it, and the "
+                "training data will be read in its place."
+            ) from error
         self.network = with_weights(run, self._built(self.data))
         self._scorer = Scorer(self.predictor.for_prediction(self.network.model))
 

@@ -24,7 +24,8 @@ def built(build: Callable[[], Any], seed: int, sample: Tree) -> Any:
             raise InputError(f"A torch.nn.Module is needed, not {type(module).__name__}.")
         if sample is not None and any(map(torch.nn.parameter.is_lazy, module.parameters())):
             with torch.no_grad():
-                call(module.eval(), sample, takes_keywords(module, sample))
+                placed = module.to(nest.leaves(sample)[0].device).eval()
+                call(placed, sample, takes_keywords(module, sample))
     for name, weight in module.named_parameters():
         if weight.dtype != torch.float32 and (weight.requires_grad or weight.is_floating_point()):
             raise InputError(

@@ -36,11 +36,13 @@ class NotingDraws(DispatchMode):
         self.places: set[str] = set()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        before = torch.get_rng_state() if _is_random(op) else None
+        before = global_states() if _is_random(op) else None
         result = op(*args, **(kwargs or {}))
         # Attention is marked as random even where its dropout is 0.
-        if before is not None and not torch.equal(before, torch.get_rng_state()):
-            self.places.add("device" if any(map(torch.is_tensor, args)) else "host")
+        if before is not None and before != global_states():
+            has_tensor = any(map(torch.is_tensor, args))
+            is_host = _on_host(args, kwargs or {}) if device().type == "cuda" else not has_tensor
+            self.places.add("host" if is_host else "device")
         return result
 
 

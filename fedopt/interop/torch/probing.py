@@ -18,11 +18,11 @@ from fedopt.engines.torch import runtime
 from fedopt.errors import InputError
 from fedopt.interop.misfit import Misfit, cause_of, shape_of
 from fedopt.interop.seeding import seeded
-from fedopt.interop.torch import building
+from fedopt.interop.torch import building, draws
 from fedopt.interop.torch.draws import NotingDraws
 from fedopt.interop.torch.module import FunctionalModule, Habits, named_weights
 from fedopt.rounds.rows import row_of
-from fedopt.xp.torch import torch
+from fedopt.xp.torch import device, torch
 
 _ROWS = 3
 _REARRANGING = (
@@ -32,12 +32,11 @@ _REARRANGING = (
 
 
 def few_rows(x: Tree, y: np.ndarray) -> tuple[Tree, Tensor]:
-    with runtime.on("cpu:0"):
-        return runtime.placed(row_of((x, y), np.arange(_ROWS) % len(y)))
+    return runtime.placed(row_of((x, y), np.arange(_ROWS) % len(y)))
 
 
 def habits_of(module: Any, x: Tree, changes_itself: bool) -> Habits:
-    with runtime.on("cpu:0"), torch.random.fork_rng(devices=[]), seeded(0):
+    with draws.globally_seeded(0), seeded(0):
         try:
             return _observed(module, x, changes_itself)
         except InputError:
@@ -48,7 +47,7 @@ def habits_of(module: Any, x: Tree, changes_itself: bool) -> Habits:
 
 def _detached(module: Any, copy: bool = False) -> Params:
     weights, _ = named_weights(module)
-    return {name: tensor.detach().to("cpu", copy=copy) for name, tensor in weights.items()}
+    return {name: tensor.detach().to(device(), copy=copy) for name, tensor in weights.items()}
 
 
 def _observed(module: Any, x: Tree, changes_itself: bool) -> Habits:
@@ -149,9 +148,8 @@ def takes_channels_last(module: Any, x: Tree, habits: Habits) -> bool:
     trial = dataclasses.replace(habits, channels_last=True)
     functional = FunctionalModule(module, trial)
     try:
-        with runtime.on("cpu:0"):
-            for training in (True, False):
-                functional.call(_detached(module), x, 0, training)
+        for training in (True, False):
+            functional.call(_detached(module), x, 0, training)
     except RuntimeError:
         return False
     return True
@@ -160,13 +158,12 @@ def takes_channels_last(module: Any, x: Tree, habits: Habits) -> bool:
 @contextlib.contextmanager
 def fitting(outputs: Tensor, y: Tensor) -> Iterator[None]:
     """Around the first use of the loss and metrics."""
-    with runtime.on("cpu:0"):
-        try:
-            yield
-        except InputError:
-            raise
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise InputError(
-                f"The module's outputs, of shape {shape_of(outputs)}, do not fit the loss and "
-                f"metrics for targets of shape {shape_of(y)}: {cause_of(error)}"
-            ) from error
+    try:
+        yield
+    except InputError:
+        raise
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"The module's outputs, of shape {shape_of(outputs)}, do not fit the loss and "
+            f"metrics for targets of shape {shape_of(y)}: {cause_of(error)}"
+        ) from error

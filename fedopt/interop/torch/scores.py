@@ -14,7 +14,7 @@ import numpy as np
 from fedopt.backend import Tensor
 from fedopt.errors import InputError, did_you_mean
 from fedopt.interop.metric_names import check_metric_names
-from fedopt.interop.targets import are_distributions, unclear_accuracy
+from fedopt.interop.targets import are_distributions, have_several_labels, unclear_accuracy
 from fedopt.interop.torch import measures
 from fedopt.interop.torch.measures import Measure
 from fedopt.models.base import Outputs, Score, SplitMetric
@@ -171,11 +171,11 @@ class TorchScores:
         by_class = measures.categorical_accuracy(axis, ignored)
         if name != "accuracy" or sample.y.numel() != sample.outputs.numel():
             return by_class
-        has_one_class = are_distributions(sample.more_y, axis)
+        has_several = have_several_labels(sample.more_y, axis)
         if not self._criteria.has_classes:
-            return self._while_one_hot(by_class, axis) if has_one_class else self._binary_accuracy()
-        if not has_one_class:
-            raise unclear_accuracy("the loss is for one class, but an example has several or none")
+            return self._binary_accuracy() if has_several else self._while_one_hot(by_class, axis)
+        if has_several:
+            raise unclear_accuracy("the loss is for one class, but an example has several")
         return by_class
 
     def _binary_accuracy(self) -> Measure:
@@ -190,7 +190,7 @@ class TorchScores:
 
         def measure(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
             if not are_distributions(y[mask > 0].numpy(force=True), axis):
-                raise unclear_accuracy("only some of the targets are one-hot")
+                raise unclear_accuracy("not all of the targets are one-hot")
             return accuracy(outputs, y, mask)
 
         return measure
