@@ -34,7 +34,8 @@ def _check_types(cls: type) -> None:
                 else type(member.default).__name__
             )
             raise InputError(
-                f"The setting {cls.__name__}.{name} has no type. Write `{name}: {kind} = setting(...)`."
+                f"The setting {cls.__name__}.{name} has no type. "
+                f"Write `{name}: {kind} = setting(...)`."
             )
 
 

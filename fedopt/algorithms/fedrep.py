@@ -33,7 +33,7 @@ class FedRep(FedAvg):
         if not head:
             raise InputError(
                 "--algorithm is fedrep, but the model's last layer is frozen, or other weights "
-                "act after it or beside it. A model of your own can name it in `weight_groups`."
+                "act after it or beside it. Name the head's weights in --personal_weights."
             )
         return head
 

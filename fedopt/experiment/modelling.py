@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,8 @@ from fedopt.records.weights import read_weights
 from fedopt.rounds.recipe import Roles
 from fedopt.rounds.rows import size_of
 from fedopt.tasks.pretrained import is_pretrained
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -200,7 +203,10 @@ def _roles(config: Config, model: Model, names: Collection[str], fixed: set[str]
         personal |= matched
     if config.algorithm.is_personal:
         head = [name for name in model.weight_groups(names)["head"] if name not in fixed]
-        personal.update(config.algorithm.personal_names(changing, head))
+        own = config.algorithm.personal_names(changing, head or sorted(personal - fixed))
+        if head and {*own} == {*head}:
+            _log.info("  head: %s", ", ".join(head))
+        personal.update(own)
 
     trained = {name for name in changing if name not in model.statistics}
     statistics = set(changing) - trained

@@ -91,10 +91,9 @@ def unknown_flag(name: str, table: Mapping[str, Flag]) -> FlagError:
     if re.fullmatch(r"((client|server)_)?(weight_decay|wd)", name):
         side = "server" if name.startswith("server") else "client"
         hint = (
-            " For weight decay as in PyTorch's SGD, set --client_l2_strength."
-            if side == "client"
-            else ""
-        ) + f" For decoupled decay, set --{side}_optimizer=adamw and --{side}_adamw_weight_decay."
+            f" For that of PyTorch's SGD and Adam, set --{side}_l2_strength. For decoupled decay, "
+            f"set --{side}_optimizer=adamw and --{side}_adamw_weight_decay."
+        )
     elif all(f"{side}_{spelt_out}" in table for side in SIDES):
         hint = f" Did you mean {' or '.join(f'--{side}_{spelt_out}' for side in SIDES)}?"
     else:

@@ -33,7 +33,7 @@ _FRAMEWORKS: dict[str, Backend] = {
 
 
 class Asked(NamedTuple):
-    """--backend, --outputs and --devices, and what the task says to a network that fails on its rows."""
+    """Flags, and what the task advises if a network fails on its rows."""
 
     backend: Backend | None = None
     outputs: Outputs | None = None
