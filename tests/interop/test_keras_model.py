@@ -11,7 +11,7 @@ import fedopt
 from fedopt import rng, tf
 from fedopt.engines import runtime
 from fedopt.interop import KerasModel, get_keras_weights, set_keras_weights
-from tests.support import ROOT, timeless, toy_task
+from tests.support import ROOT, task_of, timeless, toy_task
 
 pytestmark = pytest.mark.skipif(
     importlib.metadata.version("keras").startswith("2."), reason="needs Keras 3"
@@ -301,3 +301,36 @@ def test_a_subclassed_model_with_attention_and_an_embedding_trains(keras):
     )
     assert result.metrics["eval/loss"][2] < result.metrics["eval/loss"][0]
     assert "multi_head_attention_1/query/kernel" in result.params
+
+
+def as_built(keras, x, y, loss, metrics, activation=None):
+    """Round 0 of a model whose outputs are its inputs."""
+
+    def build():
+        layer = keras.layers.Dense(x.shape[1], activation, kernel_initializer="identity")
+        return keras.Sequential([keras.Input(x.shape[1:]), layer])
+
+    clients = {"a": {"x": x, "y": y}}
+    task = task_of(clients, clients, KerasModel(build, loss, metrics))
+    return fedopt.run(task=task, total_rounds=1).metrics.iloc[0]
+
+
+def test_a_perfect_model_of_several_labels_is_right_everywhere(keras):
+    y = (rng.generator(0, "labels").random((90, 4)) < 0.5).astype(np.float32)
+    x = (y - 0.5) * rng.generator(0, "sizes").uniform(0.1, 1, y.shape).astype(np.float32)
+    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    found = as_built(keras, x, y, loss, ["accuracy", "binary_accuracy"])
+    assert found["eval/accuracy"] == found["eval/binary_accuracy"] == 1
+    with pytest.raises(fedopt.InputError, match="binary_accuracy"):
+        as_built(keras, x, y, "categorical_crossentropy", ["accuracy"], "softmax")
+    with pytest.raises(fedopt.InputError, match="ends in a sigmoid"):
+        as_built(keras, x, y, loss, [], "sigmoid")
+
+
+def test_a_metric_of_one_number_is_of_the_whole_split(keras):
+    def worst(y, outputs):
+        return keras.ops.max(keras.ops.abs(y - outputs))
+
+    x = np.arange(200, dtype=np.float32)[:, None] / 1000
+    found = as_built(keras, x, np.zeros(200, np.float32), "mse", [worst])
+    assert found["eval/worst"] == pytest.approx(0.199)
