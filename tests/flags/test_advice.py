@@ -47,7 +47,7 @@ def test_a_damaged_task_file_never_changes_a_prediction(has_checksum):
     np.savez("data.npz", x=x, y=x[:, 0] > 0)
     flags = {"task": "classification", "data_path": "data.npz", "partition": "iid"}
     result = fedopt.run(total_rounds=1, num_clients=2, **flags)
-    expected = fedopt.predict(result, x)
+    expected = fedopt.Result(result.folder).predict(x)
     (path,) = Path().rglob("task.json")
     content = json.loads(path.read_text())
     if has_checksum:
@@ -57,6 +57,6 @@ def test_a_damaged_task_file_never_changes_a_prediction(has_checksum):
     path.write_text(json.dumps(content))
     if not has_checksum:
         with pytest.raises(InputError, match="is damaged, at 'features'"):
-            fedopt.predict(result, x)
+            fedopt.Result(result.folder).predict(x)
         path.unlink()
-    assert fedopt.predict(result, x).equals(expected)
+    assert fedopt.Result(result.folder).predict(x).equals(expected)

@@ -111,7 +111,7 @@ def test_format_1_predicts(frozen):
     assert frozen.predict(x)["prediction"].astype(int).tolist() == logits.argmax(1).tolist()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_report_reads_every_stored_run(version):
     folder = FIXTURES / f"format_{version}"
     stored = {path.name for path in (folder / "results").iterdir()}
@@ -124,7 +124,7 @@ def test_a_report_reads_every_stored_run(version):
 
 EXPECTED = {
     (version, name): expected
-    for version in (2,)
+    for version in (2, 3)
     for path in [FIXTURES / f"format_{version}" / "expected.json"]
     for name, expected in json.loads(path.read_text()).items()
 }
@@ -165,3 +165,15 @@ def test_format_2_does_not_go_on_with_an_edited_plugin():
     Path("lion.py").write_text(Path("lion.py").read_text().replace("xp.sign", "xp.abs"))
     with pytest.raises(fedopt.InputError, match=r"lion\.py: its code has changed"):
         fedopt.run(resume="runs/results/plugin", total_rounds=3)
+
+
+def test_format_2_keeps_a_modules_layout_and_its_frozen_buffer():
+    pytest.importorskip("torch")
+    unpack(2)
+    shutil.copy(FIXTURES / "format_2" / "net.txt", "net.py")
+    shutil.copy(FIXTURES / "format_2" / "squares.npz", ".")
+    predicted = fedopt.Result("runs/results/module").predict(np.load("squares.npz")["x"][2:4])
+    assert predicted["probability/0"].tolist() == pytest.approx([0.542912, 0.509779], abs=1e-6)
+    for rounds in (3, 4):
+        resumed = fedopt.run(resume="runs/results/module", total_rounds=rounds)
+    assert resumed.metrics["test/loss"].iloc[-1] == pytest.approx(0.710358, abs=1e-6)
