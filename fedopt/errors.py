@@ -2,6 +2,7 @@
 
 import difflib
 import signal
+import traceback
 from collections.abc import Iterable
 
 
@@ -59,3 +60,18 @@ def did_you_mean(word: str, candidates: Iterable[str], template: str = "{}") -> 
     nearest = difflib.get_close_matches(word, jumbled or by_lower_case, n=1)
     nearest = nearest or sorted(begun, key=len)
     return f" Did you mean {template.format(by_lower_case[nearest[0]])}?" if nearest else ""
+
+
+_LIBRARIES = ("fedopt", "torch", "keras", "tensorflow", "contextlib")
+
+
+def cause_of(error: Exception) -> str:
+    """The error's first paragraph, and the last place in the user's own code that it passed."""
+    places = [
+        f" ({frame.f_code.co_filename}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").split(".")[0] not in _LIBRARIES
+    ]
+    # Keras puts a heading first, and the cause in bold after it.
+    text = str(error).split("\x1b[1m")[-1].split("\x1b[0m")[0].strip()
+    return (text or type(error).__name__).splitlines()[0] + "".join(places[-1:])

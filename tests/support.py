@@ -1,6 +1,7 @@
 """What many tests share."""
 
 import json
+import logging
 import os
 import re
 import subprocess
@@ -143,3 +144,7 @@ def toy_task(train, test=None, model=None):
             return model or Linear(data.train[0]["x"].shape[1])
 
     return Toy()
+
+
+def warnings_in(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]

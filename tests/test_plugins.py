@@ -172,12 +172,13 @@ def test_an_edit_counts_even_at_the_same_size_and_time(monkeypatch):
 
 def test_a_file_may_also_be_loaded_as_a_module():
     try:
-        digests = plugins.load([plugin(ADAM, "loaded_twice.py"), "loaded_twice"])
+        programs = plugins.load([plugin(ADAM, "loaded_twice.py"), "loaded_twice"])
     finally:
         sys.modules.pop("loaded_twice", None)
-    assert list(digests) == ["loaded_twice.py"]
+    assert {program.root.path.name for program in programs} == {"loaded_twice.py"}
 
 
 def test_namesakes_in_two_folders_are_both_recorded():
     Path("other").mkdir()
-    assert len(set(plugins.load([plugin("a = 1"), plugin("a = 2", "other/mine.py")]).values())) == 2
+    programs = plugins.load([plugin("a = 1"), plugin("a = 2", "other/mine.py")])
+    assert len({program.root.path for program in programs}) == 2

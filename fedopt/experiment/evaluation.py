@@ -12,13 +12,12 @@ from fedopt.backend import Params
 from fedopt.data.clients import FederatedData
 from fedopt.engines.base import Engine
 from fedopt.engines.devices import is_accelerator
-from fedopt.errors import FlagError, InputError
+from fedopt.errors import FlagError, InputError, cause_of
 from fedopt.experiment import class_metrics
 from fedopt.experiment.personal import PersonalModels, index_of
 from fedopt.experiment.sampling import corrupted_clients
 from fedopt.experiment.splits import Split
 from fedopt.flags.config import Config
-from fedopt.interop.misfit import cause_of
 from fedopt.models.probabilities import probabilities
 from fedopt.records.metrics import Row
 from fedopt.rounds.memory import ClientMemory

@@ -11,6 +11,7 @@ import numpy as np
 from fedopt import rng as keys
 from fedopt import trees, xp
 from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt.engines.seeding import seeded
 from fedopt.errors import InputError
 from fedopt.interop.keras_import import import_keras
 from fedopt.interop.keras_scores import KerasScores
@@ -20,7 +21,6 @@ from fedopt.interop.keras_weights import (
     named_weights,
     set_keras_weights,
 )
-from fedopt.interop.seeding import seeded
 from fedopt.models.base import Arrays, Model, Regularized, Score
 from fedopt.models.features import note_features, wants_features
 

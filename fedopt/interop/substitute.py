@@ -14,9 +14,9 @@ import numpy as np
 from fedopt import backend, rng, trees, xp
 from fedopt.backend import Backend, Tensor, Tree
 from fedopt.engines import devices, runtime
-from fedopt.errors import FlagError, InputError
+from fedopt.errors import FlagError, InputError, cause_of
 from fedopt.interop.keras_model import KerasModel
-from fedopt.interop.misfit import Misfit, batch_shape, cause_of, shape_of
+from fedopt.interop.misfit import Misfit, batch_shape, shape_of
 from fedopt.interop.torch_model import TorchModel
 from fedopt.models.base import Classifier, Model, Outputs, Regularized, Score
 from fedopt.models.wrappers import Wrapper, innermost

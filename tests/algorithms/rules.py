@@ -63,8 +63,8 @@ def gradient(w, x, y):
 
 
 def batches(client, epochs=1):
-    x, y = (np.concatenate([part] * epochs) for part in DATA[client])
-    return [(x[i : i + BATCH], y[i : i + BATCH]) for i in range(0, len(y), BATCH)]
+    x, y = DATA[client]
+    return [(x[i : i + BATCH], y[i : i + BATCH]) for i in range(0, len(y), BATCH)] * epochs
 
 
 def train(w, client, direction=gradient, epochs=1, rate=RATE):
@@ -165,7 +165,7 @@ def ditto(strength=0.5):
 def pfedme(strength=3, steps=3, inner_rate=0.05):
     w = start()
     for _ in range(ROUNDS):
-        models, own = [], []
+        models = []
         for i in (0, 1):
             u = v = w
             for x, y in batches(i):
@@ -173,8 +173,12 @@ def pfedme(strength=3, steps=3, inner_rate=0.05):
                     u = u - inner_rate * (gradient(u, x, y) + strength * (u - v))
                 v = v - RATE * strength * (v - u)
             models.append(v)
-            own.append(u)
         w = np.mean(models, 0)
+    own = [w, w]
+    for _ in range(steps):
+        own = [
+            u - inner_rate * (gradient(u, *DATA[i]) + strength * (u - w)) for i, u in enumerate(own)
+        ]
     return w, own
 
 

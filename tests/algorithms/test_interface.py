@@ -9,7 +9,7 @@ import fedopt
 from fedopt import InputError, algorithms, tf, xp
 from fedopt.algorithms import FedAvg, Reply
 from tests.algorithms.rules import MODEL, TEST, TRAIN, as_vector, start
-from tests.support import needs, task_of
+from tests.support import assert_same_run, needs, task_of
 
 FLAGS = {"task": task_of(TRAIN, TEST, MODEL), "total_rounds": 2, "client_batch_size": 2}
 
@@ -51,15 +51,13 @@ def test_an_update_may_hold_only_some_weights(backend, aggregator):
     assert result.metrics["train/bytes_up"][1] == 2 * 12
 
 
-def test_a_memory_that_is_never_returned_draws_a_warning(backend, caplog):
+def test_a_memory_that_is_never_returned_is_refused(backend):
     class Forgetful(FedAvg):
         def init_memory(self, params):
             return params
 
-    fedopt.run(**FLAGS, algorithm="ditto", backend=backend)
-    assert "remember nothing" not in caplog.text
-    fedopt.run(**FLAGS, algorithm=Forgetful(), backend=backend)
-    assert "Forgetful has an init_memory, but its `end` returns no `memory`" in caplog.text
+    with pytest.raises(InputError, match="`end` that returns no `memory`"):
+        fedopt.run(**FLAGS, algorithm=Forgetful(), backend=backend)
 
 
 @needs("tensorflow")
@@ -104,7 +102,7 @@ def test_a_mistake_gets_one_message(algorithm, problem, backend):
 
 
 @pytest.mark.parametrize("source", ["NumPy", "framework"])
-def test_a_draw_without_a_key_is_warned_of(source, backend, caplog):
+def test_a_draw_without_a_key_repeats_or_is_refused(source, backend):
     def draw():
         if source == "NumPy":
             return np.float32(np.random.rand())
@@ -115,8 +113,12 @@ def test_a_draw_without_a_key_is_warned_of(source, backend, caplog):
         )
 
     algorithm = ending(lambda _, reply: reply._replace(counters={"noise": draw()}))
-    assert fedopt.run(**FLAGS, algorithm=algorithm, backend=backend).status == "done"
-    assert caplog.text.count("which --seed cannot reach") == 1
+    flags = FLAGS | {"algorithm": algorithm, "backend": backend}
+    if backend == "torch":
+        assert_same_run(*(fedopt.run(**flags, threads=n, root_output_dir=str(n)) for n in (1, 2)))
+    else:
+        with pytest.raises(InputError, match=r"Draw with xp\.random"):
+            fedopt.run(**flags)
 
 
 @needs("torch")

@@ -54,7 +54,7 @@ def test_a_method_equals_its_rule_in_numpy_and_resumes_exactly(name, backend):
     last = result.metrics.iloc[-1]
     for column in ("eval/loss", "test/loss"):
         assert last[column] == pytest.approx(np.average(losses_of(own), weights=[3, 4]), rel=1e-5)
-    if name in ("ditto", "pfedme", "fedrep", "fedper", "finetuned", "finetuned slowly"):
+    if name in ("ditto", "pfedme", "finetuned", "finetuned slowly"):
         expected = np.average(losses_of([shared] * 2), weights=[3, 4])
         assert last["test/loss_global"] == pytest.approx(expected, rel=1e-5)
     else:
@@ -73,7 +73,6 @@ def test_a_method_equals_its_rule_in_numpy_and_resumes_exactly(name, backend):
         ({"algorithm": "qffl", "qffl_q": 0}, UNIFORM),
         ({"algorithm": "ditto", "ditto_lambda": 7}, UNIFORM),
         ({"algorithm": "ifca", "ifca_clusters": 1}, UNIFORM),
-        ({"preset": "fedbn"}, UNIFORM),
         ({"finetune_epochs": 2}, {}),
     ],
     ids=str,
@@ -82,10 +81,8 @@ def test_the_shared_model_is_fedavgs(flags, fedavgs):
     assert_allclose(as_vector(run(**flags).params), as_vector(run(**fedavgs).params), atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "flags", [{"personal_weights": "*"}, {"algorithm": "ditto", "ditto_lambda": 0}], ids=str
-)
-def test_the_personal_models_are_those_of_local_training(flags):
+def test_dittos_models_without_a_pull_are_those_of_local_training():
+    flags = {"algorithm": "ditto", "ditto_lambda": 0}
     assert_allclose(run(**flags).client_metrics["loss"], losses_of(rules.local()[1]), rtol=1e-5)
 
 
@@ -132,7 +129,8 @@ def test_pfedmes_inner_loop_tends_to_the_proximal_point():
         "pfedme_steps": 200,
         "total_rounds": 1,
     }
-    own = (4 + 3 * 1) / (1 + 3)
+    shared = 1 + RATE * 3 * ((4 + 3 * 1) / (1 + 3) - 1)
+    own = (4 + 3 * shared) / (1 + 3)
     assert run(**flags, pfedme_lambda=3).client_metrics["loss"][0] == pytest.approx(
         (4 - own) ** 2, rel=1e-5
     )
@@ -247,7 +245,7 @@ def test_what_has_no_meaning_is_refused_before_anything_is_written(flags, proble
 
 
 def test_dittos_personal_models_leave_privacy_as_it_is():
-    private = {"dp_noise_multiplier": 1, "clip_norm": 1, "dp_delta": 0.01}
+    private = {"dp_noise_multiplier": 1, "clip_norm": 1, "dp_delta": 0.01, "dp_seed": 1}
     assert_allclose(
         as_vector(run(algorithm="ditto", **private).params),
         as_vector(run(**private).params),

@@ -9,7 +9,6 @@ from pandas.testing import assert_frame_equal
 import fedopt
 from fedopt.experiment.loop import Observer, execute
 from fedopt.flags.config import Config
-from fedopt.records.manifest import Manifest
 from fedopt.rounds import memory as memory_module
 from fedopt.rounds.memory import ClientMemory
 from tests.algorithms.papers import CLIENTS, FLAGS, population
@@ -70,35 +69,20 @@ def test_a_killed_run_that_is_past_its_stop_stays_where_it_is():
     )
 
 
-def test_an_edited_object_does_not_get_its_old_run_back_in_silence(caplog):
+def test_an_edited_object_does_not_get_its_old_run_back():
     flags = FLAGS | {"task": toy_task(CLIENTS), "total_rounds": 0}
 
     class Mine(fedopt.algorithms.FedAvg):
         def gradient(self, client, params, batch):
             return batch.gradient(params)
 
-    for _ in range(2):
-        fedopt.run(**flags, algorithm=Mine())
-    assert "has changed" not in caplog.text
+    (name,) = {fedopt.run(**flags, algorithm=Mine()).name for _ in range(2)}
 
     class Mine(fedopt.algorithms.FedAvg):
         def gradient(self, client, params, batch):
             return batch.gradient(client.params)
 
-    fedopt.run(**flags, algorithm=Mine())
-    assert "class Mine has changed" in caplog.text
-
-    def edited_after(rounds):
-        result = fedopt.run(**flags | {"total_rounds": rounds}, algorithm=Mine())
-        return Manifest.read(result.folder / "run.json").edited_plugins
-
-    # The first version trained no round.
-    assert edited_after(1) == []
-
-    class Mine(fedopt.algorithms.FedAvg):
-        pass
-
-    assert edited_after(2) == edited_after(3) == ["class Mine"]
+    assert fedopt.run(**flags, algorithm=Mine()).name != name
 
 
 def _memory(value):

@@ -13,7 +13,7 @@ from fedopt import tf
 from fedopt.engines import devices, runtime
 from fedopt.rounds import blocks
 from fedopt.rounds.feed import Visit
-from tests.support import Linear, assert_agree, finish, start, toy_task
+from tests.support import Linear, assert_agree, finish, start, toy_task, warnings_in
 
 DIGITS = {"total_rounds": 3, "clients_per_round": 11}
 
@@ -112,7 +112,7 @@ def test_a_gpu_that_the_framework_cannot_use_is_named(backend, monkeypatch, capl
         pytest.skip("needs a machine whose GPUs cannot be used")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     fedopt.run(backend=backend, total_rounds=0, devices="cpu", experiment_name="told")
-    assert not caplog.text
+    assert not warnings_in(caplog)
     fedopt.run(backend=backend, total_rounds=0)
     assert "has a GPU, but" in caplog.text and "done on the CPU" in caplog.text
 

@@ -60,7 +60,7 @@ def two_nodes(tmp_path_factory):
 def mortal_digits(monkeypatch):
     registry = tasks.base.registry
     monkeypatch.setattr(registry, "_classes", {name: registry[name] for name in registry})
-    monkeypatch.setattr(plugins, "_loaded_digests", {})
+    monkeypatch.setattr(plugins, "_loaded", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("mortal.py").write_text(_PLUGIN)
     return {"plugin": "mortal.py", "task": "mortal_digits"}

@@ -125,16 +125,14 @@ def test_a_short_trial_does_not_brand_a_good_run():
     )
 
 
-def test_a_run_that_ends_with_its_whole_cohort_dropped_says_so(caplog):
+def test_a_run_that_ends_with_its_whole_cohort_dropped_has_diverged():
     flags = {
         "client_lr_schedule": "exp_decay",
         "client_lr_decay_steps": 1,
         "client_lr_decay_rate": 1e200,
     }
-    assert fedopt.run(**flags, total_rounds=2).status == "done"
-    assert "No client's update was finite in the last round" in caplog.text
-    result = fedopt.run(**flags, total_rounds=4)
-    assert result.reason == "in round 4, no client's update was finite for 3 rounds"
+    result = fedopt.run(**flags, total_rounds=2)
+    assert result.status == "diverged" and "finite" in result.reason
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -236,7 +234,7 @@ def test_a_client_named_like_a_missing_value_keeps_its_name():
     assert list(result.client_metrics["client_id"]) == names
 
 
-def test_an_edit_of_a_network_that_the_task_only_calls_is_noticed(caplog):
+def test_an_edit_of_a_network_that_the_task_only_calls_is_noticed():
     start = {"w": np.zeros(3, np.float32)}
 
     class Mine(Linear):
@@ -244,14 +242,14 @@ def test_an_edit_of_a_network_that_the_task_only_calls_is_noticed(caplog):
             return start
 
     flags = {"task": toy_task(CLIENTS, model=Mine(3)), "total_rounds": 1}
+    flags["experiment_name"] = "x"
     for _ in range(2):
         fedopt.run(**flags)
-    assert not caplog.text
     start["w"] = np.ones(3, np.float32)
-    fedopt.run(**flags)
-    assert "starting weights have changed" in caplog.text
+    with pytest.raises(InputError, match="holds another experiment"):
+        fedopt.run(**flags)
     start["more"] = np.ones(1, np.float32)
-    with pytest.raises(InputError, match="other names or shapes"):
+    with pytest.raises(InputError, match="holds another experiment"):
         fedopt.run(**flags)
 
 

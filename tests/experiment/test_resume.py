@@ -138,7 +138,7 @@ def test_a_finished_run_is_left_alone_and_can_be_extended(straight, cli):
     [
         ({"server_learning_rate": 0.02}, "--server_learning_rate: 0.01 there, 0.02 now"),
         ({"total_rounds": 4}, "--total_rounds: 5 there, 4 now\nA run can be extended, but not"),
-        ({"server_optimizer": "yogi"}, "--server_optimizer: adam there, yogi now\nChoose"),
+        ({"server_optimizer": "yogi"}, "--server_optimizer: adam there, yogi now\nTo start afresh"),
         ({"partition_seed": 2}, "--partition_seed: 1 there, 2 now"),
     ],
 )
@@ -152,9 +152,9 @@ def test_a_changed_setting_is_refused_and_nothing_is_touched(cli, change, shown)
 
 
 def test_changed_data_is_refused():
-    fedopt.run(task=toy_task({"a": ([[1]], [1])}), total_rounds=1)
+    fedopt.run(task=toy_task({"a": ([[1]], [1])}), total_rounds=1, experiment_name="x")
     with pytest.raises(fedopt.InputError, match="the data: fingerprint"):
-        fedopt.run(task=toy_task({"a": ([[1]], [2])}), total_rounds=2)
+        fedopt.run(task=toy_task({"a": ([[1]], [2])}), total_rounds=2, experiment_name="x")
 
 
 def test_results_of_another_tool_are_never_overwritten(cli):

@@ -88,6 +88,7 @@ def test_a_rate_halved_each_round_halves_the_move(side):
 def test_batches_straddle_epochs_and_the_cap_spans_them(cap, rows, steps):
     task = toy_task({"a": ([[1]] * 10, [1] * 10)})
     flags = {"client_epochs_per_round": 2, "client_batch_size": 4, "max_elements_per_client": cap}
+    flags["client_batching"] = "across_epochs"
     last = fedopt.run(task=task, total_rounds=1, **flags).metrics.iloc[-1]
     assert (last["train/num_examples"], last["train/num_batches"]) == (rows, steps)
 

@@ -66,9 +66,9 @@ def test_alie_takes_z_from_the_papers_formula(each_xp):
         assert float(corruption.get("alie").deviations(*counts)) == pytest.approx(case["z"])
 
 
-def test_alie_warns_where_its_formula_is_no_attack():
+def test_alie_objects_where_its_formula_is_no_attack():
     for case in GOLDEN["alie_z"]:
-        assert bool(corruption.get("alie").warning(case["n"], case["f"])) == (case["z"] == 0)
+        assert bool(corruption.get("alie").objection(case["n"], case["f"])) == (case["z"] == 0)
 
 
 def test_gaussian_attackers_send_independent_noise_whatever_their_data(backend):

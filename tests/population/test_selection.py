@@ -34,7 +34,7 @@ def test_each_ordered_pair_has_its_chance(name, weights):
 
 
 def test_uniform_keeps_tffs_cohorts():
-    expected = [tuple(sampling.uniform_cohort(4, 2, 1, number)) for number in range(1, 9)]
+    expected = [tuple(selection.uniform_cohort(4, 2, 1, number)) for number in range(1, 9)]
     assert cohorts(selection.get("uniform"), 8) == expected
 
 

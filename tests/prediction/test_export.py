@@ -61,7 +61,8 @@ def test_a_clients_module_loads_in_pytorch_after_its_file_has_moved():
     module.load_state_dict(load_file(result.export("m.safetensors", **client, **moved)))
     outputs = module(torch.from_numpy(X)).softmax(1).detach()
     np.testing.assert_allclose(outputs, chances(result, **client, **moved), atol=1e-6)
-    assert not np.allclose(outputs, chances(result, **moved), atol=1e-3)
+    other = {"client": result.client_metrics.client_id[1]}
+    assert not np.allclose(outputs, chances(result, **other, **moved), atol=1e-3)
 
 
 def test_a_keras_model_is_saved_whole():

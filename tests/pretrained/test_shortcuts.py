@@ -9,8 +9,8 @@ pytest.importorskip("peft")
 import torch
 
 from fedopt.data.hub import snapshot_of
+from fedopt.engines.torch.draws import NotingDraws
 from fedopt.interop.huggingface import dropout, loading, networks, packing, padding, probing
-from fedopt.interop.torch.draws import NotingDraws
 from tests.pretrained import models
 
 

@@ -112,6 +112,7 @@ def test_a_private_run_with_dropout_resumes_exactly_after_a_kill(flags, tiny):
         "lora_dropout": 0.1,
         "clip_norm": 0.1,
         "dp_noise_multiplier": 0.5,
+        "dp_seed": 1,
         "clients_per_round": 2,
         "server_optimizer": "adam",
         "server_learning_rate": 0.01,
@@ -146,8 +147,7 @@ def test_fedsa_lora_sends_only_a(flags):
     assert result.metrics["train/bytes_up"][1] == 3 * 4 * (LORA_WEIGHTS // 2 + HEAD_WEIGHTS)
     for name, values in result.params.items():
         assert np.array_equal(values, starting[name]) == (".lora_B." in name), name
-    last = result.metrics.iloc[-1]
-    assert last["test/loss"] != last["test/loss_global"]
+    assert "test/loss_global" not in result.metrics
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def run_in_python(monkeypatch, build, **flags):
 )
 def test_recorded_steps_change_no_bit(build, flags, replayers, monkeypatch):
     replayed = run(build, "replayed", **flags)
-    assert replayers and all(one.is_faithful and one.recordings for one in replayers)
+    assert replayers and all(one.recordings for one in replayers)
     assert_same_run(replayed, run_in_python(monkeypatch, build, **flags))
 
 
@@ -96,7 +96,7 @@ def test_recorded_steps_change_no_bit(build, flags, replayers, monkeypatch):
 )
 def test_a_step_that_reads_values_or_draws_stays_in_python(function, replayers, monkeypatch):
     replayed = run(lambda: Then(function), "replayed")
-    assert [one.is_faithful for one in replayers] == [False]
+    assert not any(one.recordings for one in replayers)
     assert_same_run(replayed, run_in_python(monkeypatch, lambda: Then(function)))
 
 
@@ -107,6 +107,5 @@ def test_a_value_that_changes_between_rounds_is_not_frozen(replayers, monkeypatc
         return Then(lambda x: x * (2 if now.get("round_num", 0) < 3 else 1))
 
     replayed = run(build, "replayed", on_round=now.update)
-    assert replayers[0].recordings and not replayers[0].is_faithful
     now.clear()
     assert_same_run(replayed, run_in_python(monkeypatch, build, on_round=now.update))

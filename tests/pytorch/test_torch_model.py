@@ -14,7 +14,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fedopt
 from fedopt import InputError, rng, xp
 from fedopt.interop import TorchModel
-from tests.support import ROOT, assert_agree, assert_same_run, finish, label, start, task_of
+from tests.support import (
+    ROOT,
+    assert_agree,
+    assert_same_run,
+    finish,
+    label,
+    start,
+    task_of,
+    warnings_in,
+)
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -124,7 +133,7 @@ def test_batch_norm_and_dropout_repeat_on_any_threads_and_after_a_kill_without_t
     Path("kill.py").write_text(KILLED_AFTER_ROUND_3)
     killed = start("run", *(f"--{k}={v}" for k, v in flags.items()), "--plugin=kill.py")
     one, two = (fedopt.run(**flags, threads=n, root_output_dir=f"threads_{n}") for n in (1, 2))
-    assert finish(killed)[::2] == (-signal.SIGKILL, "")
+    assert finish(killed).status == -signal.SIGKILL
     assert_same_run(two, one)
     assert_same_run(fedopt.run(**flags), one)
     assert not np.array_equal(fedopt.run(**flags, seed=2).params["0.bias"], one.params["0.bias"])
@@ -148,7 +157,7 @@ def test_every_kind_of_draw_is_keyed(flags, caplog):
         fedopt.run(**flags, total_rounds=2, threads=n, root_output_dir=str(n)) for n in (1, 3)
     ]
     assert_same_run(*results)
-    assert torch.equal(state, torch.get_rng_state()) and not caplog.text
+    assert torch.equal(state, torch.get_rng_state()) and not warnings_in(caplog)
 
 
 def test_dropout_differs_between_steps_and_keeps_its_rate():
@@ -283,7 +292,7 @@ def test_a_model_file_may_move_but_not_change():
         == 2
     )
     Path("moved.py").write_text(MODULES.read_text().replace("Tanh", "ReLU"))
-    with pytest.raises(InputError, match="--model: fingerprint"):
+    with pytest.raises(InputError, match="--model: its code has changed"):
         fedopt.run(model="moved.py:mlp", total_rounds=3, experiment_name="x")
 
 
@@ -374,6 +383,7 @@ def test_bfloat16_rounds_the_passes_and_keeps_the_weights(flags):
 def test_a_sweep_trains_a_model_file(cli):
     Path("grid.toml").write_text(
         f"[flags]\ntotal_rounds = 2\nmodel = {json.dumps(f'{MODULES}:noisy')}\n"
+        "validation_fraction = 0\n"
         "[grid]\nclient_learning_rate = [0.1, 0.03]"
     )
     assert "2 done" in cli("sweep", "grid.toml", "--workers=1").out

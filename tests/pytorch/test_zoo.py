@@ -59,6 +59,9 @@ def plain_loop(build):
             for x, y in zip(*(torch.tensor(own[part]).split(BATCH) for part in "xy"), strict=True):
                 optimizer.zero_grad()
                 nn.functional.cross_entropy(local(x), y).backward()
+                # Added one by one, a bag's 256 entries would each be rounded.
+                for weight in (w for w in local.parameters() if w.grad is not None):
+                    weight.grad = weight.grad.to_dense()
                 optimizer.step()
             for name, values in local.state_dict().items():
                 mean[name] = mean[name] + values.double() * len(own["y"]) / total
@@ -121,7 +124,7 @@ def test_a_module_that_draws_repeats(kind):
 def test_dittos_own_model_has_its_own_attributes():
     """Its shared model is FedAvg's, whose counter the other's passes must not advance."""
     build = seeded(zoo.Warmup)
-    result = run(build, algorithm="ditto")
+    result = run(build, algorithm="ditto", client_weighting="num_examples")
     for name, values in plain_loop(build)[0].items():
         assert_allclose(result.params[name], values, atol=1e-5)
 
@@ -129,7 +132,7 @@ def test_dittos_own_model_has_its_own_attributes():
 @pytest.mark.parametrize(
     "flags",
     [
-        {"algorithm": "fedsgd"},
+        {"algorithm": "fedsgd", "client_learning_rate": None},
         {"algorithm": "mime"},
         {"algorithm": "feddyn"},
         {"algorithm": "fedrep"},

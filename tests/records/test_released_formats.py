@@ -45,7 +45,8 @@ def test_format_1_resumes_with_the_state_of_server_and_clients(frozen):
     straight = fedopt.run(**FLAGS, total_rounds=5, root_output_dir="straight")
     # The old timings show that the first rounds were read, not trained again.
     np.testing.assert_array_equal(resumed.metrics["time/train_seconds"][:3], stored)
-    columns = timeless(frozen.metrics).columns
+    # That release also sent each client one byte that SCAFFOLD no longer needs.
+    columns = timeless(frozen.metrics).columns.drop("train/bytes_down")
     pd.testing.assert_frame_equal(resumed.metrics[columns], straight.metrics[columns], rtol=1e-5)
 
 

@@ -174,7 +174,7 @@ def test_a_model_gives_the_same_loss_and_gradient_on_both(model, x, y):
     "flags",
     [{"algorithm": name} for name in fedopt.algorithms.names()]
     + [{"aggregator": name} for name in fedopt.aggregators.names()]
-    + [{"clip_norm": 0.2, "dp_noise_multiplier": 0}],
+    + [{"clip_norm": 0.2, "dp_noise_multiplier": 0, "dp_seed": 1}],
     ids=lambda flags: str(next(iter(flags.values()))),
 )
 def test_five_rounds_agree_on_both(flags):

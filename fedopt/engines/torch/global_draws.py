@@ -15,8 +15,8 @@ from typing import TypeVar
 from fedopt import xp
 from fedopt.backend import Tensor
 from fedopt.engines import unkeyed
-from fedopt.interop.seeding import seeded
-from fedopt.interop.torch import draws
+from fedopt.engines.seeding import seeded
+from fedopt.engines.torch import draws
 from fedopt.xp.torch.random import seed_of
 
 _log = logging.getLogger(__name__)

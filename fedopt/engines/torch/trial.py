@@ -9,8 +9,7 @@ from fedopt import trees
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.engines.torch import runtime
 from fedopt.engines.torch.eager import EagerFunctions
-from fedopt.errors import InputError
-from fedopt.interop.misfit import cause_of
+from fedopt.errors import InputError, cause_of
 from fedopt.rounds.messages import Broadcast, Controls, Work
 from fedopt.rounds.rows import row_of, sliced
 from fedopt.rounds.workload import Workload

@@ -1,7 +1,7 @@
 """Dropout that follows from a key, for a CPU.
 
 PyTorch's own takes a tenth of a small BERT's step, and watching every op for it another tenth. A
-model that also draws in some other way is still watched: see `fedopt.interop.torch.draws`.
+model that also draws in some other way is still watched: see `fedopt.engines.torch.draws`.
 """
 
 import contextlib

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fedopt.backend import Params, Tensor
+from fedopt.engines.torch import draws
 from fedopt.interop.huggingface import adapters, dropout, networks, probing, saving
 from fedopt.interop.huggingface.loading import Base, is_within
-from fedopt.interop.torch import draws
 from fedopt.interop.torch.module import Habits, named_weights
 from fedopt.interop.torch.probing import habits_of
 from fedopt.interop.torch_model import TorchModel

@@ -7,9 +7,9 @@ from typing import Any
 
 from fedopt import nest
 from fedopt.backend import Tensor, Tree
+from fedopt.engines.seeding import seeded
 from fedopt.engines.torch.runtime import one_thread
 from fedopt.errors import InputError
-from fedopt.interop.seeding import seeded
 from fedopt.xp.torch import torch
 
 _USUAL_TYPES = {torch.int32: torch.int64, torch.float64: torch.float32}

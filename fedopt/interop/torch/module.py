@@ -15,9 +15,9 @@ from typing import Any
 
 from fedopt import nest
 from fedopt.backend import Params, Tensor, Tree
-from fedopt.errors import InputError
-from fedopt.interop.misfit import cause_of
-from fedopt.interop.torch import building, draws
+from fedopt.engines.torch import draws
+from fedopt.errors import InputError, cause_of
+from fedopt.interop.torch import building
 from fedopt.models.base import Arrays
 from fedopt.models.features import note_features, wants_features
 from fedopt.xp.torch import device, torch

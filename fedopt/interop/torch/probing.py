@@ -14,12 +14,12 @@ import numpy as np
 
 from fedopt import nest
 from fedopt.backend import Params, Tensor, Tree
-from fedopt.engines.torch import runtime
-from fedopt.errors import InputError
-from fedopt.interop.misfit import Misfit, cause_of, shape_of
-from fedopt.interop.seeding import seeded
-from fedopt.interop.torch import building, draws
-from fedopt.interop.torch.draws import NotingDraws
+from fedopt.engines.seeding import seeded
+from fedopt.engines.torch import draws, runtime
+from fedopt.engines.torch.draws import NotingDraws
+from fedopt.errors import InputError, cause_of
+from fedopt.interop.misfit import Misfit, shape_of
+from fedopt.interop.torch import building
 from fedopt.interop.torch.module import FunctionalModule, Habits, named_weights
 from fedopt.rounds.rows import row_of
 from fedopt.xp.torch import device, torch

@@ -13,7 +13,7 @@ import numpy as np
 from fedopt import nest
 from fedopt.backend import Tree
 from fedopt.engines.torch import runtime
-from fedopt.interop.misfit import cause_of
+from fedopt.errors import cause_of
 from fedopt.interop.torch import building, operators
 from fedopt.interop.torch.reach import Impure as Impure
 from fedopt.interop.torch.reach import Reach

@@ -9,6 +9,7 @@ import dis
 import enum
 import functools
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -105,6 +106,8 @@ class Reach:
             self._bind(name, lambda: hash(tuple(map(id, value))), is_outside)
             for item in value:
                 self._visit(name, item, is_outside)
+        elif isinstance(value, weakref.ref):  # A recurrent layer has these, to its weights.
+            self._visit(name, value(), is_outside)
         elif isinstance(value, types.MethodType):
             self._visit(name, value.__self__, is_outside)
             self._visit(name, value.__func__, True)
