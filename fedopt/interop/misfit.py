@@ -1,6 +1,5 @@
 """Words for a user's model that does not fit its task."""
 
-
 from fedopt import nest
 from fedopt.backend import Tree
 from fedopt.errors import InputError

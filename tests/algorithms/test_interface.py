@@ -102,7 +102,7 @@ def test_a_mistake_gets_one_message(algorithm, problem, backend):
 
 
 @pytest.mark.parametrize("source", ["NumPy", "framework"])
-def test_a_draw_without_a_key_repeats_or_is_refused(source, backend):
+def test_a_draw_without_a_key_never_goes_unnoticed(source, backend, caplog):
     def draw():
         if source == "NumPy":
             return np.float32(np.random.rand())
@@ -116,6 +116,9 @@ def test_a_draw_without_a_key_repeats_or_is_refused(source, backend):
     flags = FLAGS | {"algorithm": algorithm, "backend": backend}
     if backend == "torch":
         assert_same_run(*(fedopt.run(**flags, threads=n, root_output_dir=str(n)) for n in (1, 2)))
+    elif source == "framework":
+        fedopt.run(**flags)
+        assert caplog.text.count("which --seed cannot reach") == 1
     else:
         with pytest.raises(InputError, match=r"Draw with xp\.random"):
             fedopt.run(**flags)

@@ -198,7 +198,8 @@ def test_steps_take_the_place_of_epochs_and_weigh_by_size():
     models = []
     for client in (0, 1):
         w = rules.start()
-        for x, y in rules.batches(client, epochs=4)[:4]:
+        stream = (np.concatenate([part] * 3)[:8] for part in rules.DATA[client])
+        for x, y in zip(*(np.split(part, 4) for part in stream), strict=True):
             w = w - RATE * rules.gradient(w, x, y)
         models.append(w)
     assert_allclose(as_vector(result.params), rules.SHARES @ models, atol=1e-6)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import fedopt
 from fedopt import rng, tf
+from fedopt.engines.tensorflow import graphs
 from fedopt.experiment.splits import in_chunks
 from fedopt.models import Score
 from fedopt.population.selection import uniform_cohort
@@ -102,21 +103,15 @@ def test_a_cohort_without_examples_leaves_the_model_and_the_run_alive():
     assert (result.metrics["eval/loss"].diff()[idle] == 0).all()
 
 
-def test_new_rates_seeds_cohorts_and_sizes_cause_no_retrace():
-    traces = collections.Counter()
-
-    @dataclass(frozen=True)
-    class Counted(Linear):
-        def apply(self, params, x, key, training):
-            traces[training] += 1
-            return super().apply(params, x, key, training)
-
-    task = toy_task({str(n): ([[1]] * n, [1] * n) for n in range(1, 9)}, model=Counted(1))
+def test_new_rates_seeds_cohorts_and_sizes_cause_no_retrace(monkeypatch):
+    traces, trace = [], graphs.ExchangeGraphs.__init__
+    monkeypatch.setattr(graphs, "_recent", collections.OrderedDict())
+    monkeypatch.setattr(graphs.ExchangeGraphs, "__init__", lambda *a: traces.append(trace(*a)))
+    task = toy_task({str(n): ([[1]] * n, [1] * n) for n in range(1, 9)})
     fedopt.run(task=task, total_rounds=1, clients_per_round=1, client_batch_size=3)
-    after_one_round = dict(traces)
+    after_one_round = len(traces)
     fedopt.run(task=task, total_rounds=5, client_batch_size=3, client_learning_rate=0.01, seed=2)
-    assert traces == after_one_round
-    assert traces[True] == 1
+    assert len(traces) == after_one_round > 0
 
 
 def test_eager_execution_gives_the_same_round():

@@ -235,7 +235,7 @@ def test_losses_and_metrics_equal_pytorchs(loss, outputs, expected):
     task = task_of(
         {"a": records},
         {"a": records},
-        TorchModel(lambda: module, loss, ["accuracy", absolute_error]),
+        TorchModel(lambda: module, loss, ["accuracy", absolute_error], "logits"),
     )
     row = fedopt.run(task=task, total_rounds=0).metrics.iloc[0]
     found, y = module(torch.tensor(records["x"])).detach(), torch.tensor(records["y"]).long()

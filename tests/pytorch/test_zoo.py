@@ -124,7 +124,7 @@ def test_a_module_that_draws_repeats(kind):
 def test_dittos_own_model_has_its_own_attributes():
     """Its shared model is FedAvg's, whose counter the other's passes must not advance."""
     build = seeded(zoo.Warmup)
-    result = run(build, algorithm="ditto", client_weighting="num_examples")
+    result = run(build, algorithm="ditto", client_weighting="examples")
     for name, values in plain_loop(build)[0].items():
         assert_allclose(result.params[name], values, atol=1e-5)
 
