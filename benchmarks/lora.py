@@ -41,7 +41,7 @@ def plan_of(flags: dict[str, Any]) -> dict[str, Any]:
     from fedopt.experiment.assembly import fitted, load_data
     from fedopt.experiment.sampling import Cohorts
     from fedopt.flags.config import Config
-    from fedopt.rounds.feed import Feed
+    from fedopt.rounds.loader import ClientLoader
 
     config = Config.from_flags(flags)
     data = load_data(config)
@@ -50,10 +50,10 @@ def plan_of(flags: dict[str, Any]) -> dict[str, Any]:
         return data.texts[records["text"]], records["y"]
 
     seed = config.training.seed
-    feed = Feed(data.train, as_texts, 1, None, None, seed, seed)
-    sampler, cohorts = Cohorts(fitted(config, data), feed), []
+    loader = ClientLoader(data.train, as_texts, 1, None, None, seed, seed)
+    sampler, cohorts = Cohorts(fitted(config, data), loader), []
     for number in range(1, config.training.total_rounds + 1):
-        works = (feed.load(number, visit) for visit in sampler.draw(number)[0].visits)
+        works = (loader.load(number, job) for job in sampler.draw(number)[0].jobs)
         cohorts.append([(work.x.tolist(), work.y.tolist()) for work in works])
     return {"flags": flags, "classes": len(data.class_names), "cohorts": cohorts}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fedopt.algorithms.parties import Batch, Client, Forward, Received, Reply, Server, Traffic
+from fedopt.algorithms.types import Batch, Client, Forward, Received, Reply, Server, Traffic
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.optimizers.base import Optimizer
 from fedopt.registry import Registry

@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 from fedopt import trees
 from fedopt.algorithms.base import Algorithm, Batch, Client, Reply, registry
-from fedopt.algorithms.parties import step_some
+from fedopt.algorithms.types import step_some
 from fedopt.backend import Params, Tree
 
 

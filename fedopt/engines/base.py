@@ -7,11 +7,11 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from fedopt.backend import Params, Tree
-from fedopt.rounds.feed import Cohort
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Broadcast, Controls, Memory, State, Summary, Work
+from fedopt.rounds.loader import Cohort
+from fedopt.rounds.messages import Broadcast, ClientState, JobData, RoundInputs, State, Summary
 from fedopt.rounds.scoring import Scorer
-from fedopt.rounds.workload import Workload
+from fedopt.rounds.state_store import ClientStateStore
+from fedopt.rounds.training_setup import TrainingSetup
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -27,7 +27,7 @@ class Scoring(Protocol):
     ) -> Iterator[Value]:
         """`function(shared, item)` for each item, in order. Each device has a copy of `shared`."""
 
-    def broadcast(self, exchange: int, state: State, controls: Controls) -> Broadcast: ...
+    def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast: ...
 
     # The others are for the function that `map` calls.
 
@@ -40,19 +40,24 @@ class Scoring(Protocol):
     def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[np.ndarray, Tree]:
         """The scorer's sums for one batch, and the outputs."""
 
-    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params:
+    def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         """The weights that this client would use."""
 
 
 class Engine(ABC):
     """Runs a workload's rounds. Close it when the run ends."""
 
-    workload: Workload
+    setup: TrainingSetup
     scoring: Scoring
 
     @abstractmethod
     def exchange(
-        self, index: int, state: State, controls: Controls, cohort: Cohort, memory: ClientMemory
+        self,
+        index: int,
+        state: State,
+        inputs: RoundInputs,
+        cohort: Cohort,
+        memory: ClientStateStore,
     ) -> tuple[State, Summary]:
         """Runs the round's exchange of this index. Clients' new memories are left staged."""
 

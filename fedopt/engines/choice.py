@@ -9,7 +9,7 @@ from fedopt.engines.local import LocalEngine
 from fedopt.engines.ray import cluster
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FlagError
-from fedopt.rounds.workload import Workload
+from fedopt.rounds.training_setup import TrainingSetup
 
 
 def check(settings: ExecutionSettings) -> None:
@@ -28,21 +28,21 @@ def check(settings: ExecutionSettings) -> None:
         cluster.check(settings)
 
 
-def local_engine(workload: Workload, settings: ExecutionSettings) -> LocalEngine:
-    module = importlib.import_module(f"fedopt.engines.{workload.backend}.engine")
-    return module.FrameworkEngine(workload, settings)
+def local_engine(setup: TrainingSetup, settings: ExecutionSettings) -> LocalEngine:
+    module = importlib.import_module(f"fedopt.engines.{setup.backend}.engine")
+    return module.FrameworkEngine(setup, settings)
 
 
 def make_engine(
-    workload: Workload, settings: ExecutionSettings, rebuild: Callable[[str], Workload]
+    setup: TrainingSetup, settings: ExecutionSettings, rebuild: Callable[[str], TrainingSetup]
 ) -> Engine:
     """`rebuild` is small, and makes the same workload in another process, for a given device."""
     if settings.engine == "tff":
         from fedopt.engines.tff.engine import TffEngine
 
-        return TffEngine(workload, settings)
+        return TffEngine(setup, settings)
     if settings.executor == "ray":
         from fedopt.engines.ray.engine import RayEngine
 
-        return RayEngine(workload, settings, rebuild, local_engine)
-    return local_engine(workload, settings)
+        return RayEngine(setup, settings, rebuild, local_engine)
+    return local_engine(setup, settings)

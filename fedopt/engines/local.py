@@ -17,11 +17,19 @@ from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FlagError
 from fedopt.rounds import blocks as planning
 from fedopt.rounds import synchronous
-from fedopt.rounds.feed import Cohort, Visit
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Broadcast, Controls, Memory, Partial, State, Summary, Work
+from fedopt.rounds.loader import Cohort, Job
+from fedopt.rounds.messages import (
+    Accumulator,
+    Broadcast,
+    ClientState,
+    JobData,
+    RoundInputs,
+    State,
+    Summary,
+)
 from fedopt.rounds.scoring import Scorer
-from fedopt.rounds.workload import Block, Trained, Workload
+from fedopt.rounds.state_store import ClientStateStore
+from fedopt.rounds.training_setup import Block, Trained, TrainingSetup
 
 # Sizes decide how work is cut up, never a timing or a flag: results must repeat.
 _MOST_WEIGHTS_IN_A_STACK = 64_000_000
@@ -34,19 +42,23 @@ class ExchangeFunctions(Protocol):
     partial_grows: bool
 
     @property
-    def broadcast(self) -> Callable[[State, Controls], Broadcast]: ...
+    def broadcast(self) -> Callable[[State, RoundInputs], Broadcast]: ...
 
     @property
-    def zero(self) -> Callable[[], Partial]: ...
+    def zero(self) -> Callable[[], Accumulator]: ...
 
     @property
-    def merge(self) -> Callable[[Partial, Partial], Partial]: ...
+    def merge(self) -> Callable[[Accumulator, Accumulator], Accumulator]: ...
 
     @property
-    def apply(self) -> Callable[[State, Partial, Controls], tuple[State, Summary]]: ...
+    def apply(self) -> Callable[[State, Accumulator, RoundInputs], tuple[State, Summary]]: ...
 
     def train(
-        self, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory], stacked: bool
+        self,
+        sent: Broadcast,
+        works: Sequence[JobData],
+        memories: Sequence[ClientState],
+        stacked: bool,
     ) -> Trained: ...
 
 
@@ -63,26 +75,26 @@ class Functions(Protocol):
 
     def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> Tree: ...
 
-    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params: ...
+    def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params: ...
 
 
 class LocalEngine(Engine):
     """A `Trainer` and its own `Scoring`. A subclass supplies the framework's `Functions`."""
 
-    def __init__(self, workload: Workload, settings: ExecutionSettings) -> None:
-        self.workload, self.settings, self.scoring = workload, settings, self
-        self._runtime = runtime.of(workload.backend)
-        self._devices = workload.devices
+    def __init__(self, setup: TrainingSetup, settings: ExecutionSettings) -> None:
+        self.setup, self.settings, self.scoring = setup, settings, self
+        self._runtime = runtime.of(setup.backend)
+        self._devices = setup.devices
         self.is_accelerated = devices.is_accelerator(self._devices[0])
-        self.model_size = workload.model_size
-        if settings.stack_clients and not workload.recipe.can_stack:
+        self.model_size = setup.model_size
+        if settings.stack_clients and not setup.spec.can_stack:
             raise FlagError(
                 "stack_clients", "is set, but this algorithm, model or optimizer cannot stack."
             )
         self._frozen = {}
         for device in self._devices:
             with self._runtime.on(device):
-                self._frozen[device] = self._runtime.placed(workload.frozen)
+                self._frozen[device] = self._runtime.placed(setup.frozen)
         with self._on_server():
             self.functions = self._functions(self._frozen[self._devices[0]])
         self.scorer = self.functions.scorer
@@ -112,7 +124,7 @@ class LocalEngine(Engine):
             return self._runtime.placed(tree)
 
     def to_host(self, tree: Tree) -> Tree:
-        with xp.using(self.workload.backend):
+        with xp.using(self.setup.backend):
             return trees.map_leaves(xp.to_numpy, tree)
 
     def close(self) -> None:
@@ -154,43 +166,48 @@ class LocalEngine(Engine):
     # Training
 
     def exchange(
-        self, index: int, state: State, controls: Controls, cohort: Cohort, memory: ClientMemory
+        self,
+        index: int,
+        state: State,
+        inputs: RoundInputs,
+        cohort: Cohort,
+        memory: ClientStateStore,
     ) -> tuple[State, Summary]:
-        return synchronous.run_exchange(self, index, state, controls, cohort, memory)
+        return synchronous.run_exchange(self, index, state, inputs, cohort, memory)
 
-    def broadcast(self, exchange: int, state: State, controls: Controls) -> Broadcast:
+    def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast:
         with self._on_server():
-            return self.functions.exchange(exchange).broadcast(state, controls)
+            return self.functions.exchange(exchange).broadcast(state, inputs)
 
-    def plan(self, visits: Sequence[Visit], memory: ClientMemory) -> list[list[Visit]]:
-        size_of, shares = self.workload.feed.size, len(self._devices)
-        if self.is_accelerated and self.stacks(len(visits)):
-            most = min(_MOST_WEIGHTS_IN_A_STACK // self.model_size, len(visits) // shares)
-            return planning.plan_stacks(visits, size_of, most)
+    def plan(self, jobs: Sequence[Job], memory: ClientStateStore) -> list[list[Job]]:
+        size_of, shares = self.setup.loader.size, len(self._devices)
+        if self.is_accelerated and self.stacks(len(jobs)):
+            most = min(_MOST_WEIGHTS_IN_A_STACK // self.model_size, len(jobs) // shares)
+            return planning.plan_stacks(jobs, size_of, most)
         fewest_records = self.fewest_records()
         if shares > 1:
-            fewest_records = min(fewest_records, sum(map(size_of, visits)) // shares)
+            fewest_records = min(fewest_records, sum(map(size_of, jobs)) // shares)
         most_clients = max(_MOST_REMEMBERED_BYTES_IN_A_BLOCK // memory.bytes_per_client, 1)
-        return planning.plan(visits, size_of, fewest_records, most_clients)
+        return planning.plan(jobs, size_of, fewest_records, most_clients)
 
     def train(
-        self, exchange: int, blocks: Sequence[Block], memory: ClientMemory
+        self, exchange: int, blocks: Sequence[Block], memory: ClientStateStore
     ) -> Iterator[Trained]:
         def train(sent: Broadcast, block: Block) -> Trained:
-            memories = [memory.get(visit.client) for visit in block.visits]
+            memories = [memory.get(job.client) for job in block.jobs]
             return self.train_block(exchange, block._replace(sent=sent), memories)
 
         return self._spread(train, ((block.sent, block) for block in blocks))
 
-    def train_block(self, exchange: int, block: Block, memories: Sequence[Memory]) -> Trained:
+    def train_block(self, exchange: int, block: Block, memories: Sequence[ClientState]) -> Trained:
         """On the device that this thread is on."""
-        feed = self.workload.feed_for(exchange)
-        works = [feed.pick(block.round_num, visit) for visit in block.visits]
+        loader = self.setup.loader_for(exchange)
+        works = [loader.pick(block.round_num, job) for job in block.jobs]
         sent = block.sent._replace(weights=self._whole(block.sent.weights))
         functions = self.functions.exchange(exchange)
         return functions.train(sent, works, memories, self.stacks(len(works)))
 
-    def fold(self, exchange: int, partials: Iterable[Partial]) -> Partial:
+    def fold(self, exchange: int, partials: Iterable[Accumulator]) -> Accumulator:
         functions = self.functions.exchange(exchange)
         if not functions.partial_grows:
             partials = self._by_device(functions, partials)
@@ -201,20 +218,20 @@ class LocalEngine(Engine):
             return planning.fold_pairwise(functions.merge, itertools.chain([first], remaining))
 
     def _by_device(
-        self, functions: ExchangeFunctions, partials: Iterable[Partial]
-    ) -> Iterable[Partial]:
+        self, functions: ExchangeFunctions, partials: Iterable[Accumulator]
+    ) -> Iterable[Accumulator]:
         """Each device adds up its own blocks, so only one sum a round leaves it."""
-        sums: dict[str, Partial] = {}
+        sums: dict[str, Accumulator] = {}
         for device, partial in zip(itertools.cycle(self._devices), partials):
             with self._runtime.on(device):
                 sums[device] = functions.merge(sums[device], partial) if device in sums else partial
         return sums.values()
 
     def apply(
-        self, exchange: int, state: State, partial: Partial, controls: Controls
+        self, exchange: int, state: State, partial: Accumulator, inputs: RoundInputs
     ) -> tuple[State, Summary]:
         with self._on_server():
-            state, summary = self.functions.exchange(exchange).apply(state, partial, controls)
+            state, summary = self.functions.exchange(exchange).apply(state, partial, inputs)
         return state, self.to_host(summary)
 
     # Scoring
@@ -228,6 +245,6 @@ class LocalEngine(Engine):
     def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[np.ndarray, Tree]:
         return self.to_host(self.functions.scored_outputs(self._whole(weights), x, y))
 
-    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params:
+    def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         whole = sent._replace(weights=self._whole(sent.weights))
         return {**sent.weights, **self.functions.personal_weights(whole, work, memory)}

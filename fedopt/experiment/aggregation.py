@@ -13,7 +13,7 @@ from fedopt.machine import GIB
 from fedopt.population.protocols import FedBuff
 from fedopt.privacy.base import Sampling
 from fedopt.rounds.messages import is_used
-from fedopt.rounds.workload import Workload
+from fedopt.rounds.training_setup import TrainingSetup
 
 _log = logging.getLogger(__name__)
 
@@ -32,37 +32,35 @@ def aggregator_of(config: Config, population: int) -> Aggregator:
     return config.feedback.around(aggregator, config.compression)
 
 
-def check_privacy(config: Config, workload: Workload) -> None:
+def check_privacy(config: Config, setup: TrainingSetup) -> None:
     """Refuses releases that the flags alone do not show. `ClientSide` looks at the reply."""
     if (coverage := config.coverage) is None:
         return
-    recipe, memory = workload.recipe, workload.memory
+    spec, memory = setup.spec, setup.memory
     coverage.check_state(
-        recipe.algorithm,
-        statistics=recipe.roles.statistics,
+        spec.algorithm,
+        statistics=spec.roles.statistics,
         personal_weights=bool(memory.personal),
         memory=is_used(memory.algorithm),
     )
 
 
-def _room(workload: Workload) -> tuple[str, int]:
+def _room(setup: TrainingSetup) -> tuple[str, int]:
     """The device that holds the server, in words, and its bytes."""
-    device = workload.devices[0]
-    if devices.is_accelerator(device) and (room := runtime.of(workload.backend).memory_of(device)):
+    device = setup.devices[0]
+    if devices.is_accelerator(device) and (room := runtime.of(setup.backend).memory_of(device)):
         return f"The server's device, {device},", room
     return "This machine", machine.total_memory()
 
 
-def check_room(config: Config, workload: Workload) -> None:
+def check_room(config: Config, setup: TrainingSetup) -> None:
     """Says so before the first round if the cohort's updates will not fit in memory."""
     clients = config.training.clients_per_round
-    parameters = sum(
-        math.prod(workload.state.weights[n].shape) for n in workload.recipe.roles.params
-    )
-    needed = workload.recipe.aggregator.bytes_held(clients, parameters)
+    parameters = sum(math.prod(setup.state.weights[n].shape) for n in setup.spec.roles.params)
+    needed = setup.spec.aggregator.bytes_held(clients, parameters)
     if not needed:
         return
-    holder, room = _room(workload)
+    holder, room = _room(setup)
     cost = (
         f"is {config.resolved.selected['aggregator']}, which holds {clients:,} updates of "
         f"{parameters:,} numbers at once, in up to {needed / GIB:,.1f} GiB. {holder} has "

@@ -18,11 +18,11 @@ from fedopt.experiment.modelling import Network
 from fedopt.flags.config import Config
 from fedopt.optimizers.exclusions import DecayingOptimizer
 from fedopt.population.protocols import FedBuff
-from fedopt.rounds.feed import Feed, Visit
-from fedopt.rounds.messages import Work
-from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.loader import ClientLoader, Job
+from fedopt.rounds.messages import JobData
+from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.rows import size_of, sliced
-from fedopt.rounds.workload import Workload
+from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.tasks.base import Compactable, Preprocessor, prepare
 from fedopt.usercode import objects
 
@@ -35,7 +35,7 @@ class Prepared(NamedTuple):
     """A run's model and rows, before anything is placed on a device."""
 
     network: Network
-    feed: Feed
+    loader: ClientLoader
 
 
 def load_data(config: Config) -> FederatedData:
@@ -73,9 +73,9 @@ def _takes_median_of_statistics(config: Config, network: Network) -> bool:
     return is_defended and wants_median and bool(network.roles.statistics)
 
 
-def _feed(config: Config, data: FederatedData, preprocess: Preprocessor) -> Feed:
+def _loader(config: Config, data: FederatedData, preprocess: Preprocessor) -> ClientLoader:
     training, pools = config.training, config.algorithm.pools_clients
-    return Feed(
+    return ClientLoader(
         clients=_pooled(data.train) if pools else data.train,
         preprocess=preprocess,
         epochs=training.client_epochs_per_round,
@@ -89,11 +89,11 @@ def _feed(config: Config, data: FederatedData, preprocess: Preprocessor) -> Feed
     )
 
 
-def _sample(feed: Feed) -> Work:
+def _sample(loader: ClientLoader) -> JobData:
     """The first client's first batches."""
-    visit = next(visit for visit in map(Visit, range(len(feed.clients))) if feed.size(visit))
-    brief = dataclasses.replace(feed, max_records=min(feed.max_records or 64, 64))
-    work = brief.load(0, visit)
+    job = next(job for job in map(Job, range(len(loader.clients))) if loader.size(job))
+    brief = dataclasses.replace(loader, max_records=min(loader.max_records or 64, 64))
+    work = brief.load(0, job)
     if not isinstance(work.y, np.ndarray):
         raise InputError(f"A task's targets must be one NumPy array, not {type(work.y).__name__}.")
     return work
@@ -108,22 +108,22 @@ def prepared(config: Config, data: FederatedData) -> Prepared:
         preprocess = task.preprocessor(data)
         if isinstance(preprocess, Compactable):
             task_model, preprocess = preprocess.expanding(task_model), preprocess.compact
-        feed = _feed(config, data, preprocess)
-        sample = _sample(feed)
+        loader = _loader(config, data, preprocess)
+        sample = _sample(loader)
         model = modelling.chosen_model(config, task_model, sample.x, sample.y)
     network = modelling.network_of(config, model, sample.x, sample.y)
     algorithm = config.algorithm
     if needed_by := _flag_needing_classes(config):
-        feed = dataclasses.replace(feed, classes=_count_classes(network, sample, *needed_by))
+        loader = dataclasses.replace(loader, classes=_count_classes(network, sample, *needed_by))
     if algorithm.uses_label_counts and network.model.gives_logits is False:
         raise FlagError("algorithm", "changes the logits, but the model gives probabilities.")
-    feed = dataclasses.replace(
-        feed,
+    loader = dataclasses.replace(
+        loader,
         counts_labels=algorithm.uses_label_counts,
         gives_data=algorithm.uses_client_loss,
-        poison=corrupting.poison(config, data, feed, sample),
+        poison=corrupting.poison(config, data, loader, sample),
     )
-    return Prepared(network, feed)
+    return Prepared(network, loader)
 
 
 def _flag_needing_classes(config: Config) -> tuple[str, str] | None:
@@ -137,7 +137,7 @@ def _flag_needing_classes(config: Config) -> tuple[str, str] | None:
     return None
 
 
-def _count_classes(network: Network, sample: Work, flag: str, value: str) -> int:
+def _count_classes(network: Network, sample: JobData, flag: str, value: str) -> int:
     if sample.y.size != len(sample.y) or not np.issubdtype(sample.y.dtype, np.integer):
         raise FlagError(flag, f"is {value}, but this task's targets are not one class each.")
     library = runtime.of(network.backend)
@@ -154,11 +154,11 @@ def _stale(config: Config) -> Literal["updates", "models"] | None:
     return "models" if config.protocol.mixes_models else "updates"
 
 
-def _recipe(config: Config, network: Network, population: int) -> Recipe:
+def _spec(config: Config, network: Network, population: int) -> RoundSpec:
     weighting = config.training.client_weighting
     if weighting == "examples" and config.algorithm.weighs_by_size:
         weighting = "size"
-    return Recipe(
+    return RoundSpec(
         model=network.model,
         roles=network.roles,
         algorithm=config.algorithm,
@@ -190,11 +190,11 @@ def _check_exclusions(config: Config, side: str, names: Sequence[str]) -> None:
             raise FlagError(flag, f"matches no parameter. They are {some_of(list(names), 12)}.")
 
 
-def assemble(config: Config, network: Network, feed: Feed) -> Workload:
-    recipe, roles = _recipe(config, network, len(feed.clients)), network.roles
+def assemble(config: Config, network: Network, loader: ClientLoader) -> TrainingSetup:
+    spec, roles = _spec(config, network, len(loader.clients)), network.roles
     for side, optimizer, names in (
-        ("client", recipe.client_optimizer, roles.params + roles.personal_params),
-        ("server", recipe.server_optimizer, roles.params),
+        ("client", spec.client_optimizer, roles.params + roles.personal_params),
+        ("server", spec.server_optimizer, roles.params),
     ):
         _check_exclusions(config, side, names)
         for warning in optimizer.warnings(list(names)):
@@ -202,20 +202,27 @@ def assemble(config: Config, network: Network, feed: Feed) -> Workload:
     library = runtime.of(network.backend)
     with library.on(network.devices[0]):
         weights = library.placed(network.weights)
-        state = recipe.initial_state(
+        state = spec.initial_state(
             weights,
             lambda number: library.placed(modelling.drawn_weights(config, network.model, number)),
         )
-        memory = recipe.initial_memory(weights)
-    workload = Workload(
-        recipe, feed, network.backend, network.devices, state, memory, network.frozen, _sample(feed)
+        memory = spec.initial_memory(weights)
+    setup = TrainingSetup(
+        spec,
+        loader,
+        network.backend,
+        network.devices,
+        state,
+        memory,
+        network.frozen,
+        _sample(loader),
     )
-    aggregation.check_privacy(config, workload)
-    aggregation.check_room(config, workload)
-    return workload
+    aggregation.check_privacy(config, setup)
+    aggregation.check_room(config, setup)
+    return setup
 
 
-def rebuild(flags: Mapping[str, Any], code: Mapping[str, str], device: str) -> Workload:
+def rebuild(flags: Mapping[str, Any], code: Mapping[str, str], device: str) -> TrainingSetup:
     """The workload of `Config.portable()` flags, for another process."""
     config = Config.from_flags({**flags, "devices": device})
     for flag, digest in code.items():

@@ -7,7 +7,7 @@ from fedopt.experiment.evaluation import Evaluator
 from fedopt.models.probabilities import probabilities
 from fedopt.population.corruption import Poison
 from fedopt.records.metrics import Row
-from fedopt.rounds.messages import Broadcast, Controls, State
+from fedopt.rounds.messages import Broadcast, RoundInputs, State
 from fedopt.rounds.rows import sliced
 
 
@@ -16,7 +16,7 @@ def success(
     trigger: Poison,
     gives_logits: bool | None,
     state: State,
-    controls: Controls,
+    inputs: RoundInputs,
 ) -> Row:
     """Of the test rows whose class the trigger would change, the share for which it does."""
     split, batch = evaluator.test, evaluator.batch_size
@@ -34,10 +34,10 @@ def success(
         return int(is_hit[is_relabelled].sum()), int(is_relabelled.sum())
 
     def own_counts(sent: Broadcast, index: int) -> tuple[int, int]:
-        return counts(evaluator.own_weights(sent, controls, split, index), index)
+        return counts(evaluator.own_weights(sent, inputs, split, index), index)
 
     if evaluator.personal:
-        found = evaluator.scoring.map(own_counts, evaluator.sent(state, controls), split.chosen)
+        found = evaluator.scoring.map(own_counts, evaluator.sent(state, inputs), split.chosen)
     else:
         found = evaluator.scoring.map(counts, state.weights, split.chosen)
     hits, rows = np.sum(list(found), 0).tolist()

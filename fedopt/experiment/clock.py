@@ -6,35 +6,35 @@ from fedopt.algorithms.base import Traffic
 from fedopt.engines.base import Engine
 from fedopt.flags.config import Config
 from fedopt.rounds import synchronous
-from fedopt.rounds.feed import Cohort, Visit
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import PLACEHOLDER_CONTROLS
+from fedopt.rounds.loader import Cohort, Job
+from fedopt.rounds.messages import PLACEHOLDER_INPUTS
+from fedopt.rounds.state_store import ClientStateStore
 
 _SPEEDS_KEPT = 2**14
 
 
 class Clock:
-    def __init__(self, config: Config, engine: Engine, memory: ClientMemory) -> None:
+    def __init__(self, config: Config, engine: Engine, memory: ClientStateStore) -> None:
         self._engine, self._memory = engine, memory
-        workload = engine.workload
-        self._feeds = [workload.feed_for(index) for index in range(len(workload.recipe.exchanges))]
-        speed_of = config.speeds.of(workload.feed.clients, config.training.seed)
+        setup = engine.setup
+        self._loaders = [setup.loader_for(index) for index in range(len(setup.spec.exchanges))]
+        speed_of = config.speeds.of(setup.loader.clients, config.training.seed)
         self._speed_of = functools.lru_cache(_SPEEDS_KEPT)(speed_of)
 
     @functools.cached_property
     def _traffic(self) -> Traffic:
         """It follows from shapes alone, so a round without clients tells it in advance."""
-        state, nobody = self._engine.workload.state, Cohort(0, [])
+        state, nobody = self._engine.setup.state, Cohort(0, [])
         summaries = []
-        for index in range(len(self._feeds)):
+        for index in range(len(self._loaders)):
             _, summary = self._engine.exchange(
-                index, state, PLACEHOLDER_CONTROLS, nobody, self._memory
+                index, state, PLACEHOLDER_INPUTS, nobody, self._memory
             )
             summaries.append(summary)
         return synchronous.traffic_of(summaries)
 
-    def seconds(self, round_num: int, visit: Visit) -> float:
+    def seconds(self, round_num: int, job: Job) -> float:
         """From the start of its download to the end of its upload, over all exchanges."""
-        rows = sum(feed.rows(round_num, visit) for feed in self._feeds)
+        rows = sum(loader.rows(round_num, job) for loader in self._loaders)
         bytes_down = self._traffic.weights + self._traffic.message
-        return self._speed_of(visit.client).seconds(bytes_down, rows, self._traffic.reply)
+        return self._speed_of(job.client).seconds(bytes_down, rows, self._traffic.reply)

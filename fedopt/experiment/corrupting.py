@@ -6,18 +6,20 @@ from fedopt.data.clients import FederatedData
 from fedopt.errors import FlagError
 from fedopt.flags.config import Config
 from fedopt.population.corruption import Poison, Victim
-from fedopt.rounds.feed import Feed
-from fedopt.rounds.messages import Work
+from fedopt.rounds.loader import ClientLoader
+from fedopt.rounds.messages import JobData
 
 
-def _victim(data: FederatedData, feed: Feed, sample: Work) -> Victim:
-    stored = feed.clients[int(sample.facts[0])].get("x")
+def _victim(data: FederatedData, loader: ClientLoader, sample: JobData) -> Victim:
+    stored = loader.clients[int(sample.facts[0])].get("x")
     # A table of 64 columns is no image of 8 by 8.
     shape = stored.shape[1:] if isinstance(stored, np.ndarray) and not data.input_names else None
-    return Victim(sample.x, feed.classes, shape)
+    return Victim(sample.x, loader.classes, shape)
 
 
-def poison(config: Config, data: FederatedData, feed: Feed, sample: Work) -> Poison | None:
+def poison(
+    config: Config, data: FederatedData, loader: ClientLoader, sample: JobData
+) -> Poison | None:
     """What corrupted clients do to their rows, if anything."""
     if config.attack is None:
         return None
@@ -27,8 +29,10 @@ def poison(config: Config, data: FederatedData, feed: Feed, sample: Work) -> Poi
         raise FlagError(
             "corruption", f"is {config.resolved.selected['corruption']}, which {objection}"
         )
-    return config.attack.poison(_victim(data, feed, sample))
+    return config.attack.poison(_victim(data, loader, sample))
 
 
-def trigger(config: Config, data: FederatedData, feed: Feed, sample: Work) -> Poison | None:
-    return None if config.attack is None else config.attack.trigger(_victim(data, feed, sample))
+def trigger(
+    config: Config, data: FederatedData, loader: ClientLoader, sample: JobData
+) -> Poison | None:
+    return None if config.attack is None else config.attack.trigger(_victim(data, loader, sample))

@@ -20,9 +20,9 @@ from fedopt.experiment.splits import Split
 from fedopt.flags.config import Config
 from fedopt.models.probabilities import probabilities
 from fedopt.records.metrics import Row
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Broadcast, Controls, State
+from fedopt.rounds.messages import Broadcast, RoundInputs, State
 from fedopt.rounds.rows import row_of, sliced
+from fedopt.rounds.state_store import ClientStateStore
 from fedopt.tasks.base import Examples
 
 _BATCHES_PER_CHUNK = 8
@@ -45,19 +45,19 @@ def prefixed(group: str, metrics: dict[str, float]) -> Row:
 
 class Evaluator:
     def __init__(
-        self, config: Config, data: FederatedData, engine: Engine, memory: ClientMemory
+        self, config: Config, data: FederatedData, engine: Engine, memory: ClientStateStore
     ) -> None:
-        self.scoring, self._workload = engine.scoring, engine.workload
+        self.scoring, self._setup = engine.scoring, engine.setup
         self.batch_size = config.task.eval_batch_size
         self.chunk_size = self.batch_size * _BATCHES_PER_CHUNK
         monitoring = config.monitoring
         self._extra_metrics = monitoring.metrics
-        self._split_metrics = self._workload.recipe.model.split_metrics
+        self._split_metrics = self._setup.spec.model.split_metrics
         if taken := set(self._extra_metrics).intersection(self._split_metrics):
             raise FlagError("metrics", f"has {min(taken)}, and so has the model. Drop one.")
         split_of = functools.partial(
             Split,
-            preprocess=self._workload.feed.preprocess,
+            preprocess=self._setup.loader.preprocess,
             seed=config.data.partition_seed,
             most_clients=monitoring.max_eval_clients,
         )
@@ -77,7 +77,7 @@ class Evaluator:
                 self.personal.check(name, split.clients, split.chosen)
             if self._extra_metrics:
                 records = sum(map(split.clients.size, split.chosen))
-                class_metrics.check_size(records, self._workload.feed.classes)
+                class_metrics.check_size(records, self._setup.loader.classes)
         self._train, self._attackers = data.train, None
         if fraction := config.behaviour.corrupted_fraction:
             self._attackers = corrupted_clients(len(data.train), fraction, config.training.seed)
@@ -106,7 +106,7 @@ class Evaluator:
                 "leaves no honest client to score. Lower it, or set --score_corrupted_clients.",
             )
 
-    def validate(self, state: State, controls: Controls) -> Row:
+    def validate(self, state: State, inputs: RoundInputs) -> Row:
         """The columns `eval/*`."""
         start, split = time.perf_counter(), self.validation
         if self.personal is None:
@@ -116,29 +116,29 @@ class Evaluator:
 
             def of_client(sent: Broadcast, job: tuple[int, Examples]) -> Scored:
                 index, examples = job
-                return self.scored(self.own_weights(sent, controls, split, index), examples)
+                return self.scored(self.own_weights(sent, inputs, split, index), examples)
 
-            parts = self.scoring.map(of_client, self.sent(state, controls), split.by_client())
+            parts = self.scoring.map(of_client, self.sent(state, inputs), split.by_client())
         row = prefixed("eval", self.metrics_of(parts))
         return row | {"time/eval_seconds": time.perf_counter() - start}
 
     def _rows_per_call(self) -> int:
         """One batch of a large model pays for a call, and keeps all cores busy to the end."""
-        is_large = self._workload.model_size >= _FEWEST_WEIGHTS_FOR_SINGLE_BATCHES
-        if is_large and not is_accelerator(self._workload.devices[0]):
+        is_large = self._setup.model_size >= _FEWEST_WEIGHTS_FOR_SINGLE_BATCHES
+        if is_large and not is_accelerator(self._setup.devices[0]):
             return self.batch_size
         return self.chunk_size
 
     def sample_rows(self, rows: int) -> Examples:
-        sample = self._workload.sample
+        sample = self._setup.sample
         return row_of((sample.x, sample.y), np.arange(rows) % len(sample.y))
 
-    def sent(self, state: State, controls: Controls) -> Broadcast:
-        return self.scoring.broadcast(len(self._workload.recipe.exchanges) - 1, state, controls)
+    def sent(self, state: State, inputs: RoundInputs) -> Broadcast:
+        return self.scoring.broadcast(len(self._setup.spec.exchanges) - 1, state, inputs)
 
-    def own_weights(self, sent: Broadcast, controls: Controls, split: Split, index: int) -> Params:
+    def own_weights(self, sent: Broadcast, inputs: RoundInputs, split: Split, index: int) -> Params:
         assert self.personal is not None
-        return self.personal.weights(sent, int(controls.round_num), split.clients.ids[index])
+        return self.personal.weights(sent, int(inputs.round_num), split.clients.ids[index])
 
     def scored(self, weights: Params, examples: Examples) -> Scored:
         """For a function that `Scoring.map` calls."""
@@ -164,7 +164,7 @@ class Evaluator:
                 metrics[name] = math.nan
         if not self._extra_metrics:
             return metrics
-        probs = probabilities(outputs, self._workload.recipe.model.gives_logits)
+        probs = probabilities(outputs, self._setup.spec.model.gives_logits)
         return metrics | class_metrics.class_metrics(self._extra_metrics, labels, probs)
 
 

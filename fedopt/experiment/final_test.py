@@ -14,7 +14,7 @@ from fedopt.experiment.fairness import spread_over
 from fedopt.experiment.splits import in_chunks
 from fedopt.records.journal import Journal
 from fedopt.records.metrics import Row
-from fedopt.rounds.messages import Broadcast, Controls, State
+from fedopt.rounds.messages import Broadcast, RoundInputs, State
 from fedopt.rounds.rows import sliced
 from fedopt.tasks.base import Examples
 
@@ -68,7 +68,7 @@ class FinalTest:
     def run(
         self,
         state: State,
-        controls: Controls,
+        inputs: RoundInputs,
         row: Row,
         journal: Journal,
         progress: Callable[[int, int], None],
@@ -80,7 +80,7 @@ class FinalTest:
         start = time.perf_counter()
         chosen = self._split.chosen
         pieces = _Pieces(journal, notes)
-        remaining = self._by_client(state, controls, chosen[len(pieces.done) :])
+        remaining = self._by_client(state, inputs, chosen[len(pieces.done) :])
         pieces.extend(remaining, lambda done: progress(done, len(chosen)))
         by_client = pieces.done[: len(chosen)]
         clients = self._client_rows(by_client, chosen)
@@ -100,7 +100,7 @@ class FinalTest:
         if is_validation and not is_evaluated:
             columns |= prefixed("eval", pooled) | {"time/eval_seconds": time.perf_counter() - start}
         elif not is_evaluated:
-            columns |= self._evaluator.validate(state, controls)
+            columns |= self._evaluator.validate(state, inputs)
         final = Final(columns, clients)
         journal.replace([final._asdict()])
         return final
@@ -113,19 +113,19 @@ class FinalTest:
             {"client_id": ids[index], **read(pieces[index][0].sums)} for index in sorted(pieces)
         ]
 
-    def _by_client(self, state: State, controls: Controls, indices: list[int]) -> Iterator[Piece]:
+    def _by_client(self, state: State, inputs: RoundInputs, indices: list[int]) -> Iterator[Piece]:
         evaluator = self._evaluator
 
         def of_client(sent: Broadcast, index: int) -> Piece:
             models = [sent.weights]
             if evaluator.personal:
-                own = evaluator.own_weights(sent, controls, self._split, index)
+                own = evaluator.own_weights(sent, inputs, self._split, index)
                 models = [own, sent.weights] if evaluator.personal.has_shared_model else [own]
             examples = self._split.examples(index)
             return [evaluator.scored(weights, examples) for weights in models]
 
         shared = (
-            evaluator.sent(state, controls)
+            evaluator.sent(state, inputs)
             if evaluator.personal
             else Broadcast(state.weights, (), (), (), ())
         )

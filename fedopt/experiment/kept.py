@@ -9,7 +9,7 @@ from fedopt.data.clients import FederatedData
 from fedopt.flags.config import Config, is_path
 from fedopt.records import atomic
 from fedopt.records.layout import RunFiles
-from fedopt.rounds.workload import Workload
+from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.tasks.base import Task
 
 _log = logging.getLogger(__name__)
@@ -30,11 +30,11 @@ def _checksum(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def keep(config: Config, data: FederatedData, workload: Workload) -> None:
+def keep(config: Config, data: FederatedData, setup: TrainingSetup) -> None:
     flags = config.portable()
     content: dict[str, Any] = {
         "format_version": FORMAT,
-        "backend": workload.backend,
+        "backend": setup.backend,
         "paths": {n: v for n, v in flags.items() if isinstance(v, str) and is_path(n, v)},
         "plugins": flags["plugin"],
         "task": task_of(config, data).kept(data),

@@ -13,17 +13,17 @@ from fedopt.engines.base import Engine
 from fedopt.errors import FlagError, Interrupted, StorageError
 from fedopt.experiment import assembly, identity, kept, resume, secret
 from fedopt.experiment.divergence import DivergenceWatch, infinite_loss
-from fedopt.experiment.driver import Driver
 from fedopt.experiment.modelling import Network
 from fedopt.experiment.recorder import Recorder
+from fedopt.experiment.trainer import Driver
 from fedopt.flags.config import Config
 from fedopt.flags.general import Starting
 from fedopt.records import atomic
 from fedopt.records.manifest import Manifest
 from fedopt.records.metrics import Row
 from fedopt.records.result import Result
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.workload import Workload
+from fedopt.rounds.state_store import ClientStateStore
+from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.signals import Signals
 
 _log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ class _Run:
             self._check_settled(earlier)
             return
 
-        network, feed = assembly.prepared(config, self.data)
+        network, loader = assembly.prepared(config, self.data)
         self._complete(manifest, earlier, network, labels)
         if earlier and earlier.model.get("frozen") not in (None, manifest.model["frozen"]):
             network = resume.with_stored_frozen_weights(
@@ -117,9 +117,9 @@ class _Run:
             )
             manifest.model = network.description()
         with contextlib.ExitStack() as stack:
-            workload = assembly.assemble(config, network, feed)
-            engine = stack.enter_context(contextlib.closing(self._engine(workload)))
-            memory = stack.enter_context(contextlib.closing(self._memory(workload)))
+            setup = assembly.assemble(config, network, loader)
+            engine = stack.enter_context(contextlib.closing(self._engine(setup)))
+            memory = stack.enter_context(contextlib.closing(self._memory(setup)))
             seed = secret.seed_of(config, is_new=earlier is None)
             driver = Driver(config, self.data, engine, memory, seed)
             recorder = Recorder(config, manifest, engine, memory, driver.pacing)
@@ -130,20 +130,20 @@ class _Run:
                 if self.start.restart and identity.is_taken(files):
                     _log.info("The old run is now %s.", files.move_aside().results)
                 recorder.restore(earlier, decision.last_round)
-                kept.keep(config, self.data, workload)
+                kept.keep(config, self.data, setup)
                 if seed is not None:
                     secret.keep(config, seed)
             if earlier is not None and recorder.round_num > 0:
                 manifest.model |= earlier.model
             self._record(driver, recorder)
 
-    def _engine(self, workload: Workload) -> Engine:
+    def _engine(self, setup: TrainingSetup) -> Engine:
         rebuild = functools.partial(assembly.rebuild, self.config.portable(), self.config.code)
-        return choice.make_engine(workload, self.config.execution, rebuild)
+        return choice.make_engine(setup, self.config.execution, rebuild)
 
-    def _memory(self, workload: Workload) -> ClientMemory:
+    def _memory(self, setup: TrainingSetup) -> ClientStateStore:
         most_bytes = self.config.output.max_client_state_mb * 2**20
-        return ClientMemory(workload.memory, most_bytes, self.config.files.checkpoints)
+        return ClientStateStore(setup.memory, most_bytes, self.config.files.checkpoints)
 
     def _check_settled(self, earlier: Manifest) -> None:
         # Building the model takes seconds, and only a user's code can have changed it.

@@ -25,7 +25,7 @@ from fedopt.models.base import Arrays, Model
 from fedopt.models.wrappers import InBfloat16, innermost
 from fedopt.records import frozen
 from fedopt.records.weights import read_weights
-from fedopt.rounds.recipe import Roles
+from fedopt.rounds.round_spec import Roles
 from fedopt.rounds.rows import size_of
 from fedopt.tasks.pretrained import is_pretrained
 

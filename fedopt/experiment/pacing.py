@@ -11,8 +11,8 @@ from fedopt.experiment.participation import Participation
 from fedopt.experiment.sampling import Cohorts
 from fedopt.flags.config import Config
 from fedopt.records.metrics import Row
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Controls, State
+from fedopt.rounds.messages import RoundInputs, State
+from fedopt.rounds.state_store import ClientStateStore
 
 
 class Round(NamedTuple):
@@ -28,14 +28,14 @@ class Pacing(ABC):
     """
 
     def __init__(
-        self, config: Config, engine: Engine, memory: ClientMemory, cohorts: Cohorts
+        self, config: Config, engine: Engine, memory: ClientStateStore, cohorts: Cohorts
     ) -> None:
         self._config, self._engine, self._memory = config, engine, memory
         self._cohorts = cohorts
         self.participation = Participation() if config.counts_participation else None
 
     @abstractmethod
-    def train(self, round_num: int, state: State, controls: Controls) -> Round:
+    def train(self, round_num: int, state: State, inputs: RoundInputs) -> Round:
         """The round after the last one that was committed."""
 
     def commit(self) -> None:

@@ -11,10 +11,10 @@ from fedopt.data.clients import ClientData
 from fedopt.engines.base import Engine
 from fedopt.errors import InputError
 from fedopt.flags.config import Config
-from fedopt.rounds.feed import Visit
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Broadcast, Work
+from fedopt.rounds.loader import Job
+from fedopt.rounds.messages import Broadcast, JobData
 from fedopt.rounds.rows import sliced
+from fedopt.rounds.state_store import ClientStateStore
 
 _log = logging.getLogger(__name__)
 
@@ -26,20 +26,18 @@ def index_of(clients: ClientData, client_id: str) -> int | None:
 
 class PersonalModels:
     def __init__(
-        self, config: Config, train: ClientData, engine: Engine, memory: ClientMemory
+        self, config: Config, train: ClientData, engine: Engine, memory: ClientStateStore
     ) -> None:
         self._train, self._engine, self._memory = train, engine, memory
         self._epochs = config.personalization.finetune_epochs
-        workload, feed = engine.workload, engine.workload.feed
-        self._reads_rows = bool(self._epochs) or feed.gives_data or feed.counts_labels
+        setup, loader = engine.setup, engine.setup.loader
+        self._reads_rows = bool(self._epochs) or loader.gives_data or loader.counts_labels
         self._reads_rows |= config.algorithm.scores_on_rows
-        self.has_shared_model = (
-            config.algorithm.has_shared_model and not workload.recipe.roles.personal
-        )
-        self._has_own_weights = bool(workload.recipe.roles.personal)
+        self.has_shared_model = config.algorithm.has_shared_model and not setup.spec.roles.personal
+        self._has_own_weights = bool(setup.spec.roles.personal)
         self._is_pooled = config.algorithm.pools_clients
-        self._feed = dataclasses.replace(
-            feed,
+        self._loader = dataclasses.replace(
+            loader,
             clients=train,
             epochs=max(self._epochs, 1),
             steps=None,
@@ -75,11 +73,11 @@ class PersonalModels:
         )
         return self._engine.scoring.personal_weights(sent, self._work(round_num, index), memory)
 
-    def _work(self, round_num: int, index: int | None) -> Work:
+    def _work(self, round_num: int, index: int | None) -> JobData:
         size = 0 if index is None else self._train.size(index)
         if index is not None and size and self._reads_rows:
-            return self._feed.load(round_num, Visit(index))
-        sample = self._engine.workload.sample
+            return self._loader.load(round_num, Job(index))
+        sample = self._engine.setup.sample
         x, y, data = sliced((sample.x, sample.y, sample.data), 0, 0)
         facts = np.zeros_like(sample.facts)
         facts[:3] = -1 if index is None else index, size, 1

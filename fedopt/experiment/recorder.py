@@ -22,7 +22,7 @@ from fedopt.records.journal import Journal
 from fedopt.records.manifest import Manifest
 from fedopt.records.metrics import MetricsLog, Row, Style
 from fedopt.records.reference_style import ReferenceStyle
-from fedopt.rounds.memory import ClientMemory
+from fedopt.rounds.state_store import ClientStateStore
 
 _log = logging.getLogger(__name__)
 
@@ -35,14 +35,14 @@ class Recorder:
         config: Config,
         manifest: Manifest,
         engine: Engine,
-        memory: ClientMemory,
+        memory: ClientStateStore,
         pacing: Pacing,
     ) -> None:
         self._config, self._files = config, config.files
         self._manifest, self._engine, self._memory = manifest, engine, memory
         self._pacing = pacing
         self._history = History(self._files.checkpoints)
-        self.state = engine.workload.state
+        self.state = engine.setup.state
         self.round_num = self._saved_round = -1
         self.rows: list[Row] = []
         """Those that were restored."""
@@ -105,9 +105,9 @@ class Recorder:
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         """Marks the run as running."""
-        workload = self._engine.workload
-        restorable = workload.recipe.model.restorable_weights
-        if own := {name: w for name, w in workload.frozen.items() if name not in restorable}:
+        setup = self._engine.setup
+        restorable = setup.spec.model.restorable_weights
+        if own := {name: w for name, w in setup.frozen.items() if name not in restorable}:
             self._manifest.model["stored_frozen"] = frozen.keep(self._files.root, own)
         self.set_status("running")
         tables.write_hparams(self._files.hparams, self._manifest.settings)
@@ -151,7 +151,7 @@ class Recorder:
             "run": self._manifest.id,
             "rows": self._history.save(self._metrics.lines[: self.round_num + 1]),
             "frozen": self._manifest.model.get("stored_frozen"),
-            "tied": dict(self._engine.workload.recipe.model.tied_weights),
+            "tied": dict(self._engine.setup.spec.model.tied_weights),
         }
         state = trees.named_leaves(self._engine.to_host(self.state), "state")
         arrays = itertools.chain(state, self._memory.arrays(), self._pacing.arrays())

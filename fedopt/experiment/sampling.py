@@ -14,7 +14,7 @@ from fedopt.population.protocols import Synchronous
 from fedopt.population.selection import Call, Population, Uniform
 from fedopt.privacy.base import Sampling
 from fedopt.records.metrics import Row
-from fedopt.rounds.feed import Cohort, Feed, Visit
+from fedopt.rounds.loader import ClientLoader, Cohort, Job
 
 _log = logging.getLogger(__name__)
 
@@ -40,13 +40,13 @@ def _no_losses(clients: Sequence[int]) -> np.ndarray:
 class Cohorts:
     """Samples each round's clients, and decides which straggle, drop out or are corrupted."""
 
-    def __init__(self, config: Config, feed: Feed, secret: int | None = None) -> None:
-        training, population = config.training, len(feed.clients)
+    def __init__(self, config: Config, loader: ClientLoader, secret: int | None = None) -> None:
+        training, population = config.training, len(loader.clients)
         assert training.client_datasets_random_seed is not None
-        self._seed, self._behaviour, self._feed = training.seed, config.behaviour, feed
+        self._seed, self._behaviour, self._loader = training.seed, config.behaviour, loader
         self._selection = config.selection
         seed = training.client_datasets_random_seed if secret is None else secret
-        self._population = Population(feed.clients, seed)
+        self._population = Population(loader.clients, seed)
         self._wanted = training.clients_per_round
         if isinstance(config.protocol, Synchronous):
             self._wanted = config.protocol.started(self._wanted, population)
@@ -91,35 +91,35 @@ class Cohorts:
             clients: Iterable[int] = self._private_sampler(call)
         else:
             clients = itertools.islice(self._checked(self._selection.order(call)), self._wanted)
-        asked = [self.visit(round_num, c) for c in clients if self._feed.clients.size(c)]
-        visits = [visit for visit in asked if not self.drops_out(round_num, visit)]
-        return Cohort(round_num, visits), self.counts(visits, len(asked) - len(visits))
+        asked = [self.job(round_num, c) for c in clients if self._loader.clients.size(c)]
+        jobs = [job for job in asked if not self.drops_out(round_num, job)]
+        return Cohort(round_num, jobs), self.counts(jobs, len(asked) - len(jobs))
 
-    def visit(self, round_num: int, client: int, turn: int = 0) -> Visit:
-        visit = Visit(client, self.is_corrupted(client), turn=turn)
-        if self._happens("straggler", self._behaviour.straggler_probability, round_num, visit):
-            return visit._replace(progress=self._uniform("progress", round_num, visit))
-        return visit
+    def job(self, round_num: int, client: int, turn: int = 0) -> Job:
+        job = Job(client, self.is_corrupted(client), turn=turn)
+        if self._happens("straggler", self._behaviour.straggler_probability, round_num, job):
+            return job._replace(progress=self._uniform("progress", round_num, job))
+        return job
 
     def is_corrupted(self, client: int) -> bool:
         return self._corrupted is not None and bool(self._corrupted[client])
 
-    def drops_out(self, round_num: int, visit: Visit) -> bool:
-        return self._happens("dropout", self._behaviour.dropout_probability, round_num, visit)
+    def drops_out(self, round_num: int, job: Job) -> bool:
+        return self._happens("dropout", self._behaviour.dropout_probability, round_num, job)
 
-    def counts(self, visits: Sequence[Visit], dropouts: int | None = None) -> Row:
+    def counts(self, jobs: Sequence[Job], dropouts: int | None = None) -> Row:
         """The columns that count the clients whose updates arrive."""
         row: Row = {}
         if self._behaviour.dropout_probability and dropouts is not None:
             row["train/dropouts"] = dropouts
         if self._behaviour.straggler_probability:
-            row["train/stragglers"] = sum(visit.progress is not None for visit in visits)
+            row["train/stragglers"] = sum(job.progress is not None for job in jobs)
         if self._corrupted is not None:
-            row["train/corrupted_clients"] = sum(visit.is_corrupted for visit in visits)
-        return row | {"train/num_clients": len(visits)}
+            row["train/corrupted_clients"] = sum(job.is_corrupted for job in jobs)
+        return row | {"train/num_clients": len(jobs)}
 
-    def _happens(self, purpose: str, chance: float, round_num: int, visit: Visit) -> bool:
-        return chance > 0 and self._uniform(purpose, round_num, visit) < chance
+    def _happens(self, purpose: str, chance: float, round_num: int, job: Job) -> bool:
+        return chance > 0 and self._uniform(purpose, round_num, job) < chance
 
-    def _uniform(self, purpose: str, round_num: int, visit: Visit) -> float:
-        return rng.generator(self._seed, purpose, *visit.address(round_num)).random()
+    def _uniform(self, purpose: str, round_num: int, job: Job) -> float:
+        return rng.generator(self._seed, purpose, *job.address(round_num)).random()

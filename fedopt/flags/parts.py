@@ -21,7 +21,7 @@ from fedopt.population.protocols import Protocol
 from fedopt.population.selection import Selection, Uniform
 from fedopt.population.speeds import Speeds
 from fedopt.privacy.base import Privacy
-from fedopt.privacy.coverage import Coverage
+from fedopt.privacy.checks import PrivacyChecks
 from fedopt.schedules.base import Schedule
 from fedopt.tasks.base import Task
 
@@ -64,9 +64,13 @@ class Parts:
         return self.dp_mechanism
 
     @property
-    def coverage(self) -> Coverage | None:
+    def coverage(self) -> PrivacyChecks | None:
         """Privacy's checks, if it is on."""
-        return None if self.privacy.flag is None else Coverage(self.privacy, self.resolved.selected)
+        return (
+            None
+            if self.privacy.flag is None
+            else PrivacyChecks(self.privacy, self.resolved.selected)
+        )
 
     @property
     def attack(self) -> Corruption | None:

@@ -20,8 +20,8 @@ from fedopt.flags.sections import SIDES
 from fedopt.models.base import Arrays
 from fedopt.prediction.stored import StoredRun
 from fedopt.prediction.trained import TrainedModel, with_weights
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Controls
+from fedopt.rounds.messages import RoundInputs
+from fedopt.rounds.state_store import ClientStateStore
 from fedopt.tasks.conversion import first_records
 
 _log = logging.getLogger(__name__)
@@ -99,31 +99,31 @@ class Clients:
             problem = f"is {client!r}, but {self._run.name} has no such client.{hint}"
             raise FlagError("client", problem)
 
-    def _controls(self) -> Controls:
+    def _inputs(self) -> RoundInputs:
         """Those of the last round."""
         config, round_num = self._config, self._run.round_num
         schedules = config.client_lr_schedule, config.server_lr_schedule
         client_lr, server_lr = (np.float32(rate(max(round_num - 1, 0))) for rate in schedules)
         key = rng.key(config.training.seed, "server", round_num)
-        return Controls(client_lr, server_lr, np.float32(round_num), key)
+        return RoundInputs(client_lr, server_lr, np.float32(round_num), key)
 
     def weights(self, ids: Sequence[str]) -> Iterator[Arrays]:
         """For each of these clients, the weights that it uses in place of the shared ones."""
         run, config = self._run, self._config
-        network, feed = assembly.prepared(config, self._data)
+        network, loader = assembly.prepared(config, self._data)
         if not config.algorithm.pools_clients:
-            feed = dataclasses.replace(feed, clients=self._train)
-        config = config.fitted_to(len(feed.clients))
-        workload = assembly.assemble(config, with_weights(run, network), feed)
+            loader = dataclasses.replace(loader, clients=self._train)
+        config = config.fitted_to(len(loader.clients))
+        setup = assembly.assemble(config, with_weights(run, network), loader)
         with (
-            contextlib.closing(choice.local_engine(workload, config.execution)) as engine,
-            contextlib.closing(ClientMemory(workload.memory, _MOST_BYTES_IN_MEMORY)) as memory,
+            contextlib.closing(choice.local_engine(setup, config.execution)) as engine,
+            contextlib.closing(ClientStateStore(setup.memory, _MOST_BYTES_IN_MEMORY)) as memory,
         ):
             with run.checkpoint() as checkpoint:
-                state = engine.to_device(trees.fill(workload.state, "state", checkpoint.read))
+                state = engine.to_device(trees.fill(setup.state, "state", checkpoint.read))
                 memory.restore(checkpoint.read)
             personal = PersonalModels(config, self._train, engine, memory)
-            sent = engine.broadcast(len(workload.recipe.exchanges) - 1, state, self._controls())
+            sent = engine.broadcast(len(setup.spec.exchanges) - 1, state, self._inputs())
             yield from engine.map(
                 lambda sent, client: engine.to_host(personal.weights(sent, run.round_num, client)),
                 sent,

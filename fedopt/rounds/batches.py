@@ -12,7 +12,7 @@ from fedopt.errors import FlagError
 from fedopt.models.base import Regularized, Score
 from fedopt.models.features import noting_features
 from fedopt.models.turn import Turn
-from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.scoring import Scorer
 
 
@@ -27,7 +27,7 @@ class BatchPasses:
 
     def __init__(
         self,
-        recipe: Recipe,
+        spec: RoundSpec,
         scorer: Scorer,
         weights: Params,
         personal: Params,
@@ -36,9 +36,9 @@ class BatchPasses:
         turn: Turn,
     ) -> None:
         """`personal` are those among the weights that the first pass differentiates too."""
-        self._model, self._scorer, self._key = recipe.model, scorer, key
+        self._model, self._scorer, self._key = spec.model, scorer, key
         self._weights, self._personal = weights, personal
-        self._uses_features = recipe.algorithm.uses_features
+        self._uses_features = spec.algorithm.uses_features
         self._x, self._y, self._mask = rows
         self._rows = xp.sum(self._mask)
         self._scope = xp.control.scope()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from typing import TypeVar
 
-from fedopt.rounds.feed import Visit
+from fedopt.rounds.loader import Job
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -21,32 +21,30 @@ _TALLEST_STACK = 128
 
 
 def plan(
-    visits: Sequence[Visit],
-    size_of: Callable[[Visit], int],
+    jobs: Sequence[Job],
+    size_of: Callable[[Job], int],
     fewest_records: int = 0,
     most_clients: float = math.inf,
-) -> list[list[Visit]]:
+) -> list[list[Job]]:
     """Small clients share a call. Largest first, in blocks that shrink, so no core waits long."""
-    sized = sorted(((size_of(visit), visit) for visit in visits), key=lambda pair: -pair[0])
+    sized = sorted(((size_of(job), job) for job in jobs), key=lambda pair: -pair[0])
     remaining = sum(size for size, _ in sized)
     share = min(remaining / _FEWEST_BLOCKS, _MOST_RECORDS)
     capacity = max(share, min(fewest_records, _MOST_RECORDS_OF_SMALL_MODELS))
-    blocks: list[list[Visit]] = []
+    blocks: list[list[Job]] = []
     room = 0.0
-    for size, visit in sized:
+    for size, job in sized:
         if size > room or len(blocks[-1]) >= most_clients:
             blocks.append([])
             room = min(capacity, max(remaining / 4, capacity / 4))
-        blocks[-1].append(visit)
+        blocks[-1].append(job)
         room, remaining = room - size, remaining - size
     return blocks
 
 
-def plan_stacks(
-    visits: Sequence[Visit], size_of: Callable[[Visit], int], most: int
-) -> list[list[Visit]]:
+def plan_stacks(jobs: Sequence[Job], size_of: Callable[[Job], int], most: int) -> list[list[Job]]:
     """Clients of like size together, in powers of two: each height is compiled on its own."""
-    waiting, stacks = sorted(visits, key=size_of, reverse=True), []
+    waiting, stacks = sorted(jobs, key=size_of, reverse=True), []
     while waiting:
         limit = min(max(most, 1), _TALLEST_STACK, len(waiting))
         height = 2 ** (limit.bit_length() - 1)

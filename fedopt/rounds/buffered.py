@@ -10,16 +10,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fedopt.rounds import tampering
-from fedopt.rounds.feed import Visit
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Broadcast, Memory, Partial
-from fedopt.rounds.workload import Block, Trainer
+from fedopt.rounds.loader import Job
+from fedopt.rounds.messages import Accumulator, Broadcast, ClientState
+from fedopt.rounds.state_store import ClientStateStore
+from fedopt.rounds.training_setup import Block, Trainer
 
 
 class Arrival(NamedTuple):
     began: int
     """The round whose broadcast it was sent."""
-    visit: Visit
+    job: Job
 
 
 class _Wave(NamedTuple):
@@ -35,19 +35,19 @@ class _Group(NamedTuple):
 
     due: int
     began: int
-    visits: tuple[Visit, ...]
+    jobs: tuple[Job, ...]
 
 
 class _Result(NamedTuple):
-    partial: Partial
-    memories: list[tuple[int, Memory]]
+    partial: Accumulator
+    memories: list[tuple[int, ClientState]]
 
 
 _FIRST_WAVE = _Wave(False, 0)
 
 
 class Buffers:
-    def __init__(self, trainer: Trainer, memory: ClientMemory) -> None:
+    def __init__(self, trainer: Trainer, memory: ClientStateStore) -> None:
         self._trainer, self._memory = trainer, memory
         self._early: dict[_Group, _Result] = {}
 
@@ -56,14 +56,14 @@ class Buffers:
         round_num: int,
         buffers: Sequence[Sequence[Arrival]],
         versions: Mapping[int, Broadcast],
-    ) -> Partial:
+    ) -> Accumulator:
         """That of the first buffer, which is this round's. New memories are left staged."""
-        partials: list[Partial] = []
+        partials: list[Accumulator] = []
         is_informed = False
         for wave, groups in sorted(self._waves(round_num, buffers[0]).items()):
             if wave.waits_for_honest and not is_informed:
                 partials, is_informed = [self._trainer.fold(0, partials)], True
-                attackers = sum(arrival.visit.is_corrupted for arrival in buffers[0])
+                attackers = sum(arrival.job.is_corrupted for arrival in buffers[0])
                 versions = {
                     began: tampering.informed(sent, partials[0], attackers)
                     for began, sent in versions.items()
@@ -78,16 +78,16 @@ class Buffers:
         return self._trainer.fold(0, partials)
 
     def _waves(self, due: int, buffer: Sequence[Arrival]) -> dict[_Wave, list[_Group]]:
-        waits = self._trainer.workload.recipe.shows_honest_updates
+        waits = self._trainer.setup.spec.shows_honest_updates
         turns: Counter[int] = Counter()
-        visits: dict[_Wave, dict[int, list[Visit]]] = defaultdict(lambda: defaultdict(list))
-        for began, visit in buffer:
-            visits[_Wave(waits and visit.is_corrupted, turns[visit.client])][began].append(visit)
+        jobs: dict[_Wave, dict[int, list[Job]]] = defaultdict(lambda: defaultdict(list))
+        for began, job in buffer:
+            jobs[_Wave(waits and job.is_corrupted, turns[job.client])][began].append(job)
             if self._memory.is_used:
-                turns[visit.client] += 1
+                turns[job.client] += 1
         return {
             wave: [_Group(due, began, tuple(own)) for began, own in sorted(by_version.items())]
-            for wave, by_version in visits.items()
+            for wave, by_version in jobs.items()
         }
 
     def _later(self, round_num: int, buffers: Sequence[Sequence[Arrival]]) -> Iterator[_Group]:
@@ -95,26 +95,28 @@ class Buffers:
         unsettled: set[int] = set()
         for due, (before, buffer) in enumerate(itertools.pairwise(buffers), round_num + 1):
             if self._memory.is_used:
-                unsettled.update(arrival.visit.client for arrival in before)
+                unsettled.update(arrival.job.client for arrival in before)
             for group in self._waves(due, buffer).get(_FIRST_WAVE, ()):
-                is_known = unsettled.isdisjoint(visit.client for visit in group.visits)
+                is_known = unsettled.isdisjoint(job.client for job in group.jobs)
                 if is_known and group.began <= round_num and group not in self._early:
                     yield group
 
     def _train(self, groups: Sequence[_Group], versions: Mapping[int, Broadcast]) -> None:
-        plans = [self._trainer.plan(group.visits, self._memory) for group in groups]
+        plans = [self._trainer.plan(group.jobs, self._memory) for group in groups]
         blocks = [
-            Block(versions[group.began], group.began, visits)
+            Block(versions[group.began], group.began, jobs)
             for group, plan in zip(groups, plans, strict=True)
-            for visits in plan
+            for jobs in plan
         ]
         results = iter(self._trainer.train(0, blocks, self._memory))
 
-        def partials(plan: list[list[Visit]], kept: list[tuple[int, Memory]]) -> Iterator[Partial]:
-            for visits, trained in zip(plan, results, strict=False):
-                kept += zip((visit.client for visit in visits), trained.memories, strict=False)
+        def partials(
+            plan: list[list[Job]], kept: list[tuple[int, ClientState]]
+        ) -> Iterator[Accumulator]:
+            for jobs, trained in zip(plan, results, strict=False):
+                kept += zip((job.client for job in jobs), trained.memories, strict=False)
                 yield trained.partial
 
         for group, plan in zip(groups, plans, strict=True):
-            kept: list[tuple[int, Memory]] = []
+            kept: list[tuple[int, ClientState]] = []
             self._early[group] = _Result(self._trainer.fold(0, partials(plan, kept)), kept)

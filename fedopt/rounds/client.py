@@ -12,13 +12,13 @@ from fedopt.algorithms.fedavg import Local
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
 from fedopt.models.turn import Turn
-from fedopt.privacy import coverage
+from fedopt.privacy import checks
 from fedopt.registry import is_built_in
 from fedopt.rounds import robust_statistics, staleness, tampering
 from fedopt.rounds.batches import BatchPasses
-from fedopt.rounds.epochs import steps_in
-from fedopt.rounds.messages import Broadcast, Memory, Outcome, Partial, Work, is_used
-from fedopt.rounds.recipe import Recipe, pick
+from fedopt.rounds.messages import Accumulator, Broadcast, ClientState, JobData, Outcome, is_used
+from fedopt.rounds.round_spec import RoundSpec, pick
+from fedopt.rounds.rows import steps_in
 from fedopt.rounds.scoring import Scorer, full_mask
 
 
@@ -36,13 +36,15 @@ class Progress(NamedTuple):
 class ClientSide:
     """`train`, which is `begin`, `step` for each batch and `end`; then `contribute`."""
 
-    recipe: Recipe
+    spec: RoundSpec
     exchange: Exchange
     scorer: Scorer
 
-    def client(self, sent: Broadcast, work: Work, memory: Memory, rows: Tensor = None) -> Client:
+    def client(
+        self, sent: Broadcast, work: JobData, memory: ClientState, rows: Tensor = None
+    ) -> Client:
         """`rows` stands in for the work's own count where that has been padded."""
-        recipe = self.recipe
+        spec = self.spec
         rows = xp.rows(work.y) if rows is None else rows
         processed, size = xp.astype(rows, xp.float32), xp.astype(work.facts[1], xp.float32)
         weights = {"examples": processed, "size": size, "uniform": xp.ones([])}
@@ -51,22 +53,20 @@ class ClientSide:
             if not work.data:
                 raise FlagError("algorithm", "calls client.loss, so it must set uses_client_loss.")
             whole, (x, y) = {**sent.weights, **memory.personal, **params}, work.data
-            return self.scorer.mean_loss(self.scorer.evaluate(whole, x, y, recipe.batch_size))
+            return self.scorer.mean_loss(self.scorer.evaluate(whole, x, y, spec.batch_size))
 
-        counts = (
-            xp.astype(work.facts[3:], xp.float32) if recipe.algorithm.uses_label_counts else None
-        )
+        counts = xp.astype(work.facts[3:], xp.float32) if spec.algorithm.uses_label_counts else None
         return Client(
-            params=pick(sent.weights, recipe.roles.params),
+            params=pick(sent.weights, spec.roles.params),
             message=sent.message,
             memory=memory.algorithm,
-            optimizer=recipe.client_optimizer,
-            server_optimizer=recipe.server_optimizer,
+            optimizer=spec.client_optimizer,
+            server_optimizer=spec.server_optimizer,
             lr=sent.lr,
             rows=processed,
-            steps=xp.astype(steps_in(rows, recipe.batch_size, _epoch(work)), xp.float32),
+            steps=xp.astype(steps_in(rows, spec.batch_size, _epoch(work)), xp.float32),
             size=size,
-            weight=weights[recipe.weighting],
+            weight=weights[spec.weighting],
             index=work.facts[0],
             round_num=sent.round_num,
             key=xp.random.fold_in(work.key, -2),
@@ -75,13 +75,15 @@ class ClientSide:
             gradient=_outside_scoring,
         )
 
-    def train(self, sent: Broadcast, work: Work, memory: Memory) -> Outcome:
+    def train(self, sent: Broadcast, work: JobData, memory: ClientState) -> Outcome:
         """A client's whole local training. It must have at least one row."""
         client = self.client(sent, work, memory)
         return self.end(sent, client, memory, self.steps(sent, client, work, memory))
 
-    def steps(self, sent: Broadcast, client: Client, work: Work, memory: Memory) -> Progress:
-        turn, roles = self.recipe.model.turn((sent, memory)), self.recipe.roles
+    def steps(
+        self, sent: Broadcast, client: Client, work: JobData, memory: ClientState
+    ) -> Progress:
+        turn, roles = self.spec.model.turn((sent, memory)), self.spec.roles
 
         def take_step(number: Tensor, batch: Tree, progress: Progress) -> Progress:
             key = xp.random.fold_in(work.key, number)
@@ -94,13 +96,13 @@ class ClientSide:
         return progress
 
     def over_batches(
-        self, body: Callable[[Tensor, Tree, Tree], Tree], start: Tree, rows: Tree, work: Work
+        self, body: Callable[[Tensor, Tree, Tree], Tree], start: Tree, rows: Tree, work: JobData
     ) -> Tree:
-        epoch = _epoch(work) if self.recipe.per_epoch else None
-        return xp.fold_batches(body, start, rows, self.recipe.batch_size, epoch)
+        epoch = _epoch(work) if self.spec.per_epoch else None
+        return xp.fold_batches(body, start, rows, self.spec.batch_size, epoch)
 
-    def begin(self, sent: Broadcast, client: Client, memory: Memory) -> Progress:
-        roles = self.recipe.roles
+    def begin(self, sent: Broadcast, client: Client, memory: ClientState) -> Progress:
+        roles = self.spec.roles
         personal = pick(memory.personal, roles.personal_params)
         statistics = pick(sent.weights, roles.statistics)
         statistics |= pick(memory.personal, roles.personal_statistics)
@@ -125,7 +127,7 @@ class ClientSide:
         own = personal.params if personal else {}
         weights = {**sent.weights, **own, **progress.statistics}
         trained = own if self.exchange.trains_personal_weights else {}
-        passes = BatchPasses(self.recipe, self.scorer, weights, trained, batch, key, turn)
+        passes = BatchPasses(self.spec, self.scorer, weights, trained, batch, key, turn)
         local = self.exchange.step(client, progress.local, passes.batch())
         if passes.first is None:
             passes.gradient(client.params)
@@ -136,8 +138,10 @@ class ClientSide:
         statistics = {name: moved[name] for name in progress.statistics}
         return Progress(local, personal, statistics, progress.metrics + metrics)
 
-    def end(self, sent: Broadcast, client: Client, memory: Memory, progress: Progress) -> Outcome:
-        roles = self.recipe.roles
+    def end(
+        self, sent: Broadcast, client: Client, memory: ClientState, progress: Progress
+    ) -> Outcome:
+        roles = self.spec.roles
         reply = self.exchange.end(client, progress.local)
         _check_reply(reply, client)
         if reply.memory is None and is_used(memory.algorithm) and self._must_keep_memory():
@@ -153,65 +157,72 @@ class ClientSide:
                 own = {f"personal_{name}": count for name, count in counts.items()}
                 reply = reply._replace(counters={**dict(reply.counters), **own})
         remembered = memory.algorithm if reply.memory is None else reply.memory
-        kept = Memory(remembered, personal, memory.residual)
+        kept = ClientState(remembered, personal, memory.residual)
         # A count of batches is a statistic too, and its mean need not be whole.
-        drift = {
+        buffer_delta = {
             name: xp.astype(sent.weights[name] - progress.statistics[name], xp.float32)
             for name in roles.statistics
         }
         reply = trees.map_leaves(xp.asarray, reply._replace(memory=()))
         kept = trees.map_leaves(xp.asarray, kept)
-        return Outcome(reply, kept, drift, progress.metrics, client.weight)
+        return Outcome(reply, kept, buffer_delta, progress.metrics, client.weight)
 
     def _must_keep_memory(self) -> bool:
         """Not if one of the user's earlier exchanges may do it."""
-        earlier = self.recipe.algorithm.preliminaries()
-        is_last = self.exchange is self.recipe.algorithm
+        earlier = self.spec.algorithm.preliminaries()
+        is_last = self.exchange is self.spec.algorithm
         return is_last and all(is_built_in(type(exchange)) for exchange in earlier)
 
     def contribute(
         self, sent: Broadcast, outcome: Outcome, key: Tensor, standing: Tensor
-    ) -> tuple[Partial, Memory, Tensor]:
+    ) -> tuple[Accumulator, ClientState, Tensor]:
         """One client's partial and memory, and whether they count: they must be finite."""
-        recipe, reply, weight = self.recipe, outcome.reply, outcome.weight
-        if recipe.private_cohort:
-            coverage.check_reply(reply)
+        spec, reply, weight = self.spec, outcome.reply, outcome.weight
+        if spec.private_cohort:
+            checks.check_reply(reply)
         totals = {
             "means": trees.scale(reply.means, weight),
-            "statistics": trees.scale(outcome.drift, weight),
+            "statistics": trees.scale(outcome.buffer_delta, weight),
             "sums": reply.sums,
             "counters": reply.counters,
             "metrics": outcome.metrics,
             "weight": weight,
             "clients": xp.ones([]),
         }
-        if recipe.has_attackers:
+        if spec.has_attackers:
             totals["corrupted"] = xp.asarray(standing[0], xp.float32)
-        if recipe.stale:
-            totals |= staleness.totals(recipe, sent, outcome, weight * standing[1])
+        if spec.stale:
+            totals |= staleness.totals(spec, sent, outcome, weight * standing[1])
         update, lifted, memory = reply.update, (), outcome.memory
         if is_used(update):
-            if recipe.shows_honest_updates:
+            if spec.shows_honest_updates:
                 totals["honest"] = tampering.seen(sent, update, standing[0] > 0)
-            if recipe.corruption is not None:
-                update = tampering.tampered(recipe.corruption, sent, update, standing[0] > 0, key)
-            share = StaleWeight(weight, standing[1]) if recipe.stale else weight
+            if spec.corruption is not None:
+                update = tampering.tampered(spec.corruption, sent, update, standing[0] > 0, key)
+            share = StaleWeight(weight, standing[1]) if spec.stale else weight
             lifted, memory = self._lifted(sent, update, share, memory, xp.random.fold_in(key, -1))
-        changes = (update, reply.means, reply.sums, outcome.drift, memory.personal, memory.residual)
-        statistics = robust_statistics.lift(recipe, sent, outcome)
-        return Partial(lifted, totals, statistics), memory, trees.is_finite(changes)
+        changes = (
+            update,
+            reply.means,
+            reply.sums,
+            outcome.buffer_delta,
+            memory.personal,
+            memory.residual,
+        )
+        statistics = robust_statistics.lift(spec, sent, outcome)
+        return Accumulator(lifted, totals, statistics), memory, trees.is_finite(changes)
 
     def _lifted(
-        self, sent: Broadcast, update: Tree, weight: Tensor, memory: Memory, key: Tensor
-    ) -> tuple[Tree, Memory]:
-        aggregator = self.recipe.aggregator
+        self, sent: Broadcast, update: Tree, weight: Tensor, memory: ClientState, key: Tensor
+    ) -> tuple[Tree, ClientState]:
+        aggregator = self.spec.aggregator
         if isinstance(aggregator, ErrorFeedback):
             update, residual = aggregator.transmit(update, memory.residual, key)
             memory, key = memory._replace(residual=residual), xp.random.fold_in(key, 1)
         return aggregator.lift(update, weight, sent.aggregator, key), memory
 
 
-def _epoch(work: Work) -> Tensor:
+def _epoch(work: JobData) -> Tensor:
     return xp.astype(work.facts[2], xp.int32)
 
 

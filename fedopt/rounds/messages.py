@@ -23,7 +23,7 @@ class State(NamedTuple):
     aggregator: Tree
 
 
-class Memory(NamedTuple):
+class ClientState(NamedTuple):
     """All that a client keeps between rounds."""
 
     algorithm: Tree
@@ -32,7 +32,7 @@ class Memory(NamedTuple):
     """With error feedback: what compression has lost so far."""
 
 
-class Controls(NamedTuple):
+class RoundInputs(NamedTuple):
     """What differs from one round to the next."""
 
     client_lr: Tensor
@@ -41,7 +41,7 @@ class Controls(NamedTuple):
     key: Tensor
 
 
-PLACEHOLDER_CONTROLS = Controls(np.float32(0), np.float32(0), np.float32(1), np.zeros(2, np.int64))
+PLACEHOLDER_INPUTS = RoundInputs(np.float32(0), np.float32(0), np.float32(1), np.zeros(2, np.int64))
 """For a call that is made only to learn the shapes of its result."""
 
 
@@ -57,7 +57,7 @@ class Broadcast(NamedTuple):
     """For a corruption that sees the round's honest updates: see `rounds.tampering`."""
 
 
-class Work(NamedTuple):
+class JobData(NamedTuple):
     """One client's rows for a round, in the order that it trains on them."""
 
     x: Tree
@@ -75,14 +75,14 @@ class Outcome(NamedTuple):
     """What a client's training gives."""
 
     reply: Reply
-    memory: Memory
-    drift: Params
+    memory: ClientState
+    buffer_delta: Params
     """Of the shared statistics: start minus end."""
     metrics: Tensor
     weight: Tensor
 
 
-class Partial(NamedTuple):
+class Accumulator(NamedTuple):
     """Any number of clients, folded together."""
 
     update: Tree

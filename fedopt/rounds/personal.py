@@ -7,30 +7,30 @@ from fedopt import trees, xp
 from fedopt.algorithms.fedavg import FedAvg
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.rounds.client import ClientSide
-from fedopt.rounds.messages import Broadcast, Memory, Work
-from fedopt.rounds.recipe import Recipe, Roles
+from fedopt.rounds.messages import Broadcast, ClientState, JobData
+from fedopt.rounds.round_spec import Roles, RoundSpec
 from fedopt.rounds.scoring import Scorer, full_mask
 
 _FEWEST_ROWS_AT_ONCE = 64
 
 
 def personal_weights(
-    recipe: Recipe, scorer: Scorer, sent: Broadcast, work: Work, memory: Memory
+    spec: RoundSpec, scorer: Scorer, sent: Broadcast, work: JobData, memory: ClientState
 ) -> Params:
     """The weights in which it differs from `sent`'s. `work` has the rows to fine-tune on."""
-    client = ClientSide(recipe, recipe.algorithm, scorer).client(sent, work, memory)
-    if recipe.algorithm.scores_on_rows:
+    client = ClientSide(spec, spec.algorithm, scorer).client(sent, work, memory)
+    if spec.algorithm.scores_on_rows:
         weights = {**sent.weights, **memory.personal}
-        client = client.replace(gradient=functools.partial(_gradient, recipe, weights, work))
-    own = {**memory.personal, **recipe.algorithm.scored_params(client)}
-    if not recipe.finetunes:
+        client = client.replace(gradient=functools.partial(_gradient, spec, weights, work))
+    own = {**memory.personal, **spec.algorithm.scored_params(client)}
+    if not spec.finetunes:
         return own
-    return _finetuned(recipe, scorer, sent._replace(weights={**sent.weights, **own}), work)
+    return _finetuned(spec, scorer, sent._replace(weights={**sent.weights, **own}), work)
 
 
-def _gradient(recipe: Recipe, weights: Params, work: Work, params: Params) -> Params:
+def _gradient(spec: RoundSpec, weights: Params, work: JobData, params: Params) -> Params:
     """Of the mean loss over the work's rows and the model's penalty, without dropout."""
-    model, rows = recipe.model, xp.astype(xp.rows(work.y), xp.float32)
+    model, rows = spec.model, xp.astype(xp.rows(work.y), xp.float32)
 
     def add_batch(_: Tensor, batch: Tree, total: Params) -> Params:
         x, y = batch
@@ -44,20 +44,20 @@ def _gradient(recipe: Recipe, weights: Params, work: Work, params: Params) -> Pa
 
         return trees.add(total, xp.gradient(share_of_loss, dict(params))[0])
 
-    size = max(recipe.batch_size, _FEWEST_ROWS_AT_ONCE)
+    size = max(spec.batch_size, _FEWEST_ROWS_AT_ONCE)
     return xp.fold_batches(add_batch, trees.zeros_like(params), (work.x, work.y), size)
 
 
-def _finetuned(recipe: Recipe, scorer: Scorer, sent: Broadcast, work: Work) -> Params:
+def _finetuned(spec: RoundSpec, scorer: Scorer, sent: Broadcast, work: JobData) -> Params:
     """After plain steps of the client's optimizer, on shared and personal weights alike."""
-    if recipe.finetune_rate is not None:
-        sent = sent._replace(lr=xp.asarray(recipe.finetune_rate, xp.float32))
-    roles = recipe.roles
+    if spec.finetune_rate is not None:
+        sent = sent._replace(lr=xp.asarray(spec.finetune_rate, xp.float32))
+    roles = spec.roles
     everything = Roles(
         params=tuple(sorted(roles.params + roles.personal_params)),
         statistics=tuple(sorted(roles.statistics + roles.personal_statistics)),
     )
-    plain = dataclasses.replace(recipe, algorithm=FedAvg(), roles=everything)
-    side, nothing = ClientSide(plain, plain.algorithm, scorer), Memory((), {})
+    plain = dataclasses.replace(spec, algorithm=FedAvg(), roles=everything)
+    side, nothing = ClientSide(plain, plain.algorithm, scorer), ClientState((), {})
     progress = side.steps(sent, side.client(sent, work, nothing), work, nothing)
     return {**progress.local.params, **progress.statistics}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedopt import nest
-from fedopt.backend import Tree
+from fedopt.backend import Tensor, Tree
 
 ALIGNMENT = 64
 """In bytes. Both frameworks use memory that is aligned so as it lies."""
@@ -70,3 +70,16 @@ def sliced(rows: Tree, start: int | None, stop: int | None) -> Tree:
 def size_of(rows: Tree) -> int:
     """In bytes."""
     return sum(part.nbytes for part in nest.leaves(rows))
+
+
+def _batches(rows: Tensor, size: int) -> Tensor:
+    return (rows + size - 1) // size
+
+
+def steps_in(rows: Tensor, size: int, epoch: Tensor) -> Tensor:
+    return rows // epoch * _batches(epoch, size) + _batches(rows % epoch, size)
+
+
+def rows_before(step: Tensor, size: int, epoch: Tensor) -> Tensor:
+    """The rows that the steps before this one take. Steps count from 0."""
+    return step // _batches(epoch, size) * epoch + step % _batches(epoch, size) * size

@@ -9,8 +9,8 @@ from fedopt.algorithms.base import Exchange, Received, Server, Traffic
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
 from fedopt.rounds import robust_statistics, staleness, tampering
-from fedopt.rounds.messages import Broadcast, Controls, Partial, State, Summary, is_used
-from fedopt.rounds.recipe import Recipe, pick
+from fedopt.rounds.messages import Accumulator, Broadcast, RoundInputs, State, Summary, is_used
+from fedopt.rounds.round_spec import RoundSpec, pick
 from fedopt.rounds.scoring import Scorer
 
 _OUR_COLUMNS = (
@@ -30,38 +30,40 @@ _OUR_COLUMNS = (
 class ServerSide:
     """`broadcast`; then `zero` and `merge` over the clients' partials; then `apply`."""
 
-    recipe: Recipe
+    spec: RoundSpec
     exchange: Exchange
     scorer: Scorer
 
-    def broadcast(self, state: State, controls: Controls) -> Broadcast:
-        message = self.exchange.broadcast(self.recipe.server(state, controls))
+    def broadcast(self, state: State, inputs: RoundInputs) -> Broadcast:
+        message = self.exchange.broadcast(self.spec.server(state, inputs))
         message = trees.map_leaves(xp.asarray, message)
         return Broadcast(
             weights=state.weights,
             message=message,
-            aggregator=self.recipe.aggregator.for_clients(state.aggregator),
-            lr=controls.client_lr,
-            round_num=controls.round_num,
-            honest=tampering.nothing_seen(self.recipe, state.weights),
+            aggregator=self.spec.aggregator.for_clients(state.aggregator),
+            lr=inputs.client_lr,
+            round_num=inputs.round_num,
+            honest=tampering.nothing_seen(self.spec, state.weights),
         )
 
-    def zero(self, update: Tree, totals: Tree) -> Partial:
+    def zero(self, update: Tree, totals: Tree) -> Accumulator:
         """The partial of no clients, from the shapes of any client's update and totals."""
-        nothing = self.recipe.aggregator.zero(trees.zeros_like(update)) if is_used(update) else ()
-        statistics = robust_statistics.zero(self.recipe, totals["statistics"])
-        return Partial(nothing, trees.zeros_like(totals), statistics)
+        nothing = self.spec.aggregator.zero(trees.zeros_like(update)) if is_used(update) else ()
+        statistics = robust_statistics.zero(self.spec, totals["statistics"])
+        return Accumulator(nothing, trees.zeros_like(totals), statistics)
 
-    def merge(self, first: Partial, second: Partial) -> Partial:
-        merge = self.recipe.aggregator.merge
+    def merge(self, first: Accumulator, second: Accumulator) -> Accumulator:
+        merge = self.spec.aggregator.merge
         update = merge(first.update, second.update) if is_used(first.update) else ()
         statistics = robust_statistics.merge(first.statistics, second.statistics)
-        return Partial(update, trees.add(first.totals, second.totals), statistics)
+        return Accumulator(update, trees.add(first.totals, second.totals), statistics)
 
-    def apply(self, state: State, partial: Partial, controls: Controls) -> tuple[State, Summary]:
+    def apply(
+        self, state: State, partial: Accumulator, inputs: RoundInputs
+    ) -> tuple[State, Summary]:
         """The server's new state, and a summary. With nothing to apply, the state stays."""
-        totals, before = partial.totals, self.recipe.server(state, controls)
-        aggregate, is_usable = self._aggregate(state, partial, controls)
+        totals, before = partial.totals, self.spec.server(state, inputs)
+        aggregate, is_usable = self._aggregate(state, partial, inputs)
         received = Received(
             update=aggregate.update,
             means=_mean(totals, "means"),
@@ -87,13 +89,13 @@ class ServerSide:
         )
 
     def _aggregate(
-        self, state: State, partial: Partial, controls: Controls
+        self, state: State, partial: Accumulator, inputs: RoundInputs
     ) -> tuple[Aggregate, Tensor]:
         """The aggregate, and whether the server can step on it."""
         if not is_used(partial.update):
             return Aggregate(partial.update, state.aggregator), partial.totals["clients"] > 0
-        aggregate = self.recipe.aggregator.finish(partial.update, state.aggregator, controls.key)
-        if self.recipe.stale == "models":
+        aggregate = self.spec.aggregator.finish(partial.update, state.aggregator, inputs.key)
+        if self.spec.stale == "models":
             update = staleness.caught_up(aggregate.update, state, partial.totals)
             aggregate = aggregate._replace(update=update)
         is_usable = trees.is_finite(aggregate.update)
@@ -101,27 +103,27 @@ class ServerSide:
         return aggregate._replace(metrics=metrics), is_usable
 
     def _clients(self, totals: Tree) -> Tensor:
-        expected = self.recipe.private_cohort
+        expected = self.spec.private_cohort
         return totals["clients"] if expected is None else xp.asarray(expected, xp.float32)
 
-    def _statistics(self, state: State, partial: Partial) -> Params:
+    def _statistics(self, state: State, partial: Accumulator) -> Params:
         """The clients' statistics, combined. Only a round's last exchange moves them."""
-        if self.exchange is not self.recipe.algorithm:
+        if self.exchange is not self.spec.algorithm:
             return {}
         averaged, totals = {}, partial.totals
-        drifts = _mean(totals, "statistics")
-        if self.recipe.takes_median_of_statistics:
-            drifts = robust_statistics.drifts(state, partial.statistics, totals)
-        elif self.recipe.stale:
-            drifts = staleness.caught_up(drifts, state, totals)
-        for name, drift in drifts.items():
+        buffer_deltas = _mean(totals, "statistics")
+        if self.spec.takes_median_of_statistics:
+            buffer_deltas = robust_statistics.buffer_deltas(state, partial.statistics, totals)
+        elif self.spec.stale:
+            buffer_deltas = staleness.caught_up(buffer_deltas, state, totals)
+        for name, buffer_delta in buffer_deltas.items():
             start = state.weights[name]
-            drift = drift if xp.is_floating(start) else xp.round(drift)
-            averaged[name] = start - xp.astype(drift, start.dtype)
+            buffer_delta = buffer_delta if xp.is_floating(start) else xp.round(buffer_delta)
+            averaged[name] = start - xp.astype(buffer_delta, start.dtype)
         return averaged
 
     def _optimizer_counts(self, before: State, after: State) -> dict[str, Tensor]:
-        counters = self.recipe.server_optimizer.counters
+        counters = self.spec.server_optimizer.counters
         earlier = counters(before.optimizer)
         return {
             f"train/server_{name}": count - earlier[name]
@@ -139,11 +141,11 @@ class ServerSide:
         return columns
 
     def _traffic(self, state: State, server: Server, received: Received) -> Traffic:
-        statistics = pick(state.weights, self.recipe.roles.statistics)
+        statistics = pick(state.weights, self.spec.roles.statistics)
         reply = size_in_bytes((received.means, received.sums))
         if is_used(received.update):
-            reply += self.recipe.aggregator.bytes_sent(received.update)
-        if self.exchange is self.recipe.algorithm:
+            reply += self.spec.aggregator.bytes_sent(received.update)
+        if self.exchange is self.spec.algorithm:
             reply += size_in_bytes(statistics)
         counted = Traffic(
             weights=size_in_bytes((server.params, statistics)),

@@ -7,15 +7,15 @@ asynchronous protocol: stale drifts, added one after another, would take a varia
 from fedopt import trees, xp
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.rounds.messages import Broadcast, Outcome, State
-from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.round_spec import RoundSpec
 
 
-def totals(recipe: Recipe, sent: Broadcast, outcome: Outcome, share: Tensor) -> Tree:
+def totals(spec: RoundSpec, sent: Broadcast, outcome: Outcome, share: Tensor) -> Tree:
     """A client's part of the sums. `share` is its weight times its discount."""
-    names = recipe.roles.statistics + (recipe.roles.params if recipe.stale == "models" else ())
+    names = spec.roles.statistics + (spec.roles.params if spec.stale == "models" else ())
     starts = {name: xp.astype(sent.weights[name], xp.float32) for name in names}
     return {
-        "statistics": trees.scale(outcome.drift, share),
+        "statistics": trees.scale(outcome.buffer_delta, share),
         "starts": trees.scale(starts, share),
         "share": share,
     }

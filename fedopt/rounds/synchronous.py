@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from fedopt.algorithms.base import Traffic
 from fedopt.rounds import tampering
-from fedopt.rounds.feed import Cohort, Visit
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Broadcast, Controls, Partial, State, Summary
+from fedopt.rounds.loader import Cohort, Job
+from fedopt.rounds.messages import Accumulator, Broadcast, RoundInputs, State, Summary
 from fedopt.rounds.scoring import Scorer
-from fedopt.rounds.workload import Block, Trainer
+from fedopt.rounds.state_store import ClientStateStore
+from fedopt.rounds.training_setup import Block, Trainer
 
 
 class Report(NamedTuple):
@@ -21,15 +21,15 @@ class Report(NamedTuple):
 
 
 def train_and_fold(
-    trainer: Trainer, exchange: int, blocks: Sequence[Block], memory: ClientMemory
-) -> Partial:
+    trainer: Trainer, exchange: int, blocks: Sequence[Block], memory: ClientStateStore
+) -> Accumulator:
     """The partial of all the blocks' clients, whose new memories are left staged."""
 
-    def partials() -> Iterator[Partial]:
+    def partials() -> Iterator[Accumulator]:
         for block, trained in zip(blocks, trainer.train(exchange, blocks, memory), strict=True):
             if memory.is_used:
-                for visit, kept in zip(block.visits, trained.memories, strict=True):
-                    memory.stage(visit.client, kept)
+                for job, kept in zip(block.jobs, trained.memories, strict=True):
+                    memory.stage(job.client, kept)
             yield trained.partial
 
     return trainer.fold(exchange, partials())
@@ -39,28 +39,28 @@ def run_exchange(
     trainer: Trainer,
     exchange: int,
     state: State,
-    controls: Controls,
+    inputs: RoundInputs,
     cohort: Cohort,
-    memory: ClientMemory,
+    memory: ClientStateStore,
 ) -> tuple[State, Summary]:
-    sent = trainer.broadcast(exchange, state, controls)
+    sent = trainer.broadcast(exchange, state, inputs)
 
-    def trained(sent: Broadcast, visits: Sequence[Visit]) -> Partial:
-        blocks = [Block(sent, cohort.round_num, part) for part in trainer.plan(visits, memory)]
+    def trained(sent: Broadcast, jobs: Sequence[Job]) -> Accumulator:
+        blocks = [Block(sent, cohort.round_num, part) for part in trainer.plan(jobs, memory)]
         return train_and_fold(trainer, exchange, blocks, memory)
 
-    first, attackers = tampering.in_order(trainer.workload.recipe, cohort.visits)
+    first, attackers = tampering.in_order(trainer.setup.spec, cohort.jobs)
     partial = trained(sent, first)
     if attackers:
         informed = tampering.informed(sent, partial, len(attackers))
         partial = trainer.fold(exchange, [partial, trained(informed, attackers)])
-    return trainer.apply(exchange, state, partial, controls)
+    return trainer.apply(exchange, state, partial, inputs)
 
 
 def report(
     summaries: Sequence[Summary],
     scorer: Scorer,
-    replied: Sequence[Visit],
+    replied: Sequence[Job],
     starts: int,
     polls: int = 0,
 ) -> Report:
@@ -75,7 +75,7 @@ def report(
     last, replies = summaries[-1], len(replied)
     columns |= {f"train/{name}": value for name, value in scorer.read(last.metrics).items()}
     columns["train/dropped_clients"] = replies - int(last.clients)
-    if corrupted := sum(visit.is_corrupted for visit in replied):
+    if corrupted := sum(job.is_corrupted for job in replied):
         columns["train/dropped_corrupted_clients"] = corrupted - int(last.corrupted)
     traffic = traffic_of(summaries)
     columns["train/bytes_down"] = (starts + polls) * traffic.weights + starts * traffic.message

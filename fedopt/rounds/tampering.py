@@ -12,25 +12,25 @@ from fedopt import trees, xp
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
 from fedopt.population.corruption import Corruption, Honest
-from fedopt.rounds.feed import Visit
-from fedopt.rounds.messages import Broadcast, Partial
-from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.loader import Job
+from fedopt.rounds.messages import Accumulator, Broadcast
+from fedopt.rounds.round_spec import RoundSpec
 
 _UNSEEN = Honest({}, {}, None, None)
 
 
-def in_order(recipe: Recipe, visits: Sequence[Visit]) -> tuple[Sequence[Visit], Sequence[Visit]]:
+def in_order(spec: RoundSpec, jobs: Sequence[Job]) -> tuple[Sequence[Job], Sequence[Job]]:
     """Those that can train at once, and those that wait to see their updates."""
-    if not recipe.shows_honest_updates:
-        return visits, []
-    return [v for v in visits if not v.is_corrupted], [v for v in visits if v.is_corrupted]
+    if not spec.shows_honest_updates:
+        return jobs, []
+    return [v for v in jobs if not v.is_corrupted], [v for v in jobs if v.is_corrupted]
 
 
-def nothing_seen(recipe: Recipe, weights: Params) -> Tree:
+def nothing_seen(spec: RoundSpec, weights: Params) -> Tree:
     """What `Broadcast.honest` holds until the honest clients have trained."""
-    if not recipe.shows_honest_updates:
+    if not spec.shows_honest_updates:
         return ()
-    zeros = {name: xp.zeros(weights[name].shape, xp.float64) for name in recipe.roles.params}
+    zeros = {name: xp.zeros(weights[name].shape, xp.float64) for name in spec.roles.params}
     none = xp.zeros([], xp.float64)
     return {"sums": zeros, "squares": zeros, "count": none, "attackers": none}
 
@@ -45,7 +45,7 @@ def seen(sent: Broadcast, update: Params, is_corrupted: Tensor) -> Tree:
     return {"sums": own, "squares": trees.map_leaves(xp.square, own), "count": count}
 
 
-def informed(sent: Broadcast, honest: Partial, attackers: int) -> Broadcast:
+def informed(sent: Broadcast, honest: Accumulator, attackers: int) -> Broadcast:
     if "honest" not in honest.totals:  # This exchange carries no update.
         return sent
     return sent._replace(honest={**honest.totals["honest"], "attackers": np.float64(attackers)})

@@ -76,17 +76,17 @@ def fedprox(server, mu):
 
 def scaffold(server):
     """Karimireddy et al. (2020), algorithm 1, option II."""
-    x, c, controls = np.zeros(3), np.zeros(3), np.zeros((len(DATA), 3))
+    x, c, inputs = np.zeros(3), np.zeros(3), np.zeros((len(DATA), 3))
     for cohort in cohorts():
         moves, changes = [], []
         for i in cohort:
             y = x
             for batch in batches(i):
-                y = y - RATE * (gradient(y, *batch) - controls[i] + c)
-            renewed = controls[i] - c + (x - y) / (len(batches(i)) * RATE)
+                y = y - RATE * (gradient(y, *batch) - inputs[i] + c)
+            renewed = inputs[i] - c + (x - y) / (len(batches(i)) * RATE)
             moves.append(y - x)
-            changes.append(renewed - controls[i])
-            controls[i] = renewed
+            changes.append(renewed - inputs[i])
+            inputs[i] = renewed
         x = server(x, -np.mean(moves, 0))
         c = c + len(cohort) / len(DATA) * np.mean(changes, 0)
     return x

@@ -15,39 +15,39 @@ from fedopt.experiment import assembly
 from fedopt.experiment.sampling import Cohorts, corrupted_clients
 from fedopt.flags.config import Config
 from fedopt.models import Score
-from fedopt.rounds.feed import Feed, Visit
+from fedopt.rounds.loader import ClientLoader, Job
 from tests.algorithms.papers import CLIENTS, FLAGS
 from tests.support import Linear, toy_task
 
 
-def feed_of(clients, rows, batch_size=2):
+def loader_of(clients, rows, batch_size=2):
     records = {"x": np.arange(rows), "y": np.arange(rows)}
     data = InMemoryClients({f"{i:04}": records for i in range(clients)})
-    return Feed(data, lambda r, _: (r["x"], r["y"]), 1, None, 1, 1, 1, batch_size)
+    return ClientLoader(data, lambda r, _: (r["x"], r["y"]), 1, None, 1, 1, 1, batch_size)
 
 
 def draw(round_num=1, **flags):
     config = Config.from_flags({"clients_per_round": 1000} | flags)
-    return Cohorts(config, feed_of(2000, 10)).draw(round_num)
+    return Cohorts(config, loader_of(2000, 10)).draw(round_num)
 
 
 def test_dropouts_and_stragglers_come_at_their_rates_from_the_same_cohort():
     whole, _ = draw()
     cohort, row = draw(dropout_probability=0.3, straggler_probability=0.5)
-    assert {v.client for v in cohort.visits} < {v.client for v in whole.visits}
+    assert {v.client for v in cohort.jobs} < {v.client for v in whole.jobs}
     assert row["train/dropouts"] + row["train/num_clients"] == 1000
     assert row["train/dropouts"] == pytest.approx(300, abs=45)
     assert row["train/stragglers"] == pytest.approx(row["train/num_clients"] / 2, abs=40)
-    sizes = [feed_of(1, 10).size(v._replace(client=0)) for v in cohort.visits]
+    sizes = [loader_of(1, 10).size(v._replace(client=0)) for v in cohort.jobs]
     assert set(sizes) == {2, 4, 6, 8, 10}
     assert sum(size < 10 for size in sizes) == row["train/stragglers"]
 
 
 @given(st.integers(1, 30), st.integers(1, 8), st.floats(0, 1, exclude_max=True))
 def test_a_straggler_does_the_first_of_its_whole_steps(rows, batch_size, progress):
-    feed, visit = feed_of(1, rows, batch_size), Visit(0, progress=progress)
-    x = feed.load(1, visit).x
-    assert x.tolist() == list(range(feed.size(visit)))
+    loader, job = loader_of(1, rows, batch_size), Job(0, progress=progress)
+    x = loader.load(1, job).x
+    assert x.tolist() == list(range(loader.size(job)))
     assert len(x) == rows if rows <= batch_size else 0 < len(x) < rows and len(x) % batch_size == 0
 
 
@@ -56,8 +56,8 @@ def test_the_same_clients_are_corrupted_in_every_round():
     assert corrupted.sum() == 400
     for round_num in (1, 2):
         cohort, row = draw(round_num, corrupted_fraction=0.2)
-        expected = [corrupted[visit.client] for visit in cohort.visits]
-        assert [visit.is_corrupted for visit in cohort.visits] == expected
+        expected = [corrupted[job.client] for job in cohort.jobs]
+        assert [job.is_corrupted for job in cohort.jobs] == expected
         assert row["train/corrupted_clients"] == sum(expected)
 
 
@@ -70,9 +70,9 @@ def test_corruption_multiplies_the_update(corruption, factor):
 
 def test_flipped_labels_count_down_from_the_last_class():
     config = Config.from_flags({"corrupted_fraction": 1, "corruption": "flip_labels"})
-    feed = assembly.prepared(config, assembly.load_data(config)).feed
-    visit = Cohorts(config, feed).draw(1)[0].visits[0]
-    bad, good = feed.load(1, visit), feed.load(1, Visit(visit.client))
+    loader = assembly.prepared(config, assembly.load_data(config)).loader
+    job = Cohorts(config, loader).draw(1)[0].jobs[0]
+    bad, good = loader.load(1, job), loader.load(1, Job(job.client))
     assert np.array_equal(bad.x, good.x)
     assert np.array_equal(bad.y, 9 - good.y)
 

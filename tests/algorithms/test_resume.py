@@ -9,8 +9,8 @@ from pandas.testing import assert_frame_equal
 import fedopt
 from fedopt.experiment.loop import Observer, execute
 from fedopt.flags.config import Config
-from fedopt.rounds import memory as memory_module
-from fedopt.rounds.memory import ClientMemory
+from fedopt.rounds import state_store as memory_module
+from fedopt.rounds.state_store import ClientStateStore
 from tests.algorithms.papers import CLIENTS, FLAGS, population
 from tests.support import timeless, toy_task
 
@@ -97,7 +97,7 @@ def _value(memory):
 
 @given(st.lists(st.lists(st.integers(0, 6), max_size=5), max_size=6), st.integers(0, 300))
 def test_memory_is_the_same_wherever_it_is_kept(rounds, most_bytes):
-    memory, expected = ClientMemory(_memory(0), most_bytes), {}
+    memory, expected = ClientStateStore(_memory(0), most_bytes), {}
     for number, cohort in enumerate(rounds, 1):
         for client in cohort:
             expected[client] = 10 * number + client
@@ -107,7 +107,7 @@ def test_memory_is_the_same_wherever_it_is_kept(rounds, most_bytes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(memory_module, "_CHUNK_BYTES", 100)
         saved = dict(memory.arrays())
-    restored = ClientMemory(_memory(0), most_bytes)
+    restored = ClientStateStore(_memory(0), most_bytes)
     restored.restore(saved.__getitem__)
     assert _value(memory.get(0)) == 999
     assert [_value(restored.get(c)) for c in range(7)] == [expected.get(c, 0) for c in range(7)]
@@ -116,7 +116,7 @@ def test_memory_is_the_same_wherever_it_is_kept(rounds, most_bytes):
 
 
 def test_memory_spills_only_what_does_not_fit_and_reuses_its_file(tmp_path):
-    memory = ClientMemory({"c": np.zeros(250, np.float32)}, 10_000, tmp_path)
+    memory = ClientStateStore({"c": np.zeros(250, np.float32)}, 10_000, tmp_path)
     for number in range(20):
         for client in range(30):
             memory.stage(client, {"c": np.full(250, number, np.float32)})

@@ -12,7 +12,7 @@ import fedopt
 from fedopt import tf
 from fedopt.engines import devices, runtime
 from fedopt.rounds import blocks
-from fedopt.rounds.feed import Visit
+from fedopt.rounds.loader import Job
 from tests.support import Linear, assert_agree, finish, start, toy_task, warnings_in
 
 DIGITS = {"total_rounds": 3, "clients_per_round": 11}
@@ -135,14 +135,14 @@ def test_a_robust_aggregator_must_fit_on_the_servers_gpu(monkeypatch):
 
 @given(st.lists(st.integers(1, 3000), max_size=300), st.integers(0, 5000))
 def test_plans_hold_every_client_once_largest_first(sizes, limit):
-    visits = [Visit(client) for client in range(len(sizes))]
+    jobs = [Job(client) for client in range(len(sizes))]
     plans = [
-        plan(visits, lambda v: sizes[v.client], limit) for plan in (blocks.plan, blocks.plan_stacks)
+        plan(jobs, lambda v: sizes[v.client], limit) for plan in (blocks.plan, blocks.plan_stacks)
     ]
     for plan in plans:
-        planned = [visit for block in plan for visit in block]
-        assert sorted(planned) == visits
-        assert [sizes[visit.client] for visit in planned] == sorted(sizes, reverse=True)
+        planned = [job for block in plan for job in block]
+        assert sorted(planned) == jobs
+        assert [sizes[job.client] for job in planned] == sorted(sizes, reverse=True)
     assert all(len(stack).bit_count() == 1 for stack in plans[1])
 
 

@@ -14,7 +14,7 @@ from fedopt.engines.tensorflow import graphs
 from fedopt.experiment.splits import in_chunks
 from fedopt.models import Score
 from fedopt.population.selection import uniform_cohort
-from fedopt.rounds.feed import shuffled
+from fedopt.rounds.loader import shuffled
 from tests.support import Linear, toy_task
 
 A, B = ([[1]] * 3, [1, 1, 1]), ([[1]], [3])

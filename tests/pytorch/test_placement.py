@@ -10,8 +10,8 @@ from fedopt import trees, xp
 from fedopt.engines import runtime
 from fedopt.experiment import assembly
 from fedopt.flags.config import Config
-from fedopt.rounds.feed import Visit
-from fedopt.rounds.messages import Controls
+from fedopt.rounds.loader import Job
+from fedopt.rounds.messages import RoundInputs
 from tests.support import label
 
 torch = pytest.importorskip("torch")
@@ -45,15 +45,15 @@ SYNTHETIC = {"use_synthetic_data": True}
 def test_a_clients_steps_stay_on_the_device_and_never_wait_for_it(flags, stacked):
     config = Config.from_flags({"backend": "torch", "devices": "cpu", **flags})
     data = assembly.load_data(config)
-    workload = assembly.assemble(assembly.fitted(config, data), *assembly.prepared(config, data))
-    functions, library = EagerFunctions(workload.recipe), runtime.of("torch")
-    works = [workload.feed.pick(1, Visit(client)) for client in (0, 1)]
-    controls = Controls(*np.float32([0.1, 1, 1]), np.zeros(2, np.int64))
+    setup = assembly.assemble(assembly.fitted(config, data), *assembly.prepared(config, data))
+    functions, library = EagerFunctions(setup.spec), runtime.of("torch")
+    works = [setup.loader.pick(1, Job(client)) for client in (0, 1)]
+    inputs = RoundInputs(*np.float32([0.1, 1, 1]), np.zeros(2, np.int64))
     with library.on("meta"):
-        state, exchange = library.placed(workload.state), functions.exchange(0)
-        functions.scored_outputs(state.weights, workload.sample.x, workload.sample.y)
-        sent = exchange.broadcast(state, controls)
-        outcomes = list(exchange.outcomes(sent, works, [workload.memory] * 2, stacked))
+        state, exchange = library.placed(setup.state), functions.exchange(0)
+        functions.scored_outputs(state.weights, setup.sample.x, setup.sample.y)
+        sent = exchange.broadcast(state, inputs)
+        outcomes = list(exchange.outcomes(sent, works, [setup.memory] * 2, stacked))
         with pytest.raises(RuntimeError, match="meta tensors"):
             bool(xp.sum(outcomes[0].metrics))
     assert {leaf.device.type for leaf in trees.leaves(outcomes)} == {"meta"}

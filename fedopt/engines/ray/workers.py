@@ -20,9 +20,9 @@ from fedopt.engines.ray import cluster
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FedoptError, InputError
 from fedopt.records import frozen
-from fedopt.rounds.feed import Visit
-from fedopt.rounds.messages import Broadcast, Memory
-from fedopt.rounds.workload import Block, Trained, Workload
+from fedopt.rounds.loader import Job
+from fedopt.rounds.messages import Broadcast, ClientState
+from fedopt.rounds.training_setup import Block, Trained, TrainingSetup
 
 _log = logging.getLogger(__name__)
 
@@ -30,16 +30,16 @@ _MOST_LOSSES = 3
 _SECONDS_BEFORE_A_WARNING = 120
 
 
-def description_of(workload: Workload) -> dict[str, str]:
+def description_of(setup: TrainingSetup) -> dict[str, str]:
     """What must agree between the driver and a worker, by what it is called in an error."""
-    data = hashlib.sha256("\0".join(workload.feed.clients.ids).encode())
-    for rows in trees.leaves((workload.sample.x, workload.sample.y)):
+    data = hashlib.sha256("\0".join(setup.loader.clients.ids).encode())
+    for rows in trees.leaves((setup.sample.x, setup.sample.y)):
         data.update(np.asarray(rows).tobytes())
-    parts = vars(workload.recipe).items()
+    parts = vars(setup.spec).items()
     return {
-        f"version of {backend.NAMES[workload.backend]}": runtime.of(workload.backend).version(),
+        f"version of {backend.NAMES[setup.backend]}": runtime.of(setup.backend).version(),
         "data": data.hexdigest(),
-        "frozen weights": frozen.fingerprint(workload.frozen),
+        "frozen weights": frozen.fingerprint(setup.frozen),
         **{name: f"{type(part).__module__}.{type(part).__qualname__}" for name, part in parts},
     }
 
@@ -47,8 +47,8 @@ def description_of(workload: Workload) -> dict[str, str]:
 class Preparation(NamedTuple):
     """How a worker sets the run up."""
 
-    rebuild: Callable[[str], Workload]
-    make_engine: Callable[[Workload, ExecutionSettings], LocalEngine]
+    rebuild: Callable[[str], TrainingSetup]
+    make_engine: Callable[[TrainingSetup, ExecutionSettings], LocalEngine]
     settings: ExecutionSettings
     folder: str
 
@@ -63,19 +63,19 @@ class BlockWorker:
             os.chdir(preparation.folder)
         settings = preparation.settings
         self._engine = preparation.make_engine(preparation.rebuild(str(settings.devices)), settings)
-        return description_of(self._engine.workload)
+        return description_of(self._engine.setup)
 
     def train(
         self,
         sent: Broadcast,
         exchange: int,
         round_num: int,
-        visits: Sequence[Visit],
-        memories: Sequence[Memory],
+        jobs: Sequence[Job],
+        memories: Sequence[ClientState],
     ) -> Trained:
         engine = self._engine
-        with runtime.of(engine.workload.backend).on(engine.workload.devices[0]):
-            block = Block(engine.to_device(sent), round_num, visits)
+        with runtime.of(engine.setup.backend).on(engine.setup.devices[0]):
+            block = Block(engine.to_device(sent), round_num, jobs)
             return engine.to_host(engine.train_block(exchange, block, memories))
 
 

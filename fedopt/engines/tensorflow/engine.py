@@ -31,10 +31,10 @@ class FrameworkEngine(LocalEngine):
     def _functions(self, frozen: Params) -> Functions:
         if not runtime.has_our_threads():
             _warn_of_other_threads()
-        graphs = graphs_for(self.workload, self.is_accelerated)
+        graphs = graphs_for(self.setup, self.is_accelerated)
         # A plug-in's mistakes show in tracing, which must come before anything is written.
         if self.settings.engine == "native":
-            for index in range(len(self.workload.recipe.exchanges)):
+            for index in range(len(self.setup.spec.exchanges)):
                 graphs.exchange(index)
         return graphs
 
@@ -43,9 +43,9 @@ class FrameworkEngine(LocalEngine):
             return self.settings.stack_clients
         is_small = self.model_size <= _LARGEST_MODEL_STACKED_ON_CPU
         pays = self.is_accelerated or (is_small and clients >= _FEWEST_CLIENTS_STACKED_ON_CPU)
-        return pays and self.workload.recipe.can_stack
+        return pays and self.setup.spec.can_stack
 
     def fewest_records(self) -> int:
-        is_dense = self.workload.recipe.model.stackable
+        is_dense = self.setup.spec.model.stackable
         least_work = _LEAST_DENSE_WORK_IN_A_BLOCK if is_dense else _LEAST_WORK_IN_A_BLOCK
         return least_work // self.model_size

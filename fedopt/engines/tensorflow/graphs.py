@@ -11,7 +11,7 @@ import numpy as np
 from fedopt import trees
 from fedopt.algorithms.base import Exchange
 from fedopt.backend import Params, Tensor, Tree
-from fedopt.engines import unkeyed
+from fedopt.engines import seeding
 from fedopt.engines.tensorflow import packing
 from fedopt.engines.tensorflow.compiled import Compiled, of_any_length, specs_of
 from fedopt.engines.tensorflow.packing import Packed
@@ -19,11 +19,19 @@ from fedopt.engines.tensorflow.stacking import train_stacked
 from fedopt.models.base import Model
 from fedopt.rounds import personal
 from fedopt.rounds.client import ClientSide
-from fedopt.rounds.messages import Broadcast, Controls, Memory, Outcome, Partial, State, Work
-from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.messages import (
+    Accumulator,
+    Broadcast,
+    ClientState,
+    JobData,
+    Outcome,
+    RoundInputs,
+    State,
+)
+from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.scoring import Scorer
 from fedopt.rounds.server import ServerSide
-from fedopt.rounds.workload import Trained, Workload
+from fedopt.rounds.training_setup import Trained, TrainingSetup
 from fedopt.settings import Settings
 from fedopt.xp.dispatch import for_accelerator, setting
 from fedopt.xp.tensorflow import tf
@@ -35,19 +43,19 @@ class Signature(NamedTuple):
     """The specs of what a round's graphs take."""
 
     state: State
-    controls: Controls
+    inputs: RoundInputs
     frozen: Params
-    work: Work
-    memory: Memory
+    work: JobData
+    memory: ClientState
 
     @classmethod
-    def of(cls, workload: Workload) -> "Signature":
-        sample, scalar = workload.sample, tf.TensorSpec([])
+    def of(cls, setup: TrainingSetup) -> "Signature":
+        sample, scalar = setup.sample, tf.TensorSpec([])
         x, y, data = of_any_length((sample.x, sample.y, sample.data))
         work = specs_of(sample)._replace(x=x, y=y, data=data)
-        controls = Controls(scalar, scalar, scalar, work.key)
-        state, frozen, memory = specs_of((workload.state, workload.frozen, workload.memory))
-        return cls(state, controls, frozen, work, memory)
+        inputs = RoundInputs(scalar, scalar, scalar, work.key)
+        state, frozen, memory = specs_of((setup.state, setup.frozen, setup.memory))
+        return cls(state, inputs, frozen, work, memory)
 
 
 def _loosened(first: Tree, second: Tree) -> Tree:
@@ -61,11 +69,11 @@ def _loosened(first: Tree, second: Tree) -> Tree:
 
 class ExchangeGraphs:
     def __init__(
-        self, recipe: Recipe, exchange: Exchange, scorer: Scorer, signature: Signature
+        self, spec: RoundSpec, exchange: Exchange, scorer: Scorer, signature: Signature
     ) -> None:
-        self._client = ClientSide(recipe, exchange, scorer)
-        self._server = server = ServerSide(recipe, exchange, scorer)
-        self.broadcast = Compiled(server.broadcast, signature.state, signature.controls)
+        self._client = ClientSide(spec, exchange, scorer)
+        self._server = server = ServerSide(spec, exchange, scorer)
+        self.broadcast = Compiled(server.broadcast, signature.state, signature.inputs)
         sent = self.broadcast.output_specs
         self.sent_specs = sent = sent._replace(weights={**sent.weights, **signature.frozen})
         untrained = Compiled(self._untrained, sent, signature.work, signature.memory)
@@ -74,7 +82,7 @@ class ExchangeGraphs:
         self._partial_specs = specs = _loosened(self.zero.output_specs, single)
         self.partial_grows = not all(s.shape.is_fully_defined() for s in trees.leaves(specs))
         self.merge = Compiled(server.merge, specs, specs)
-        self.apply = Compiled(server.apply, signature.state, specs, signature.controls)
+        self.apply = Compiled(server.apply, signature.state, specs, signature.inputs)
         self._block_specs = (sent, packing.packed_specs(signature.work, signature.memory))
         self._block = Compiled(self._one_by_one, *self._block_specs)
         self._stacked: Compiled | None = None
@@ -87,7 +95,11 @@ class ExchangeGraphs:
         return [graph.constants() for graph in (self.broadcast, self._block, self.apply)]
 
     def train(
-        self, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory], stacked: bool
+        self,
+        sent: Broadcast,
+        works: Sequence[JobData],
+        memories: Sequence[ClientState],
+        stacked: bool,
     ) -> Trained:
         graph = self._stacked_block() if stacked else self._block
         partial, kept = graph(sent, packing.pack(works, memories))
@@ -99,7 +111,9 @@ class ExchangeGraphs:
             self._stacked = self._stacked or Compiled(self._side_by_side, *self._block_specs)
         return self._stacked
 
-    def _untrained(self, sent: Broadcast, work: Work, memory: Memory) -> tuple[Tree, Partial]:
+    def _untrained(
+        self, sent: Broadcast, work: JobData, memory: ClientState
+    ) -> tuple[Tree, Accumulator]:
         """A client's update and partial without its steps: quick to trace, and the same shapes."""
         side = self._client
         client = side.client(sent, work, memory)
@@ -107,21 +121,21 @@ class ExchangeGraphs:
         outcome = side.end(sent, client, memory, progress)
         return outcome.reply.update, side.contribute(sent, outcome, work.key, work.standing)[0]
 
-    def _one_by_one(self, sent: Broadcast, block: Packed) -> tuple[Partial, Memory]:
+    def _one_by_one(self, sent: Broadcast, block: Packed) -> tuple[Accumulator, ClientState]:
         def outcome_of(i: Tensor) -> Outcome:
             return self._client.train(sent, block.work(i), block.memory(i))
 
         return self._collect(sent, block, outcome_of)
 
-    def _side_by_side(self, sent: Broadcast, block: Packed) -> tuple[Partial, Memory]:
+    def _side_by_side(self, sent: Broadcast, block: Packed) -> tuple[Accumulator, ClientState]:
         return self._collect(sent, block, train_stacked(self._client, sent, block))
 
     def _collect(
         self, sent: Broadcast, block: Packed, outcome_of: Callable[[Tensor], Outcome]
-    ) -> tuple[Partial, Memory]:
+    ) -> tuple[Accumulator, ClientState]:
         """A block's partial, and its clients' new memories. A dropped client keeps its old one."""
 
-        def add_client(i: Tensor, total: Partial, memories: Tree) -> tuple:
+        def add_client(i: Tensor, total: Accumulator, memories: Tree) -> tuple:
             outcome, memory = outcome_of(i), block.memory(i)
             key, standing = block.keys[i], block.standings[i]
             partial, kept, counts = self._client.contribute(sent, outcome, key, standing)
@@ -148,12 +162,12 @@ class ExchangeGraphs:
 class Graphs:
     """The graphs of a recipe. Each is traced when it is first wanted, on whichever thread."""
 
-    def __init__(self, recipe: Recipe, signature: Signature, is_accelerated: bool) -> None:
-        self._recipe, self._signature, self._is_accelerated = recipe, signature, is_accelerated
+    def __init__(self, spec: RoundSpec, signature: Signature, is_accelerated: bool) -> None:
+        self._spec, self._signature, self._is_accelerated = spec, signature, is_accelerated
         self._weights = {**signature.state.weights, **signature.frozen}
         self._graphs: dict[Hashable, Tree] = {}
         self._tracing = threading.RLock()
-        self.scorer = Scorer(recipe.model)
+        self.scorer = Scorer(spec.model)
         # The scorer learns the model's metrics here.
         self._batch_graph()
 
@@ -166,16 +180,16 @@ class Graphs:
 
     def exchange(self, index: int) -> ExchangeGraphs:
         def trace() -> ExchangeGraphs:
-            exchange = self._recipe.exchanges[index]
-            parts = (self._recipe, exchange, self.scorer, self._signature)
-            with unkeyed.refusing():
+            exchange = self._spec.exchanges[index]
+            parts = (self._spec, exchange, self.scorer, self._signature)
+            with seeding.refusing():
                 graphs = ExchangeGraphs(*parts)
-            if not _has_plugins(self._recipe):
+            if not _has_plugins(self._spec):
                 return graphs
             if graphs.draws_without_key():
-                unkeyed.warn("TensorFlow's global generator")
+                seeding.warn("TensorFlow's global generator")
             if graphs.constants() != ExchangeGraphs(*parts).constants():
-                raise unkeyed.frozen_by_tracing("a generator, counter or clock of Python's")
+                raise seeding.frozen_by_tracing("a generator, counter or clock of Python's")
             return graphs
 
         return self._traced(index, trace)
@@ -203,10 +217,10 @@ class Graphs:
 
         return self._traced("evaluate", trace)(weights, x, y, batch_size)
 
-    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params:
+    def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         def trace() -> Compiled:
-            function = functools.partial(personal.personal_weights, self._recipe, self.scorer)
-            last = self.exchange(len(self._recipe.exchanges) - 1)
+            function = functools.partial(personal.personal_weights, self._spec, self.scorer)
+            last = self.exchange(len(self._spec.exchanges) - 1)
             return Compiled(function, last.sent_specs, self._signature.work, self._signature.memory)
 
         return self._traced("personal", trace)(sent, work, memory)
@@ -223,16 +237,16 @@ def _has_plugins(part: object) -> bool:
 _recent: collections.OrderedDict[Hashable, Graphs] = collections.OrderedDict()
 
 
-def graphs_for(workload: Workload, is_accelerated: bool) -> Graphs:
+def graphs_for(setup: TrainingSetup, is_accelerated: bool) -> Graphs:
     """The graphs, shared with recent runs of the same recipe in this process."""
-    recipe, signature = workload.recipe, Signature.of(workload)
-    identity = (recipe, repr(signature), is_accelerated)
+    spec, signature = setup.spec, Signature.of(setup)
+    identity = (spec, repr(signature), is_accelerated)
     try:
         is_known = identity in _recent
     except TypeError:  # A user's model need not be hashable.
-        return Graphs(recipe, signature, is_accelerated)
+        return Graphs(spec, signature, is_accelerated)
     if not is_known:
-        _recent[identity] = Graphs(recipe, signature, is_accelerated)
+        _recent[identity] = Graphs(spec, signature, is_accelerated)
     _recent.move_to_end(identity)
     if len(_recent) > _KEPT_RECIPES:
         _recent.popitem(last=False)

@@ -9,7 +9,7 @@ from fedopt import trees
 from fedopt.backend import Tensor, Tree
 from fedopt.engines.tensorflow import runtime
 from fedopt.engines.tensorflow.compiled import stacked
-from fedopt.rounds.messages import Memory, Work
+from fedopt.rounds.messages import ClientState, JobData
 from fedopt.rounds.rows import joined, row_of
 from fedopt.xp.tensorflow import tf
 
@@ -31,17 +31,17 @@ class Packed(NamedTuple):
     keys: Tensor
     standings: Tensor
     facts: Tensor
-    memories: Memory
+    memories: ClientState
 
-    def work(self, i: Tensor) -> Work:
+    def work(self, i: Tensor) -> JobData:
         data = self.data.of(i) if self.data else ()
-        return Work(*self.rows.of(i), self.keys[i], self.standings[i], self.facts[i], data)
+        return JobData(*self.rows.of(i), self.keys[i], self.standings[i], self.facts[i], data)
 
-    def memory(self, i: Tensor) -> Memory:
+    def memory(self, i: Tensor) -> ClientState:
         return row_of(self.memories, i)
 
 
-def packed_specs(work: Work, memory: Memory) -> Packed:
+def packed_specs(work: JobData, memory: ClientState) -> Packed:
     rows = Rows(work.x, work.y, tf.TensorSpec([None], tf.int32))
     others = stacked((work.key, work.standing, work.facts, memory))
     return Packed(rows, rows if work.data else (), *others)
@@ -53,7 +53,7 @@ def _rows(pairs: Sequence[tuple[Tree, np.ndarray]]) -> Rows:
     return Rows(trees.map_leaves(runtime.without_copy, joined(x)), np.concatenate(y), edges)
 
 
-def pack(works: Sequence[Work], memories: Sequence[Memory]) -> Packed:
+def pack(works: Sequence[JobData], memories: Sequence[ClientState]) -> Packed:
     return Packed(
         rows=_rows([(work.x, work.y) for work in works]),
         data=_rows([work.data for work in works]) if works[0].data else (),
@@ -64,7 +64,7 @@ def pack(works: Sequence[Work], memories: Sequence[Memory]) -> Packed:
     )
 
 
-def unpack_memories(stacks: Memory, clients: int) -> list[Memory]:
+def unpack_memories(stacks: ClientState, clients: int) -> list[ClientState]:
     if not trees.leaves(stacks):
         return []
     arrays = trees.map_leaves(np.asarray, stacks)

@@ -11,9 +11,8 @@ from fedopt.backend import Tensor, Tree
 from fedopt.engines.tensorflow.packing import Packed
 from fedopt.models.turn import Turn
 from fedopt.rounds.client import ClientSide, Progress
-from fedopt.rounds.epochs import rows_before, steps_in
-from fedopt.rounds.messages import Broadcast, Memory, Outcome, Work
-from fedopt.rounds.rows import row_of
+from fedopt.rounds.messages import Broadcast, ClientState, JobData, Outcome
+from fedopt.rounds.rows import row_of, rows_before, steps_in
 from fedopt.xp.dispatch import for_accelerator
 from fedopt.xp.tensorflow import tf
 
@@ -24,11 +23,11 @@ def _for_each(function: Callable[..., Tree], *stacks: Tree) -> Tree:
 
 def train_stacked(side: ClientSide, sent: Broadcast, block: Packed) -> Callable[[Tensor], Outcome]:
     """Trains all the block's clients, and returns a function that gives each one's outcome."""
-    size, (x, y, edges) = side.recipe.batch_size, block.rows
+    size, (x, y, edges) = side.spec.batch_size, block.rows
     starts, ends = edges[:-1, None], edges[1:, None]
     counts, epochs = (ends - starts)[:, 0], tf.cast(block.facts[:, 2:3], tf.int32)
     # The rows themselves are gathered step by step.
-    clients = (Work((), (), block.keys, block.standings, block.facts), block.memories, counts)
+    clients = (JobData((), (), block.keys, block.standings, block.facts), block.memories, counts)
 
     def step_all(sent: Broadcast, step: Tensor, *stacks: Tree) -> Progress:
         def step_one(client: Tree, progress: Progress, batch: Tree) -> Progress:
@@ -53,7 +52,7 @@ def train_stacked(side: ClientSide, sent: Broadcast, block: Packed) -> Callable[
 
         return step + 1, trees.map_leaves(where_active, after, before)
 
-    def begin(work: Work, memory: Memory, rows: Tensor) -> Progress:
+    def begin(work: JobData, memory: ClientState, rows: Tensor) -> Progress:
         return side.begin(sent, side.client(sent, work, memory, rows), memory)
 
     most_steps = tf.reduce_max(steps_in(counts, size, epochs[:, 0]))

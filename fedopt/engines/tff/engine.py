@@ -14,37 +14,38 @@ from fedopt.engines.tff.exchange import FederatedExchange
 from fedopt.engines.tff.worker import MOST_MESSAGE_BYTES, Worker
 from fedopt.errors import FedoptError
 from fedopt.rounds import blocks
-from fedopt.rounds.feed import Cohort
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Controls, State, Summary
-from fedopt.rounds.workload import Workload
+from fedopt.rounds.loader import Cohort
+from fedopt.rounds.messages import RoundInputs, State, Summary
+from fedopt.rounds.state_store import ClientStateStore
+from fedopt.rounds.training_setup import TrainingSetup
 
 
 class TffEngine(Engine):
-    def __init__(self, workload: Workload, settings: ExecutionSettings) -> None:
-        self._local = FrameworkEngine(workload, settings)
-        self.workload, self.scoring = workload, self._local
-        recipe, signature = workload.recipe, Signature.of(workload)
+    def __init__(self, setup: TrainingSetup, settings: ExecutionSettings) -> None:
+        self._local = FrameworkEngine(setup, settings)
+        self.setup, self.scoring = setup, self._local
+        spec, signature = setup.spec, Signature.of(setup)
         self.exchanges = [
-            FederatedExchange(recipe, exchange, self._local.scorer, signature)
-            for exchange in recipe.exchanges
+            FederatedExchange(spec, exchange, self._local.scorer, signature)
+            for exchange in spec.exchanges
         ]
         self._threads = min(settings.thread_count, runtime.most_threads())
         self._worker: Worker | None = None
 
     def exchange(
-        self, index: int, state: State, controls: Controls, cohort: Cohort, memory: ClientMemory
+        self,
+        index: int,
+        state: State,
+        inputs: RoundInputs,
+        cohort: Cohort,
+        memory: ClientStateStore,
     ) -> tuple[State, Summary]:
-        feed = self.workload.feed_for(index)
+        loader = self.setup.loader_for(index)
         # In the native engine's order, so that an aggregator breaks ties alike on both.
-        visits = [
-            visit
-            for block in blocks.plan(cohort.visits, self.workload.feed.size)
-            for visit in block
-        ]
+        jobs = [job for block in blocks.plan(cohort.jobs, self.setup.loader.size) for job in block]
         clients, size = [], 0
-        for visit in visits:
-            clients.append((feed.load(cohort.round_num, visit), memory.get(visit.client)))
+        for job in jobs:
+            clients.append((loader.load(cohort.round_num, job), memory.get(job.client)))
             size += sum(np.asarray(leaf).nbytes for leaf in trees.leaves(clients[-1]))
             if size > MOST_MESSAGE_BYTES:
                 raise FedoptError(
@@ -55,13 +56,13 @@ class TffEngine(Engine):
         self._worker = self._worker or Worker(self._threads)
         try:
             with self._worker.in_use():
-                at_server = (state, controls, self.workload.frozen)
+                at_server = (state, inputs, self.setup.frozen)
                 state, summary, memories = self.exchanges[index](at_server, clients)
         except grpc.RpcError as error:
             raise FedoptError(f"TFF could not run the round: {error.details()}") from error
         if memory.is_used:
-            for visit, kept in zip(visits, memories, strict=True):
-                memory.stage(visit.client, kept)
+            for job, kept in zip(jobs, memories, strict=True):
+                memory.stage(job.client, kept)
         return state, self.to_host(summary)
 
     def to_device(self, tree: Tree) -> Tree:

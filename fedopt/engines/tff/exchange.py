@@ -11,12 +11,20 @@ from fedopt.engines.tensorflow.compiled import specs_of
 from fedopt.engines.tensorflow.graphs import Signature
 from fedopt.engines.tff import library
 from fedopt.rounds.client import ClientSide
-from fedopt.rounds.messages import Broadcast, Controls, Memory, Partial, State, Summary, Work
-from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.messages import (
+    Accumulator,
+    Broadcast,
+    ClientState,
+    JobData,
+    RoundInputs,
+    State,
+    Summary,
+)
+from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.scoring import Scorer
 from fedopt.rounds.server import ServerSide
 
-AtServer = tuple[State, Controls, Params]
+AtServer = tuple[State, RoundInputs, Params]
 """The last are the frozen weights: TFF's clients have nothing but what they are sent."""
 
 
@@ -60,20 +68,22 @@ class FederatedExchange:
     """Broadcasts, maps the clients' training, aggregates, and takes the server's step."""
 
     def __init__(
-        self, recipe: Recipe, exchange: Exchange, scorer: Scorer, signature: Signature
+        self, spec: RoundSpec, exchange: Exchange, scorer: Scorer, signature: Signature
     ) -> None:
-        self._client = ClientSide(recipe, exchange, scorer)
-        self._server = ServerSide(recipe, exchange, scorer)
-        self._server_specs = (signature.state, signature.controls, signature.frozen)
+        self._client = ClientSide(spec, exchange, scorer)
+        self._server = ServerSide(spec, exchange, scorer)
+        self._server_specs = (signature.state, signature.inputs, signature.frozen)
         self._client_specs = (signature.work, signature.memory)
         self._with_memories, self._without_memories = self._compose()
 
     def _send(self, at_server: AtServer) -> Broadcast:
-        state, controls, frozen = at_server
-        sent = self._server.broadcast(state, controls)
+        state, inputs, frozen = at_server
+        sent = self._server.broadcast(state, inputs)
         return sent._replace(weights={**sent.weights, **frozen})
 
-    def _train(self, sent: Broadcast, client: tuple[Work, Memory]) -> tuple[tuple, Memory]:
+    def _train(
+        self, sent: Broadcast, client: tuple[JobData, ClientState]
+    ) -> tuple[tuple, ClientState]:
         work, before = client
         outcome = self._client.train(sent, work, before)
         self._update_specs = specs_of(outcome.reply.update)
@@ -81,12 +91,14 @@ class FederatedExchange:
         after = trees.map_leaves(lambda a, b: tf.where(counts, a, b), kept, before)
         return (partial, counts), after
 
-    def _accumulate(self, total: Partial, contribution: tuple[Partial, Tensor]) -> Partial:
+    def _accumulate(
+        self, total: Accumulator, contribution: tuple[Accumulator, Tensor]
+    ) -> Accumulator:
         partial, counts = contribution
         shapes = trees.map_leaves(lambda leaf: leaf.shape, total)
         return trees.when(counts, lambda so_far: self._merge(so_far, partial), total, shapes)
 
-    def _merge(self, first: Partial, second: Partial) -> Partial:
+    def _merge(self, first: Accumulator, second: Accumulator) -> Accumulator:
         merged = self._server.merge(first, second)
         return trees.map_leaves(lambda a, like: tf.ensure_shape(a, like.shape), merged, first)
 
@@ -134,8 +146,8 @@ class FederatedExchange:
         )
 
     def __call__(
-        self, held: AtServer, clients: Sequence[tuple[Work, Memory]]
-    ) -> tuple[State, Summary, list[Memory]]:
+        self, held: AtServer, clients: Sequence[tuple[JobData, ClientState]]
+    ) -> tuple[State, Summary, list[ClientState]]:
         """For each client's work and memory: the new state, the summary and the new memories."""
         at_server = _flat_value(self._server_specs, held)
         at_clients = [_flat_value(self._client_specs, client) for client in clients]

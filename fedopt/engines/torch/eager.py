@@ -15,32 +15,32 @@ from fedopt.engines.torch.stacking import train_stacked
 from fedopt.rounds import personal
 from fedopt.rounds.client import ClientSide
 from fedopt.rounds.messages import (
+    Accumulator,
     Broadcast,
-    Controls,
-    Memory,
+    ClientState,
+    JobData,
     Outcome,
-    Partial,
+    RoundInputs,
     State,
     Summary,
-    Work,
     is_used,
 )
-from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.rows import joined
 from fedopt.rounds.scoring import Scorer
 from fedopt.rounds.server import ServerSide
-from fedopt.rounds.workload import Trained
+from fedopt.rounds.training_setup import Trained
 from fedopt.xp.torch import torch
 
 
-def _placed_work(work: Work) -> Work:
+def _placed_work(work: JobData) -> JobData:
     x, y, facts, data = placed((joined([work.x]), work.y, work.facts, work.data))
-    return Work(x, y, xp.random.as_key(work.key), work.standing.tolist(), facts, data)
+    return JobData(x, y, xp.random.as_key(work.key), work.standing.tolist(), facts, data)
 
 
-def _placed_controls(controls: Controls) -> Controls:
-    client_lr, server_lr, round_num = placed(controls[:-1])
-    return Controls(client_lr, server_lr, round_num, xp.random.as_key(controls.key))
+def _placed_inputs(inputs: RoundInputs) -> RoundInputs:
+    client_lr, server_lr, round_num = placed(inputs[:-1])
+    return RoundInputs(client_lr, server_lr, round_num, xp.random.as_key(inputs.key))
 
 
 def _in_one_layout(tree: Tree) -> Tree:
@@ -57,21 +57,21 @@ class EagerExchange:
     partial_grows: bool
 
     def __init__(
-        self, recipe: Recipe, exchange: Exchange, scorer: Scorer, draws: GlobalDraws
+        self, spec: RoundSpec, exchange: Exchange, scorer: Scorer, draws: GlobalDraws
     ) -> None:
         self._keyed = draws.keyed
-        self._client = ClientSide(recipe, exchange, scorer)
-        self._server = ServerSide(recipe, exchange, scorer)
+        self._client = ClientSide(spec, exchange, scorer)
+        self._server = ServerSide(spec, exchange, scorer)
         self.merge = self._server.merge
         self.replayer: Replayer | None = None
 
-    def replay_steps(self, sent: Broadcast, work: Work, memory: Memory) -> str | None:
+    def replay_steps(self, sent: Broadcast, work: JobData, memory: ClientState) -> str | None:
         """Or else says why not, as this client's first step shows."""
         self.replayer = Replayer(self._client)
         self.replayer.try_step(sent, _placed_work(work), placed(memory))
         return self.replayer.obstacle
 
-    def learn_shapes(self, sent: Broadcast, work: Work, memory: Memory) -> Partial:
+    def learn_shapes(self, sent: Broadcast, work: JobData, memory: ClientState) -> Accumulator:
         """Trains one client, and returns its partial. Nothing but `broadcast` may come before."""
         outcome = self._outcome(sent, work, memory)
         # As if it were corrupted, so that a corruption's mistakes show too.
@@ -81,22 +81,28 @@ class EagerExchange:
         self.partial_grows = any(np.shape(none) != np.shape(one) for none, one in pairs)
         return partial
 
-    def broadcast(self, state: State, controls: Controls) -> Broadcast:
-        controls = _placed_controls(controls)
-        broadcast = functools.partial(self._server.broadcast, state, controls)
-        return _in_one_layout(self._keyed(controls.key, broadcast))
+    def broadcast(self, state: State, inputs: RoundInputs) -> Broadcast:
+        inputs = _placed_inputs(inputs)
+        broadcast = functools.partial(self._server.broadcast, state, inputs)
+        return _in_one_layout(self._keyed(inputs.key, broadcast))
 
-    def zero(self) -> Partial:
+    def zero(self) -> Accumulator:
         return self._server.zero(*self._shapes)
 
-    def apply(self, state: State, partial: Partial, controls: Controls) -> tuple[State, Summary]:
-        controls = _placed_controls(controls)
-        apply = functools.partial(self._server.apply, state, partial, controls)
-        state, summary = self._keyed(xp.random.fold_in(controls.key, -5), apply)
+    def apply(
+        self, state: State, partial: Accumulator, inputs: RoundInputs
+    ) -> tuple[State, Summary]:
+        inputs = _placed_inputs(inputs)
+        apply = functools.partial(self._server.apply, state, partial, inputs)
+        state, summary = self._keyed(xp.random.fold_in(inputs.key, -5), apply)
         return _in_one_layout(state), summary
 
     def train(
-        self, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory], stacked: bool
+        self,
+        sent: Broadcast,
+        works: Sequence[JobData],
+        memories: Sequence[ClientState],
+        stacked: bool,
     ) -> Trained:
         total, kept = None, []
         outcomes = self.outcomes(sent, works, memories, stacked)
@@ -109,31 +115,35 @@ class EagerExchange:
         return Trained(_in_one_layout(self.zero() if total is None else total), kept)
 
     def outcomes(
-        self, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory], stacked: bool
+        self,
+        sent: Broadcast,
+        works: Sequence[JobData],
+        memories: Sequence[ClientState],
+        stacked: bool,
     ) -> Iterator[Outcome]:
         if stacked:
             return train_stacked(self._client, sent, works, memories)
         pairs = zip(works, memories, strict=True)
         return (self._outcome(sent, work, memory) for work, memory in pairs)
 
-    def _outcome(self, sent: Broadcast, work: Work, memory: Memory) -> Outcome:
+    def _outcome(self, sent: Broadcast, work: JobData, memory: ClientState) -> Outcome:
         work, train = _placed_work(work), (self.replayer or self._client).train
         return self._keyed(work.key, functools.partial(train, sent, work, placed(memory)))
 
     def _contribution(
-        self, sent: Broadcast, outcome: Outcome, work: Work, standing: list[float]
-    ) -> tuple[Partial, Memory, Tensor]:
+        self, sent: Broadcast, outcome: Outcome, work: JobData, standing: list[float]
+    ) -> tuple[Accumulator, ClientState, Tensor]:
         key = xp.random.as_key(work.key)
         contribute = functools.partial(self._client.contribute, sent, outcome, key, standing)
         return self._keyed(xp.random.fold_in(key, -5), contribute)
 
 
 class EagerFunctions:
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self.scorer = recipe, Scorer(recipe.model)
-        self._draws = GlobalDraws(may_draw=recipe.has_users_code)
+    def __init__(self, spec: RoundSpec) -> None:
+        self._spec, self.scorer = spec, Scorer(spec.model)
+        self._draws = GlobalDraws(may_draw=spec.has_users_code)
         self._exchanges = [
-            EagerExchange(recipe, one, self.scorer, self._draws) for one in recipe.exchanges
+            EagerExchange(spec, one, self.scorer, self._draws) for one in spec.exchanges
         ]
 
     def exchange(self, index: int) -> EagerExchange:
@@ -151,7 +161,7 @@ class EagerFunctions:
     def _scoring(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return self._draws.keyed(0, functools.partial(function, *arguments))
 
-    def personal_weights(self, sent: Broadcast, work: Work, memory: Memory) -> Params:
+    def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         work = _placed_work(work)
-        given = (self._recipe, self.scorer, sent, work, placed(memory))
+        given = (self._spec, self.scorer, sent, work, placed(memory))
         return self._draws.keyed(work.key, functools.partial(personal.personal_weights, *given))

@@ -9,7 +9,7 @@ from fedopt.engines.settings import ExecutionSettings
 from fedopt.engines.torch import trial
 from fedopt.engines.torch.eager import EagerFunctions
 from fedopt.errors import FlagError
-from fedopt.rounds.workload import Workload
+from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.xp.torch import torch
 
 _log = logging.getLogger(__name__)
@@ -22,15 +22,15 @@ _CANNOT_STACK = "the model, loss, algorithm or optimizer is not known to keep ro
 
 
 class FrameworkEngine(LocalEngine):
-    def __init__(self, workload: Workload, settings: ExecutionSettings) -> None:
-        super().__init__(workload, settings)
+    def __init__(self, setup: TrainingSetup, settings: ExecutionSettings) -> None:
+        super().__init__(setup, settings)
         # Threads that start from now on take this count, and keep it.
         self._users_threads = torch.get_num_threads()
         torch.set_num_threads(1)
 
     def _functions(self, frozen: Params) -> Functions:
-        functions, workload = EagerFunctions(self.workload.recipe), self.workload
-        trial.try_round(functions, workload, frozen)
+        functions, setup = EagerFunctions(self.setup.spec), self.setup
+        trial.try_round(functions, setup, frozen)
         asked = self.settings.stack_clients
         if asked or (asked is None and self.is_accelerated):
             obstacle = self._stacking_obstacle(functions, frozen)
@@ -45,25 +45,25 @@ class FrameworkEngine(LocalEngine):
         return functions
 
     def _stacking_obstacle(self, functions: EagerFunctions, frozen: Params) -> str | None:
-        recipe = self.workload.recipe
-        if not recipe.can_stack:
-            return recipe.model.impurity() or _CANNOT_STACK
+        spec = self.setup.spec
+        if not spec.can_stack:
+            return spec.model.impurity() or _CANNOT_STACK
         # With the flag, the user vouches for a plug-in.
         if not self.settings.stack_clients:
             if self.model_size > _LARGEST_MODEL_STACKED:
                 return "the model is too large to gain"
-            if recipe.step_impurity:
-                return recipe.step_impurity
-        return trial.stacking_obstacle(functions, self.workload, frozen)
+            if spec.step_impurity:
+                return spec.step_impurity
+        return trial.stacking_obstacle(functions, self.setup, frozen)
 
     def _try_replay(self, functions: EagerFunctions, frozen: Params) -> str | None:
-        recipe = self.workload.recipe
+        spec = self.setup.spec
         if self.model_size > _LARGEST_MODEL_REPLAYED:
             return "the model is too large to gain"
-        if recipe.algorithm.uses_client_loss:
+        if spec.algorithm.uses_client_loss:
             return "the algorithm scores all of a client's rows"
-        impurity = recipe.model.impurity() or recipe.step_impurity
-        return impurity or trial.replay_steps(functions, self.workload, frozen)
+        impurity = spec.model.impurity() or spec.step_impurity
+        return impurity or trial.replay_steps(functions, self.setup, frozen)
 
     def stacks(self, clients: int) -> bool:
         return self._stacks and clients > 1

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from fedopt import xp
 from fedopt.backend import Tensor
-from fedopt.engines import unkeyed
+from fedopt.engines import seeding
 from fedopt.engines.seeding import seeded
 from fedopt.engines.torch import draws
 from fedopt.xp.torch.random import seed_of
@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 
 
 def _states() -> dict[str, object]:
-    return {**unkeyed.generator_states(), "PyTorch's global generator": draws.global_states()}
+    return {**seeding.generator_states(), "PyTorch's global generator": draws.global_states()}
 
 
 class GlobalDraws:

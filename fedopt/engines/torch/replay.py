@@ -16,7 +16,7 @@ from fedopt.backend import Tensor, Tree
 from fedopt.engines.torch.recording import Program, Unrecordable, ops_of, recorded
 from fedopt.models.turn import Turn
 from fedopt.rounds.client import ClientSide, Progress
-from fedopt.rounds.messages import Broadcast, Memory, Outcome, Work
+from fedopt.rounds.messages import Broadcast, ClientState, JobData, Outcome
 from fedopt.rounds.scoring import full_mask
 
 _log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Replayer:
         self._uses: collections.Counter[Hashable] = collections.Counter()
         self._lock = threading.Lock()
 
-    def try_step(self, sent: Broadcast, work: Work, memory: Memory) -> None:
+    def try_step(self, sent: Broadcast, work: JobData, memory: ClientState) -> None:
         """Sets `obstacle` if a step has an op that cannot be recorded."""
         client = self._side.client(sent, work, memory)
         start, rows = self._side.begin(sent, client, memory), (work.x, work.y, full_mask(work.y))
@@ -62,9 +62,9 @@ class Replayer:
         except Unrecordable as reason:
             self.obstacle = str(reason)
 
-    def train(self, sent: Broadcast, work: Work, memory: Memory) -> Outcome:
+    def train(self, sent: Broadcast, work: JobData, memory: ClientState) -> Outcome:
         side = self._side
-        self._give_up(side.recipe.model.impurity())
+        self._give_up(side.spec.model.impurity())
         if self.obstacle:
             return side.train(sent, work, memory)
         client = side.client(sent, work, memory)
@@ -86,7 +86,7 @@ class Replayer:
 
         return step
 
-    def _steps(self, sent: Broadcast, client: Client, work: Work, start: Progress) -> Progress:
+    def _steps(self, sent: Broadcast, client: Client, work: JobData, start: Progress) -> Progress:
         side, given, rows = self._side, _given(sent, client), (work.x, work.y, full_mask(work.y))
         template = (given, start, rows)
         fixed, on_leaves = _flat(given, given), self._on_leaves(sent, client, template)

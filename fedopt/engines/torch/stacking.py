@@ -14,9 +14,8 @@ from fedopt.backend import Tensor, Tree
 from fedopt.engines.torch.runtime import placed
 from fedopt.models.turn import Turn
 from fedopt.rounds.client import ClientSide, Progress
-from fedopt.rounds.epochs import rows_before, steps_in
-from fedopt.rounds.messages import Broadcast, Memory, Outcome, Work
-from fedopt.rounds.rows import joined, row_of, sliced
+from fedopt.rounds.messages import Broadcast, ClientState, JobData, Outcome
+from fedopt.rounds.rows import joined, row_of, rows_before, sliced, steps_in
 from fedopt.xp.dispatch import setting
 from fedopt.xp.torch import torch
 from fedopt.xp.torch.control import is_stacked
@@ -30,11 +29,11 @@ def _for_each(function: Callable[..., Tree], *stacks: Tree) -> Tree:
         return torch.func.vmap(on_one)(stacks)
 
 
-def _steps(work: Work, size: int) -> int:
+def _steps(work: JobData, size: int) -> int:
     return int(steps_in(len(work.y), size, work.facts[2]))
 
 
-def _batches(works: Sequence[Work], size: int) -> Iterator[Tree]:
+def _batches(works: Sequence[JobData], size: int) -> Iterator[Tree]:
     """For each step: the inputs, targets and masks of the clients that take it."""
     counts = np.array([len(work.y) for work in works])[:, None]
     epochs = np.array([work.facts[2] for work in works])[:, None]
@@ -51,16 +50,16 @@ def _batches(works: Sequence[Work], size: int) -> Iterator[Tree]:
 
 
 def train_stacked(
-    side: ClientSide, sent: Broadcast, works: Sequence[Work], memories: Sequence[Memory]
+    side: ClientSide, sent: Broadcast, works: Sequence[JobData], memories: Sequence[ClientState]
 ) -> Iterator[Outcome]:
     """Each client's outcome, in the order of `works`."""
-    order = sorted(range(len(works)), key=lambda i: -_steps(works[i], side.recipe.batch_size))
+    order = sorted(range(len(works)), key=lambda i: -_steps(works[i], side.spec.batch_size))
     each = [(works[i].facts, memories[i], np.int32(len(works[i].y))) for i in order]
     clients = placed(trees.map_leaves(lambda *leaves: np.stack(leaves), *each))
 
     def client_of(one: Tree, key: Tensor = None) -> Client:
         facts, memory, rows = one
-        return side.client(sent, Work((), (), key, None, facts), memory, rows)
+        return side.client(sent, JobData((), (), key, None, facts), memory, rows)
 
     def begin(one: Tree) -> Progress:
         return side.begin(sent, client_of(one), one[1])
@@ -70,7 +69,7 @@ def train_stacked(
 
     progress, active = _for_each(begin, clients), len(works)
     finished: dict[int, Progress] = {}
-    for batch in _batches([works[i] for i in order], side.recipe.batch_size):
+    for batch in _batches([works[i] for i in order], side.spec.batch_size):
         if (still := len(batch[-1])) < active:
             # Copies, since a view would keep the whole stack of this step alive.
             leaving = trees.map_leaves(torch.clone, sliced(progress, still, active))

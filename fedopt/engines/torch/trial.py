@@ -10,12 +10,12 @@ from fedopt.backend import Params, Tensor, Tree
 from fedopt.engines.torch import runtime
 from fedopt.engines.torch.eager import EagerFunctions
 from fedopt.errors import InputError, cause_of
-from fedopt.rounds.messages import Broadcast, Controls, Work
+from fedopt.rounds.messages import Broadcast, JobData, RoundInputs
 from fedopt.rounds.rows import row_of, sliced
-from fedopt.rounds.workload import Workload
+from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.xp.torch import torch
 
-_CONTROLS = Controls(np.float32(0.01), np.float32(1), np.float32(1), np.zeros(2, np.int64))
+_INPUTS = RoundInputs(np.float32(0.01), np.float32(1), np.float32(1), np.zeros(2, np.int64))
 
 
 @contextlib.contextmanager
@@ -31,53 +31,53 @@ def _unchanged(tree: Tree) -> Iterator[None]:
             )
 
 
-def _first_rows(work: Work, rows: int) -> Work:
+def _first_rows(work: JobData, rows: int) -> JobData:
     x, y, data = sliced((work.x, work.y, work.data), 0, rows)
     return work._replace(x=x, y=y, data=data)
 
 
-def _sent(functions: EagerFunctions, index: int, workload: Workload, frozen: Params) -> Broadcast:
-    sent = functions.exchange(index).broadcast(workload.state, _CONTROLS)
+def _sent(functions: EagerFunctions, index: int, setup: TrainingSetup, frozen: Params) -> Broadcast:
+    sent = functions.exchange(index).broadcast(setup.state, _INPUTS)
     return sent._replace(weights={**sent.weights, **frozen})
 
 
-def try_round(functions: EagerFunctions, workload: Workload, frozen: Params) -> None:
+def try_round(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> None:
     """One client's first step in each exchange. The functions learn their shapes from it."""
-    state, work = workload.state, _first_rows(workload.sample, min(workload.recipe.batch_size, 2))
+    state, work = setup.state, _first_rows(setup.sample, min(setup.spec.batch_size, 2))
     shared = {"state": state, "frozen": frozen}
     with _unchanged(shared):
         functions.scored_outputs({**state.weights, **frozen}, work.x, work.y)
-        for index in range(len(workload.recipe.exchanges)):
-            exchange, sent = functions.exchange(index), _sent(functions, index, workload, frozen)
-            memory = trees.map_leaves(torch.clone, runtime.placed(workload.memory))
+        for index in range(len(setup.spec.exchanges)):
+            exchange, sent = functions.exchange(index), _sent(functions, index, setup, frozen)
+            memory = trees.map_leaves(torch.clone, runtime.placed(setup.memory))
             with _unchanged({"message": sent.message, "memory": memory, "lr": sent.lr}):
                 partial = exchange.learn_shapes(sent, work, memory)
-            exchange.apply(state, exchange.merge(exchange.zero(), partial), _CONTROLS)
+            exchange.apply(state, exchange.merge(exchange.zero(), partial), _INPUTS)
 
 
-def replay_steps(functions: EagerFunctions, workload: Workload, frozen: Params) -> str | None:
+def replay_steps(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> str | None:
     """Turns replay on for a pure recipe. Returns the reason if a step cannot be recorded."""
-    work = _first_rows(workload.sample, min(workload.recipe.batch_size, 2))
+    work = _first_rows(setup.sample, min(setup.spec.batch_size, 2))
     obstacles = [
-        functions.exchange(i).replay_steps(
-            _sent(functions, i, workload, frozen), work, workload.memory
-        )
-        for i in range(len(workload.recipe.exchanges))
+        functions.exchange(i).replay_steps(_sent(functions, i, setup, frozen), work, setup.memory)
+        for i in range(len(setup.spec.exchanges))
     ]
     return obstacles[-1]
 
 
-def stacking_obstacle(functions: EagerFunctions, workload: Workload, frozen: Params) -> str | None:
+def stacking_obstacle(
+    functions: EagerFunctions, setup: TrainingSetup, frozen: Params
+) -> str | None:
     """Vetoes what is known or declared to stack, if two clients get other replies that way.
 
     `vmap` refuses a branch on a value, and a declaration may be wrong.
     """
-    sample = workload.sample
+    sample = setup.sample
     x, y = row_of((sample.x, sample.y), np.arange(3) % len(sample.y))
     longer = sample._replace(x=x, y=y)
-    works, memories = [longer, _first_rows(longer, 2)], [workload.memory] * 2
-    for index in range(len(workload.recipe.exchanges)):
-        exchange, sent = functions.exchange(index), _sent(functions, index, workload, frozen)
+    works, memories = [longer, _first_rows(longer, 2)], [setup.memory] * 2
+    for index in range(len(setup.spec.exchanges)):
+        exchange, sent = functions.exchange(index), _sent(functions, index, setup, frozen)
         try:
             found = list(exchange.outcomes(sent, works, memories, stacked=True))
         except (RuntimeError, ValueError, TypeError) as error:

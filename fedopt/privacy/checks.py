@@ -16,7 +16,7 @@ from fedopt.tasks.base import Task
 
 
 @dataclass(frozen=True)
-class Coverage:
+class PrivacyChecks:
     """The checks of a run whose privacy is on. `names` are its components', by selecting flag."""
 
     privacy: Privacy

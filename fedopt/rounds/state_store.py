@@ -19,7 +19,7 @@ _Entry = bytes | int
 """A client's record, or its place in the file."""
 
 
-class ClientMemory:
+class ClientStateStore:
     """Each client's arrays. Writes are staged, so a round that is cut short leaves no trace.
 
     Records beyond `most_bytes` go to a nameless file in `folder`, which even a kill removes.

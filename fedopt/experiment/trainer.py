@@ -19,8 +19,8 @@ from fedopt.flags.config import Config
 from fedopt.privacy.base import Sampling
 from fedopt.records.journal import Journal
 from fedopt.records.metrics import Row
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Controls, State
+from fedopt.rounds.messages import RoundInputs, State
+from fedopt.rounds.state_store import ClientStateStore
 
 
 class Driver:
@@ -31,17 +31,17 @@ class Driver:
         config: Config,
         data: FederatedData,
         engine: Engine,
-        memory: ClientMemory,
+        memory: ClientStateStore,
         secret: int | None = None,
     ) -> None:
         """`secret` seeds a private run's noise and sampling, unless --dp_seed does."""
         seeds = (secret, config.privacy.dp_seed, config.training.seed)
         self._server_seed = next(seed for seed in seeds if seed is not None)
         self._config, self._engine = config, engine
-        workload = engine.workload
-        pacing = BufferedPacing if workload.recipe.stale else SynchronousPacing
-        self.pacing: Pacing = pacing(config, engine, memory, Cohorts(config, workload.feed, secret))
-        self._trigger = corrupting.trigger(config, data, workload.feed, workload.sample)
+        setup = engine.setup
+        pacing = BufferedPacing if setup.spec.stale else SynchronousPacing
+        self.pacing: Pacing = pacing(config, engine, memory, Cohorts(config, setup.loader, secret))
+        self._trigger = corrupting.trigger(config, data, setup.loader, setup.sample)
         self._evaluator = Evaluator(config, data, engine, memory)
 
     def run(self, round_num: int, state: State) -> Round:
@@ -50,22 +50,20 @@ class Driver:
         row = trained.row
         row |= self._spent(row)
         if trained.is_finite and self._is_evaluated(round_num):
-            row |= self._evaluator.validate(trained.state, self._controls(round_num))
+            row |= self._evaluator.validate(trained.state, self._inputs(round_num))
         return trained
 
     def test(
         self, state: State, row: Row, journal: Journal, progress: Callable[[int, int], None]
     ) -> Final:
         test = FinalTest(self._evaluator)
-        controls, workload = self._controls(int(row["round_num"])), self._engine.workload
-        columns, clients = test.run(state, controls, row, journal, progress)
+        inputs, setup = self._inputs(int(row["round_num"])), self._engine.setup
+        columns, clients = test.run(state, inputs, row, journal, progress)
         if self._trigger is not None:
-            gives_logits = workload.recipe.model.gives_logits
-            columns |= backdoor.success(
-                self._evaluator, self._trigger, gives_logits, state, controls
-            )
+            gives_logits = setup.spec.model.gives_logits
+            columns |= backdoor.success(self._evaluator, self._trigger, gives_logits, state, inputs)
         if self.pacing.participation is not None:
-            clients = self.pacing.participation.added_to(clients, workload.feed.clients.ids)
+            clients = self.pacing.participation.added_to(clients, setup.loader.clients.ids)
         if self._config.attack is not None:
             is_corrupted = self._evaluator.is_corrupted
             clients = [row | {"corrupted": int(is_corrupted(row["client_id"]))} for row in clients]
@@ -82,15 +80,15 @@ class Driver:
             "server_learning_rate": float(self._config.server_lr_schedule(index)),
         }
 
-    def _controls(self, round_num: int) -> Controls:
+    def _inputs(self, round_num: int) -> RoundInputs:
         with np.errstate(over="ignore"):
             client_lr, server_lr = np.array(list(self._rates(round_num).values()), np.float32)
         key = rng.key(self._server_seed, "server", round_num)
-        return Controls(client_lr, server_lr, np.float32(round_num), key)
+        return RoundInputs(client_lr, server_lr, np.float32(round_num), key)
 
     def train(self, round_num: int, state: State) -> Round:
         start = time.perf_counter()
-        trained = self.pacing.train(round_num, state, self._controls(round_num))
+        trained = self.pacing.train(round_num, state, self._inputs(round_num))
         row = {"round_num": round_num, **trained.row, **self._rates(round_num)}
         row["time/train_seconds"] = time.perf_counter() - start
         return trained._replace(row=row)
@@ -102,7 +100,7 @@ class Driver:
             return {}
         if rounds == 0:
             return {"privacy/epsilon": 0.0}
-        population = self._engine.workload.recipe.population
+        population = self._engine.setup.spec.population
         sampling = Sampling(population, self._config.training.clients_per_round)
         noise = row["privacy/noise_multiplier"]
         return {"privacy/epsilon": privacy.epsilon(sampling, noise, rounds)}

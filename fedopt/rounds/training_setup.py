@@ -8,25 +8,33 @@ from typing import NamedTuple, Protocol
 
 from fedopt.backend import Backend
 from fedopt.models.base import Arrays
-from fedopt.rounds.feed import Feed, Visit
-from fedopt.rounds.memory import ClientMemory
-from fedopt.rounds.messages import Broadcast, Controls, Memory, Partial, State, Summary, Work
-from fedopt.rounds.recipe import Recipe
+from fedopt.rounds.loader import ClientLoader, Job
+from fedopt.rounds.messages import (
+    Accumulator,
+    Broadcast,
+    ClientState,
+    JobData,
+    RoundInputs,
+    State,
+    Summary,
+)
+from fedopt.rounds.round_spec import RoundSpec
+from fedopt.rounds.state_store import ClientStateStore
 
 
 @dataclass(frozen=True)
-class Workload:
-    recipe: Recipe
-    feed: Feed
+class TrainingSetup:
+    spec: RoundSpec
+    loader: ClientLoader
     backend: Backend
     devices: list[str]
     """The first holds the server."""
     state: State
     """The server's first, on its device."""
-    memory: Memory
+    memory: ClientState
     """A client's first."""
     frozen: Arrays
-    sample: Work
+    sample: JobData
     """Any client's, for the shapes and types."""
 
     @property
@@ -35,11 +43,11 @@ class Workload:
         weights = {**self.state.weights, **self.frozen}
         return sum(math.prod(weight.shape) for weight in weights.values())
 
-    def feed_for(self, exchange: int) -> Feed:
-        epochs = self.recipe.exchanges[exchange].own_epochs()
+    def loader_for(self, exchange: int) -> ClientLoader:
+        epochs = self.spec.exchanges[exchange].own_epochs()
         if epochs is None:
-            return self.feed
-        return dataclasses.replace(self.feed, epochs=epochs, steps=None, purpose=f"{exchange} ")
+            return self.loader
+        return dataclasses.replace(self.loader, epochs=epochs, steps=None, purpose=f"{exchange} ")
 
 
 class Block(NamedTuple):
@@ -47,33 +55,33 @@ class Block(NamedTuple):
 
     sent: Broadcast
     round_num: int
-    visits: Sequence[Visit]
+    jobs: Sequence[Job]
 
 
 class Trained(NamedTuple):
-    partial: Partial
-    memories: Sequence[Memory]
+    partial: Accumulator
+    memories: Sequence[ClientState]
     """Each client's new one, as NumPy arrays. Empty if clients remember nothing."""
 
 
 class Trainer(Protocol):
     """An engine, as a round sees it. `exchange` counts the round's exchanges from 0."""
 
-    workload: Workload
+    setup: TrainingSetup
 
-    def broadcast(self, exchange: int, state: State, controls: Controls) -> Broadcast: ...
+    def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast: ...
 
-    def plan(self, visits: Sequence[Visit], memory: ClientMemory) -> list[list[Visit]]:
+    def plan(self, jobs: Sequence[Job], memory: ClientStateStore) -> list[list[Job]]:
         """The clients of each block."""
 
     def train(
-        self, exchange: int, blocks: Sequence[Block], memory: ClientMemory
+        self, exchange: int, blocks: Sequence[Block], memory: ClientStateStore
     ) -> Iterator[Trained]:
         """Each block's result, in order."""
 
-    def fold(self, exchange: int, partials: Iterable[Partial]) -> Partial: ...
+    def fold(self, exchange: int, partials: Iterable[Accumulator]) -> Accumulator: ...
 
     def apply(
-        self, exchange: int, state: State, partial: Partial, controls: Controls
+        self, exchange: int, state: State, partial: Accumulator, inputs: RoundInputs
     ) -> tuple[State, Summary]:
         """The summary comes as NumPy arrays."""

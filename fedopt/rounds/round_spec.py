@@ -13,7 +13,7 @@ from fedopt.models.base import Model
 from fedopt.optimizers.base import Optimizer
 from fedopt.population.corruption import Corruption
 from fedopt.registry import is_built_in
-from fedopt.rounds.messages import Controls, Memory, State
+from fedopt.rounds.messages import ClientState, RoundInputs, State
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def pick(weights: Mapping[str, Tensor], names: tuple[str, ...]) -> Params:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RoundSpec:
     """All that shapes a round's graphs. Rates and seeds do not, so equal recipes share them."""
 
     model: Model
@@ -90,17 +90,17 @@ class Recipe:
         is_plain = not (self.model.statistics or self.algorithm.uses_client_loss)
         return is_plain and all(part.stackable for part in parts)
 
-    def server(self, state: State, controls: Controls) -> Server:
+    def server(self, state: State, inputs: RoundInputs) -> Server:
         return Server(
             params=pick(state.weights, self.roles.params),
             optimizer=self.server_optimizer,
             optimizer_state=state.optimizer,
             state=state.algorithm,
-            lr=controls.server_lr,
-            client_lr=controls.client_lr,
+            lr=inputs.server_lr,
+            client_lr=inputs.client_lr,
             population=self.population,
-            round_num=controls.round_num,
-            key=xp.random.fold_in(controls.key, -2),
+            round_num=inputs.round_num,
+            key=xp.random.fold_in(inputs.key, -2),
             client_optimizer=self.client_optimizer,
         )
 
@@ -110,7 +110,7 @@ class Recipe:
         state = State(weights, *(part.init(params) for part in parts))
         zero = xp.zeros([])
         server = self.algorithm.first_server(
-            self.server(state, Controls(zero, zero, zero, xp.zeros([2], xp.int64))),
+            self.server(state, RoundInputs(zero, zero, zero, xp.zeros([2], xp.int64))),
             lambda number: pick(other_start(number), self.roles.params),
         )
         state = State(
@@ -118,11 +118,11 @@ class Recipe:
         )
         return trees.map_leaves(xp.asarray, state)
 
-    def initial_memory(self, weights: Params) -> Memory:
+    def initial_memory(self, weights: Params) -> ClientState:
         """As NumPy arrays."""
         params = pick(weights, self.roles.params)
         residual = trees.zeros_like(params) if isinstance(self.aggregator, ErrorFeedback) else ()
         own = self.algorithm.init_memory(params)
         return trees.map_leaves(
-            xp.to_numpy, Memory(own, pick(weights, self.roles.personal), residual)
+            xp.to_numpy, ClientState(own, pick(weights, self.roles.personal), residual)
         )

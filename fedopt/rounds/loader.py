@@ -11,13 +11,12 @@ from fedopt import nest, rng
 from fedopt.backend import Tree
 from fedopt.data.clients import ClientData, Records, count, take
 from fedopt.population.corruption import Poison
-from fedopt.rounds.epochs import rows_before, steps_in
-from fedopt.rounds.messages import Work
-from fedopt.rounds.rows import Picked, sliced
+from fedopt.rounds.messages import JobData
+from fedopt.rounds.rows import Picked, rows_before, sliced, steps_in
 from fedopt.tasks.base import Examples, Preprocessor, Task
 
 
-class Visit(NamedTuple):
+class Job(NamedTuple):
     """One client's part in one round."""
 
     client: int
@@ -39,7 +38,7 @@ class Cohort(NamedTuple):
     """Who trains in a round. Each has at least one record."""
 
     round_num: int
-    visits: Sequence[Visit]
+    jobs: Sequence[Job]
 
 
 def shuffled(size: int, buffer: int | None, draws: np.random.Generator) -> np.ndarray:
@@ -54,7 +53,7 @@ def shuffled(size: int, buffer: int | None, draws: np.random.Generator) -> np.nd
 
 
 @dataclass(frozen=True)
-class Feed:
+class ClientLoader:
     """Shuffles anew for each epoch, caps the records over all epochs, and preprocesses them."""
 
     clients: ClientData
@@ -92,65 +91,65 @@ class Feed:
             planned = self.steps * self.batch_size
         return min(planned, self.max_records or planned)
 
-    def size(self, visit: Visit) -> int:
+    def size(self, job: Job) -> int:
         """How many records the visit processes, known without loading them."""
-        size = self.clients.size(visit.client)
-        return self._finished(self._planned(size), size, visit)
+        size = self.clients.size(job.client)
+        return self._finished(self._planned(size), size, job)
 
-    def rows(self, round_num: int, visit: Visit) -> int:
+    def rows(self, round_num: int, job: Job) -> int:
         """How many rows it trains on. Only preprocessing tells how many a record makes."""
-        return self.size(visit) if self.is_plain else len(self.pick(round_num, visit).y)
+        return self.size(job) if self.is_plain else len(self.pick(round_num, job).y)
 
     def _epoch(self, rows: int, size: int) -> int:
         """The rows at whose multiples a batch ends, for a client of this size."""
         return max(size if self.per_epoch and self.steps is None else rows, 1)
 
-    def _finished(self, rows: int, size: int, visit: Visit) -> int:
+    def _finished(self, rows: int, size: int, job: Job) -> int:
         """A straggler takes at least one step, and if it has several, never the last."""
         if self.steps is not None:
             rows = min(rows, self.steps * self.batch_size)
-        if visit.progress is None:
+        if job.progress is None:
             return rows
         epoch = self._epoch(rows, size)
         further_steps = max(steps_in(rows, self.batch_size, epoch) - 1, 0)
-        taken = 1 + int(visit.progress * further_steps)
+        taken = 1 + int(job.progress * further_steps)
         return min(rows, rows_before(taken, self.batch_size, epoch))
 
-    def load(self, round_num: int, visit: Visit) -> Work:
-        work = self.pick(round_num, visit)
+    def load(self, round_num: int, job: Job) -> JobData:
+        work = self.pick(round_num, job)
         return work._replace(x=nest.map_leaves(np.asarray, work.x))
 
-    def pick(self, round_num: int, visit: Visit) -> Work:
+    def pick(self, round_num: int, job: Job) -> JobData:
         """Like `load`, but inputs that need no preprocessing are only `Picked`."""
-        records = self.clients[visit.client]
-        address = visit.address(round_num)
+        records = self.clients[job.client]
+        address = job.address(round_num)
         draws = rng.generator(self.shuffle_seed, f"{self.purpose}shuffle", *address)
         size = count(records)
         planned = self._planned(size)
         epochs = self.epochs if self.steps is None else math.ceil(planned / size)
         order = np.concatenate([shuffled(size, self.shuffle_buffer, draws) for _ in range(epochs)])
-        x, y, size = self._rows(records, order[:planned], draws, visit)
-        x, y = self._poisoned(x, y, visit)
-        facts, data = [visit.client, size, self._epoch(len(y), size)], self._data(records, visit)
+        x, y, size = self._rows(records, order[:planned], draws, job)
+        x, y = self._poisoned(x, y, job)
+        facts, data = [job.client, size, self._epoch(len(y), size)], self._data(records, job)
         if self.counts_labels:
             facts += np.bincount(data[1].ravel(), minlength=self.classes).tolist()
-        return Work(
+        return JobData(
             x=x,
             y=y,
             key=rng.key(self.seed, f"{self.purpose}client", *address),
-            standing=np.array([visit.is_corrupted, visit.discount], np.float32),
+            standing=np.array([job.is_corrupted, job.discount], np.float32),
             facts=np.array(facts, np.int64),
             data=data if self.gives_data else (),
         )
 
     def _rows(
-        self, records: Records, order: np.ndarray, draws: np.random.Generator, visit: Visit
+        self, records: Records, order: np.ndarray, draws: np.random.Generator, job: Job
     ) -> tuple[Tree, np.ndarray, int]:
         """The inputs and targets that the visit processes, and how many rows the client has."""
         size = count(records)
         if self.is_plain:
             x, y = self.preprocess(records, None)
-            order = order[: self._finished(len(order), size, visit)]
+            order = order[: self._finished(len(order), size, job)]
             return nest.map_leaves(lambda pool: Picked(pool, order), x), y[order], size
         x, y = self.preprocess(take(records, order), draws)
         # A record can make several rows, as a speech does.
@@ -158,19 +157,19 @@ class Feed:
             size = len(y) * size // len(order)
         elif len(y) != len(order):
             size = len(self.preprocess(records, None)[1])
-        x, y = sliced((x, y), 0, self._finished(len(y), size, visit))
+        x, y = sliced((x, y), 0, self._finished(len(y), size, job))
         return x, y, size
 
-    def _data(self, records: Records, visit: Visit) -> Tree:
+    def _data(self, records: Records, job: Job) -> Tree:
         if not (self.gives_data or self.counts_labels):
             return ()
-        return self.all_rows(records, visit)
+        return self.all_rows(records, job)
 
-    def all_rows(self, records: Records, visit: Visit) -> Examples:
+    def all_rows(self, records: Records, job: Job) -> Examples:
         """Once each, and without augmentation."""
-        return self._poisoned(*self.preprocess(records, None), visit)
+        return self._poisoned(*self.preprocess(records, None), job)
 
-    def _poisoned(self, x: Tree, y: np.ndarray, visit: Visit) -> Examples:
-        if self.poison is None or not visit.is_corrupted:
+    def _poisoned(self, x: Tree, y: np.ndarray, job: Job) -> Examples:
+        if self.poison is None or not job.is_corrupted:
             return x, y
         return self.poison(nest.map_leaves(np.asarray, x), y)
