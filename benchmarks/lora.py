@@ -39,9 +39,9 @@ _PAUSE_SECONDS = 0.2
 def plan_of(flags: dict[str, Any]) -> dict[str, Any]:
     """The number of classes, and each round's clients as a run with these flags trains them."""
     from fedopt.experiment.assembly import fitted, load_data
-    from fedopt.experiment.sampling import Cohorts
+    from fedopt.experiment.trainer import cohorts_of
     from fedopt.flags.config import Config
-    from fedopt.rounds.loader import ClientLoader
+    from fedopt.rounds.loader import ClientLoader, Job
 
     config = Config.from_flags(flags)
     data = load_data(config)
@@ -51,9 +51,9 @@ def plan_of(flags: dict[str, Any]) -> dict[str, Any]:
 
     seed = config.training.seed
     loader = ClientLoader(data.train, as_texts, 1, None, None, seed, seed)
-    sampler, cohorts = Cohorts(fitted(config, data), loader), []
+    sampler, cohorts = cohorts_of(fitted(config, data), data.train), []
     for number in range(1, config.training.total_rounds + 1):
-        works = (loader.load(number, job) for job in sampler.draw(number)[0].jobs)
+        works = (loader.load(number, Job(client)) for client in sampler.draw(number))
         cohorts.append([(work.x.tolist(), work.y.tolist()) for work in works])
     return {"flags": flags, "classes": len(data.class_names), "cohorts": cohorts}
 

@@ -34,7 +34,7 @@ def _each(flag: str, names: list[str], **more: Any) -> dict[str, Flags]:
 
 ROWS: dict[str, dict[str, Flags]] = {
     "Algorithm": _each("algorithm", fedopt.algorithms.names()),
-    "Protocol": _each("protocol", fedopt.population.protocols.names()),
+    "Protocol": _each("protocol", fedopt.protocols.names()),
     "Selection": _each("selection", fedopt.population.selection.names()),
     "Aggregator": _each("aggregator", fedopt.aggregators.names()),
     "Corruption": _each("corruption", fedopt.population.corruption.names(), **_CORRUPTED),

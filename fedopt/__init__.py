@@ -31,6 +31,7 @@ _SUBMODULES = {
     "population",
     "prediction",
     "privacy",
+    "protocols",
     "schedules",
     "sweep",
     "tasks",

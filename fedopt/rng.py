@@ -23,3 +23,16 @@ def generator(seed: int, purpose: str, *indices: int) -> np.random.Generator:
 def key(seed: int, purpose: str, *indices: int) -> np.ndarray:
     """A pair of int64 for the draws of `xp.random`."""
     return np.frombuffer(_digest(seed, purpose, indices), "<i8").copy()
+
+
+class Stream:
+    """For `xp.random.fold_in`. A client's steps count up from 0, so the other uses are negative.
+
+    Two names share a number only if they are never folded into the same key.
+    """
+
+    AGGREGATOR = CLIPPED_COUNT = -1
+    ALGORITHM = -2
+    BATCH = -3
+    ATTACK = PREMIX = GLOBAL_GENERATORS = -4
+    PLUGINS = -5

@@ -12,6 +12,7 @@ LAYERS = [
     ["sweep", "prediction"],
     ["experiment", "analysis"],
     ["flags", "interop"],
+    ["protocols"],
     ["engines"],
     ["rounds"],
     ["algorithms", "tasks", "privacy", "presets"],

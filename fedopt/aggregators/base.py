@@ -37,6 +37,8 @@ class Aggregator(Settings, ABC):
 
     is_weighted: ClassVar[bool] = True
     """If not, --client_weighting is uniform."""
+    holds_cohort: ClassVar[bool] = False
+    """Whether it keeps all of a round's updates, to compare them."""
     is_mean: ClassVar[bool] = False
     """Whether it is `Mean`'s sum and division, for which privacy's noise and ε hold."""
 

@@ -59,6 +59,7 @@ class CohortAggregator(Aggregator):
     """An aggregator that holds the cohort's updates, as the rows of a matrix."""
 
     is_weighted: ClassVar[bool] = False
+    holds_cohort: ClassVar[bool] = True
 
     @abstractmethod
     def combine(self, updates: Tensor, weights: Tensor) -> Tensor:

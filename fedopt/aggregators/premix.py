@@ -13,6 +13,7 @@ from fedopt.aggregators.cohort import BYTES_PER_PAIR, CohortAggregator, squared_
 from fedopt.aggregators.wrapper import Wrapper
 from fedopt.backend import Tensor, Tree
 from fedopt.registry import Registry
+from fedopt.rng import Stream
 from fedopt.settings import Settings, setting
 
 
@@ -58,7 +59,7 @@ class Premixed(Wrapper):
         rows, weights = partial["rows"], partial["weights"]
 
         def mixed() -> tuple[Tensor, Tensor]:
-            groups = self.premix.groups(rows, self.tolerated, xp.random.fold_in(key, -4))
+            groups = self.premix.groups(rows, self.tolerated, xp.random.fold_in(key, Stream.PREMIX))
             members = xp.astype(groups, xp.float32)
             shares = members / xp.sum(members, 1, True)
             return xp.matmul(shares, rows), xp.sum(shares * weights, 1)

@@ -119,6 +119,16 @@ class Algorithm(Settings, Exchange):
         """Whether `scored_params` calls `client.gradient`."""
         return False
 
+    @property
+    def has_server_rule(self) -> bool:
+        """Whether `apply` does more than give the update to the server's optimizer."""
+        return type(self).apply is not Exchange.apply
+
+    @classmethod
+    def has_memory(cls) -> bool:
+        """Whether clients remember anything."""
+        return cls.init_memory is not Algorithm.init_memory
+
     @classmethod
     def trains_everyone(cls, flags: Mapping[str, Any]) -> bool:
         """Whether, with these flags, each round's cohort is the whole population."""

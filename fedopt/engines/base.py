@@ -1,20 +1,45 @@
-"""The engine interface."""
+"""The engine interface. A protocol calls it, and it never calls back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from fedopt import trees, xp
 from fedopt.backend import Params, Tree
-from fedopt.rounds.loader import Cohort
-from fedopt.rounds.messages import Broadcast, ClientState, JobData, RoundInputs, State, Summary
+from fedopt.engines import runtime
+from fedopt.rounds.loader import Job
+from fedopt.rounds.messages import (
+    Accumulator,
+    Broadcast,
+    ClientState,
+    JobData,
+    RoundInputs,
+    State,
+    Summary,
+)
 from fedopt.rounds.scoring import Scorer
 from fedopt.rounds.state_store import ClientStateStore
 from fedopt.rounds.training_setup import TrainingSetup
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+
+
+class Stage(Protocol):
+    def stage(self, client: int, memory: ClientState) -> None: ...
+
+
+class Group(NamedTuple):
+    """Clients that start from one broadcast, and whose replies are added up."""
+
+    sent: Broadcast
+    round_num: int
+    jobs: Sequence[Job]
+    new_states: Stage
+    """Where their new states go."""
 
 
 class Scoring(Protocol):
@@ -45,30 +70,45 @@ class Scoring(Protocol):
 
 
 class Engine(ABC):
-    """Runs a workload's rounds. Close it when the run ends."""
+    """Trains, reduces and scores. `exchange` counts a round's exchanges from 0."""
 
     setup: TrainingSetup
     scoring: Scoring
+    parallelism: int = 1
+    """How many clients it can train at once."""
 
     @abstractmethod
-    def exchange(
-        self,
-        index: int,
-        state: State,
-        inputs: RoundInputs,
-        cohort: Cohort,
-        memory: ClientStateStore,
+    def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast: ...
+
+    @abstractmethod
+    def train(
+        self, exchange: int, groups: Sequence[Group], store: ClientStateStore
+    ) -> Iterator[Accumulator]:
+        """Each group's replies, in order. The clients' states come from `store`."""
+
+    @abstractmethod
+    def merge(self, exchange: int, partials: Iterable[Accumulator]) -> Accumulator: ...
+
+    @abstractmethod
+    def apply(
+        self, exchange: int, state: State, partial: Accumulator, inputs: RoundInputs
     ) -> tuple[State, Summary]:
-        """Runs the round's exchange of this index. Clients' new memories are left staged."""
-
-    @abstractmethod
-    def to_device(self, tree: Tree) -> Tree:
-        """NumPy arrays as tensors on the server's device."""
-
-    @abstractmethod
-    def to_host(self, tree: Tree) -> Tree:
-        """Tensors as NumPy arrays."""
+        """The server's step. The summary comes as NumPy arrays."""
 
     @abstractmethod
     def close(self) -> None:
         """Ends every thread and process of the engine."""
+
+    def on_server(self) -> AbstractContextManager[None]:
+        """Makes `xp` use the run's framework, on the server's device."""
+        return runtime.of(self.setup.backend).on(self.setup.devices[0])
+
+    def to_device(self, tree: Tree) -> Tree:
+        """NumPy arrays as tensors on the server's device."""
+        with self.on_server():
+            return runtime.of(self.setup.backend).placed(tree)
+
+    def to_host(self, tree: Tree) -> Tree:
+        """Tensors as NumPy arrays."""
+        with xp.using(self.setup.backend):
+            return trees.map_leaves(xp.to_numpy, tree)

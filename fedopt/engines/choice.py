@@ -42,7 +42,7 @@ def make_engine(
 
         return TffEngine(setup, settings)
     if settings.executor == "ray":
-        from fedopt.engines.ray.engine import RayEngine
+        from fedopt.engines.ray.engine import engine_on_ray
 
-        return RayEngine(setup, settings, rebuild, local_engine)
+        return engine_on_ray(setup, settings, rebuild, local_engine)
     return local_engine(setup, settings)

@@ -9,15 +9,14 @@ from typing import Protocol
 
 import numpy as np
 
-from fedopt import backend, trees, xp
+from fedopt import backend
 from fedopt.backend import Params, Tree
 from fedopt.engines import devices, runtime
-from fedopt.engines.base import Engine, Item, Value
+from fedopt.engines.base import Engine, Group, Item, Value
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FlagError
 from fedopt.rounds import blocks as planning
-from fedopt.rounds import synchronous
-from fedopt.rounds.loader import Cohort, Job
+from fedopt.rounds.loader import Job
 from fedopt.rounds.messages import (
     Accumulator,
     Broadcast,
@@ -34,6 +33,8 @@ from fedopt.rounds.training_setup import Block, Trained, TrainingSetup
 # Sizes decide how work is cut up, never a timing or a flag: results must repeat.
 _MOST_WEIGHTS_IN_A_STACK = 64_000_000
 _MOST_REMEMBERED_BYTES_IN_A_BLOCK = 8 * 2**20
+
+BlockTrainer = Callable[[int, Sequence[Block], ClientStateStore], Iterator[Trained]]
 
 
 class ExchangeFunctions(Protocol):
@@ -79,7 +80,7 @@ class Functions(Protocol):
 
 
 class LocalEngine(Engine):
-    """A `Trainer` and its own `Scoring`. A subclass supplies the framework's `Functions`."""
+    """It is its own `Scoring`. A subclass supplies the framework's `Functions`."""
 
     def __init__(self, setup: TrainingSetup, settings: ExecutionSettings) -> None:
         self.setup, self.settings, self.scoring = setup, settings, self
@@ -95,7 +96,7 @@ class LocalEngine(Engine):
         for device in self._devices:
             with self._runtime.on(device):
                 self._frozen[device] = self._runtime.placed(setup.frozen)
-        with self._on_server():
+        with self.on_server():
             self.functions = self._functions(self._frozen[self._devices[0]])
         self.scorer = self.functions.scorer
         # A second thread prepares a GPU's next block while it works.
@@ -103,6 +104,10 @@ class LocalEngine(Engine):
         threads = min(wanted or settings.thread_count, runtime.most_threads())
         self._pool = ThreadPoolExecutor(threads, "fedopt")
         self._ahead = 2 * threads + 4
+        self.parallelism = max(settings.thread_count, settings.workers or 1)
+        self.train_blocks: BlockTrainer = self._train_on_threads
+        self.closing = contextlib.ExitStack()
+        self.closing.callback(self._pool.shutdown, wait=False, cancel_futures=True)
 
     @abstractmethod
     def _functions(self, frozen: Params) -> Functions:
@@ -116,19 +121,8 @@ class LocalEngine(Engine):
     def fewest_records(self) -> int:
         """Fewer in a block would not pay for the call."""
 
-    def _on_server(self) -> contextlib.AbstractContextManager[None]:
-        return self._runtime.on(self._devices[0])
-
-    def to_device(self, tree: Tree) -> Tree:
-        with self._on_server():
-            return self._runtime.placed(tree)
-
-    def to_host(self, tree: Tree) -> Tree:
-        with xp.using(self.setup.backend):
-            return trees.map_leaves(xp.to_numpy, tree)
-
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self.closing.close()
 
     # Scheduling
 
@@ -165,21 +159,31 @@ class LocalEngine(Engine):
 
     # Training
 
-    def exchange(
-        self,
-        index: int,
-        state: State,
-        inputs: RoundInputs,
-        cohort: Cohort,
-        memory: ClientStateStore,
-    ) -> tuple[State, Summary]:
-        return synchronous.run_exchange(self, index, state, inputs, cohort, memory)
-
     def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast:
-        with self._on_server():
+        with self.on_server():
             return self.functions.exchange(exchange).broadcast(state, inputs)
 
-    def plan(self, jobs: Sequence[Job], memory: ClientStateStore) -> list[list[Job]]:
+    def train(
+        self, exchange: int, groups: Sequence[Group], store: ClientStateStore
+    ) -> Iterator[Accumulator]:
+        plans = [self._plan(group.jobs, store) for group in groups]
+        blocks = [
+            Block(group.sent, group.round_num, jobs)
+            for group, plan in zip(groups, plans, strict=True)
+            for jobs in plan
+        ]
+        results = self.train_blocks(exchange, blocks, store)
+
+        def partials(group: Group, plan: list[list[Job]]) -> Iterator[Accumulator]:
+            for jobs, trained in zip(plan, results, strict=False):
+                for job, kept in zip(jobs, trained.memories, strict=False):
+                    group.new_states.stage(job.client, kept)
+                yield trained.partial
+
+        for group, plan in zip(groups, plans, strict=True):
+            yield self.merge(exchange, partials(group, plan))
+
+    def _plan(self, jobs: Sequence[Job], memory: ClientStateStore) -> list[list[Job]]:
         size_of, shares = self.setup.loader.size, len(self._devices)
         if self.is_accelerated and self.stacks(len(jobs)):
             most = min(_MOST_WEIGHTS_IN_A_STACK // self.model_size, len(jobs) // shares)
@@ -190,7 +194,7 @@ class LocalEngine(Engine):
         most_clients = max(_MOST_REMEMBERED_BYTES_IN_A_BLOCK // memory.bytes_per_client, 1)
         return planning.plan(jobs, size_of, fewest_records, most_clients)
 
-    def train(
+    def _train_on_threads(
         self, exchange: int, blocks: Sequence[Block], memory: ClientStateStore
     ) -> Iterator[Trained]:
         def train(sent: Broadcast, block: Block) -> Trained:
@@ -207,12 +211,12 @@ class LocalEngine(Engine):
         functions = self.functions.exchange(exchange)
         return functions.train(sent, works, memories, self.stacks(len(works)))
 
-    def fold(self, exchange: int, partials: Iterable[Accumulator]) -> Accumulator:
+    def merge(self, exchange: int, partials: Iterable[Accumulator]) -> Accumulator:
         functions = self.functions.exchange(exchange)
         if not functions.partial_grows:
             partials = self._by_device(functions, partials)
         remaining = iter(partials) if len(self._devices) == 1 else map(self.to_device, partials)
-        with self._on_server():
+        with self.on_server():
             if (first := next(remaining, None)) is None:
                 return functions.zero()
             return planning.fold_pairwise(functions.merge, itertools.chain([first], remaining))
@@ -230,7 +234,7 @@ class LocalEngine(Engine):
     def apply(
         self, exchange: int, state: State, partial: Accumulator, inputs: RoundInputs
     ) -> tuple[State, Summary]:
-        with self._on_server():
+        with self.on_server():
             state, summary = self.functions.exchange(exchange).apply(state, partial, inputs)
         return state, self.to_host(summary)
 

@@ -10,7 +10,6 @@ from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError
 from fedopt.flags.config import Config
 from fedopt.machine import GIB
-from fedopt.population.protocols import FedBuff
 from fedopt.privacy.base import Sampling
 from fedopt.rounds.messages import is_used
 from fedopt.rounds.training_setup import TrainingSetup
@@ -22,7 +21,7 @@ def aggregator_of(config: Config, population: int) -> Aggregator:
     """Clipping comes after compression, which could otherwise take an update past the bound."""
     clients, rounds = config.training.clients_per_round, config.training.total_rounds
     aggregator = config.premix.around(config.aggregator, clients)
-    if isinstance(config.protocol, FedBuff):
+    if config.protocol.stale:
         aggregator = Discounted(aggregator)
     if config.privacy.flag is None:
         aggregator = config.clipping.around(aggregator)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,10 @@ from fedopt.data.clients import ClientData, FederatedData, InMemoryClients, join
 from fedopt.data.spelling import some_of
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError, InputError
-from fedopt.experiment import aggregation, corrupting, kept, modelling
+from fedopt.experiment import aggregation, backdoor, kept, modelling
 from fedopt.experiment.modelling import Network
 from fedopt.flags.config import Config
 from fedopt.optimizers.exclusions import DecayingOptimizer
-from fedopt.population.protocols import FedBuff
 from fedopt.rounds.loader import ClientLoader, Job
 from fedopt.rounds.messages import JobData
 from fedopt.rounds.round_spec import RoundSpec
@@ -121,7 +120,7 @@ def prepared(config: Config, data: FederatedData) -> Prepared:
         loader,
         counts_labels=algorithm.uses_label_counts,
         gives_data=algorithm.uses_client_loss,
-        poison=corrupting.poison(config, data, loader, sample),
+        poison=backdoor.poison(config, data, loader, sample),
     )
     return Prepared(network, loader)
 
@@ -148,12 +147,6 @@ def _count_classes(network: Network, sample: JobData, flag: str, value: str) -> 
         return max(xp.to_numpy(outputs).size, 2)
 
 
-def _stale(config: Config) -> Literal["updates", "models"] | None:
-    if not isinstance(config.protocol, FedBuff):
-        return None
-    return "models" if config.protocol.mixes_models else "updates"
-
-
 def _spec(config: Config, network: Network, population: int) -> RoundSpec:
     weighting = config.training.client_weighting
     if weighting == "examples" and config.algorithm.weighs_by_size:
@@ -172,7 +165,7 @@ def _spec(config: Config, network: Network, population: int) -> RoundSpec:
         finetunes=bool(config.personalization.finetune_epochs),
         finetune_rate=config.personalization.finetune_learning_rate,
         corruption=config.attack if config.attack and config.attack.changes_updates else None,
-        stale=_stale(config),
+        stale=config.protocol.stale,
         per_epoch=_cuts_each_epoch(config),
         takes_median_of_statistics=_takes_median_of_statistics(config, network),
         has_attackers=config.attack is not None,

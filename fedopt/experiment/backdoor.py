@@ -1,13 +1,17 @@
-"""How often a backdoor works on the final model."""
+"""Fits a run's corruption to its task, and scores a backdoor on the final model."""
 
 import numpy as np
 
 from fedopt.backend import Params
+from fedopt.data.clients import FederatedData
+from fedopt.errors import FlagError
 from fedopt.experiment.evaluation import Evaluator
+from fedopt.flags.config import Config
 from fedopt.models.probabilities import probabilities
-from fedopt.population.corruption import Poison
+from fedopt.population.corruption import Poison, Victim
 from fedopt.records.metrics import Row
-from fedopt.rounds.messages import Broadcast, RoundInputs, State
+from fedopt.rounds.loader import ClientLoader
+from fedopt.rounds.messages import Broadcast, JobData, RoundInputs, State
 from fedopt.rounds.rows import sliced
 
 
@@ -42,3 +46,31 @@ def success(
         found = evaluator.scoring.map(counts, state.weights, split.chosen)
     hits, rows = np.sum(list(found), 0).tolist()
     return {"test/backdoor_accuracy": hits / rows} if rows else {}
+
+
+def _victim(data: FederatedData, loader: ClientLoader, sample: JobData) -> Victim:
+    stored = loader.clients[int(sample.client)].get("x")
+    # A table of 64 columns is no image of 8 by 8.
+    shape = stored.shape[1:] if isinstance(stored, np.ndarray) and not data.input_names else None
+    return Victim(sample.x, loader.classes, shape)
+
+
+def poison(
+    config: Config, data: FederatedData, loader: ClientLoader, sample: JobData
+) -> Poison | None:
+    """What corrupted clients do to their rows, if anything."""
+    if config.attack is None:
+        return None
+    clients = config.training.clients_per_round
+    attackers = max(round(clients * config.behaviour.corrupted_fraction), 1)
+    if objection := config.attack.objection(clients, attackers):
+        raise FlagError(
+            "corruption", f"is {config.resolved.selected['corruption']}, which {objection}"
+        )
+    return config.attack.poison(_victim(data, loader, sample))
+
+
+def trigger(
+    config: Config, data: FederatedData, loader: ClientLoader, sample: JobData
+) -> Poison | None:
+    return None if config.attack is None else config.attack.trigger(_victim(data, loader, sample))

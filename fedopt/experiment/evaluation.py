@@ -15,10 +15,10 @@ from fedopt.engines.devices import is_accelerator
 from fedopt.errors import FlagError, InputError, cause_of
 from fedopt.experiment import class_metrics
 from fedopt.experiment.personal import PersonalModels, index_of
-from fedopt.experiment.sampling import corrupted_clients
 from fedopt.experiment.splits import Split
 from fedopt.flags.config import Config
 from fedopt.models.probabilities import probabilities
+from fedopt.protocols.cohorts import corrupted_clients
 from fedopt.records.metrics import Row
 from fedopt.rounds.messages import Broadcast, RoundInputs, State
 from fedopt.rounds.rows import row_of, sliced

@@ -15,7 +15,7 @@ from fedopt.experiment import assembly, identity, kept, resume, secret
 from fedopt.experiment.divergence import DivergenceWatch, infinite_loss
 from fedopt.experiment.modelling import Network
 from fedopt.experiment.recorder import Recorder
-from fedopt.experiment.trainer import Driver
+from fedopt.experiment.trainer import Trainer
 from fedopt.flags.config import Config
 from fedopt.flags.general import Starting
 from fedopt.records import atomic
@@ -121,8 +121,8 @@ class _Run:
             engine = stack.enter_context(contextlib.closing(self._engine(setup)))
             memory = stack.enter_context(contextlib.closing(self._memory(setup)))
             seed = secret.seed_of(config, is_new=earlier is None)
-            driver = Driver(config, self.data, engine, memory, seed)
-            recorder = Recorder(config, manifest, engine, memory, driver.pacing)
+            trainer = Trainer(config, self.data, engine, memory, seed)
+            recorder = Recorder(config, manifest, engine, memory, trainer.runner)
             with atomic.storing(files.results):
                 stack.enter_context(files.locked())
                 if _contents(files.manifest) != seen:
@@ -135,7 +135,7 @@ class _Run:
                     secret.keep(config, seed)
             if earlier is not None and recorder.round_num > 0:
                 manifest.model |= earlier.model
-            self._record(driver, recorder)
+            self._record(trainer, recorder)
 
     def _engine(self, setup: TrainingSetup) -> Engine:
         rebuild = functools.partial(assembly.rebuild, self.config.portable(), self.config.code)
@@ -165,14 +165,14 @@ class _Run:
             manifest.started, manifest.finished_round = earlier.started, earlier.finished_round
             manifest.labels = earlier.labels | labels
 
-    def _record(self, driver: Driver, recorder: Recorder) -> None:
+    def _record(self, trainer: Trainer, recorder: Recorder) -> None:
         try:
             with recorder.recording():
                 self.observer.started(self.config, self.data, recorder.rows)
                 watch = DivergenceWatch(self.config.monitoring, recorder.rows)
-                ending = self._train(driver, recorder, watch)
+                ending = self._train(trainer, recorder, watch)
                 if ending is None:
-                    ending = self._finish(driver, recorder, watch)
+                    ending = self._finish(trainer, recorder, watch)
             with self.signals.deferred():
                 recorder.set_status(*ending)
         except BaseException as error:
@@ -180,14 +180,14 @@ class _Run:
             raise
 
     def _train(
-        self, driver: Driver, recorder: Recorder, watch: DivergenceWatch
+        self, trainer: Trainer, recorder: Recorder, watch: DivergenceWatch
     ) -> tuple[str, str] | None:
         """The status and reason, if the run ends before its last round. It is saved either way."""
         total = self.config.training.total_rounds
         last = max(min(total, self.stop_after or total), recorder.round_num)
         try:
             for round_num in range(recorder.round_num + 1, last + 1):
-                finished = driver.run(round_num, recorder.state)
+                finished = trainer.run(round_num, recorder.state)
                 verdict = watch.verdict(finished.row, finished.is_finite)
                 with self.signals.deferred():
                     if verdict:
@@ -204,12 +204,12 @@ class _Run:
         return None if last == total else ("stopped", f"stopped after round {last}")
 
     def _finish(
-        self, driver: Driver, recorder: Recorder, watch: DivergenceWatch
+        self, trainer: Trainer, recorder: Recorder, watch: DivergenceWatch
     ) -> tuple[str, str]:
         verdict, final = watch.verdict_at_end(), None
         if verdict is None:
             journal = recorder.test_journal()
-            final = driver.test(recorder.state, recorder.last_row, journal, self.observer.tested)
+            final = trainer.test(recorder.state, recorder.last_row, journal, self.observer.tested)
             verdict = infinite_loss(final.row)
         with self.signals.deferred():
             row = recorder.write_last(final)

@@ -128,7 +128,7 @@ def network_of(config: Config, model: Model, x: Tree, y: np.ndarray) -> Network:
     """`x` and `y` are some rows of the training data."""
     framework = _backend_of(config, model)
     chosen = devices.select(config.execution.devices, framework)
-    is_module = type(innermost(model)).adapted_to is TorchModel.adapted_to
+    is_module = isinstance(innermost(model), TorchModel) and not is_pretrained(config.task)
     with runtime.of(framework).on(chosen[0] if is_module else "cpu:0"):
         model = model.adapted_to(x, y)
     with runtime.of(framework).on("cpu:0"):

@@ -4,8 +4,6 @@ import bisect
 import dataclasses
 import logging
 
-import numpy as np
-
 from fedopt.backend import Params
 from fedopt.data.clients import ClientData
 from fedopt.engines.base import Engine
@@ -79,6 +77,6 @@ class PersonalModels:
             return self._loader.load(round_num, Job(index))
         sample = self._engine.setup.sample
         x, y, data = sliced((sample.x, sample.y, sample.data), 0, 0)
-        facts = np.zeros_like(sample.facts)
-        facts[:3] = -1 if index is None else index, size, 1
+        counts = [0] * len(sample.label_counts)
+        facts = JobData.facts_of(-1 if index is None else index, size, 1, counts)
         return sample._replace(x=x, y=y, facts=facts, data=data)

@@ -12,8 +12,8 @@ from fedopt import trees
 from fedopt.engines.base import Engine
 from fedopt.errors import StorageError
 from fedopt.experiment.final_test import Final
-from fedopt.experiment.pacing import Pacing, Round
 from fedopt.flags.config import Config
+from fedopt.protocols.runner import Round, Runner
 from fedopt.records import atomic, checkpoints, frozen, integrity, tables
 from fedopt.records.checkpoints import Checkpoint
 from fedopt.records.events import EventLog
@@ -36,11 +36,11 @@ class Recorder:
         manifest: Manifest,
         engine: Engine,
         memory: ClientStateStore,
-        pacing: Pacing,
+        runner: Runner,
     ) -> None:
         self._config, self._files = config, config.files
         self._manifest, self._engine, self._memory = manifest, engine, memory
-        self._pacing = pacing
+        self._runner = runner
         self._history = History(self._files.checkpoints)
         self.state = engine.setup.state
         self.round_num = self._saved_round = -1
@@ -66,7 +66,7 @@ class Recorder:
     def _take_up(self, checkpoint: Checkpoint) -> None:
         self.state = self._engine.to_device(trees.fill(self.state, "state", checkpoint.read))
         self._memory.restore(checkpoint.read)
-        self._pacing.restore(checkpoint.read, checkpoint.round_num)
+        self._runner.restore(checkpoint.read, checkpoint.round_num)
         self.round_num = self._saved_round = checkpoint.round_num
         self._saved_digest = checkpoint.digest
         self.rows = list(map(json.loads, checkpoint.rows() or ()))
@@ -137,7 +137,7 @@ class Recorder:
         if not self._is_last(finished.row):
             self._events.append(finished.row)
         self._memory.commit()
-        self._pacing.commit()
+        self._runner.commit()
         self.state, self.last_row = finished.state, finished.row
         self.round_num += 1
         if self.round_num % self._config.monitoring.rounds_per_checkpoint == 0:
@@ -154,7 +154,7 @@ class Recorder:
             "tied": dict(self._engine.setup.spec.model.tied_weights),
         }
         state = trees.named_leaves(self._engine.to_host(self.state), "state")
-        arrays = itertools.chain(state, self._memory.arrays(), self._pacing.arrays())
+        arrays = itertools.chain(state, self._memory.arrays(), self._runner.arrays())
         folder = self._files.checkpoints
         self._saved_digest = checkpoints.save(folder, self.round_num, arrays, facts)
         self._saved_round = self.round_num

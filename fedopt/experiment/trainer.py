@@ -1,29 +1,54 @@
 """Computes each round's state and row of metrics, and writes nothing."""
 
+import logging
 import time
 from collections.abc import Callable
 
 import numpy as np
 
 from fedopt import rng
-from fedopt.data.clients import FederatedData
+from fedopt.data.clients import ClientData, FederatedData
 from fedopt.engines.base import Engine
-from fedopt.experiment import backdoor, corrupting
-from fedopt.experiment.buffered import BufferedPacing
+from fedopt.experiment import backdoor
 from fedopt.experiment.evaluation import Evaluator
 from fedopt.experiment.final_test import Final, FinalTest
-from fedopt.experiment.pacing import Pacing, Round
-from fedopt.experiment.sampling import Cohorts
-from fedopt.experiment.synchronous import SynchronousPacing
 from fedopt.flags.config import Config
+from fedopt.population.selection import Population
 from fedopt.privacy.base import Sampling
+from fedopt.protocols.clock import Clock
+from fedopt.protocols.cohorts import Cohorts
+from fedopt.protocols.federation import Resources
+from fedopt.protocols.runner import Round, Runner
 from fedopt.records.journal import Journal
 from fedopt.records.metrics import Row
 from fedopt.rounds.messages import RoundInputs, State
 from fedopt.rounds.state_store import ClientStateStore
 
+_log = logging.getLogger(__name__)
 
-class Driver:
+_HUGE_POPULATION = 5_000_000
+
+
+def cohorts_of(config: Config, clients: ClientData, secret: int | None = None) -> Cohorts:
+    training, selection, privacy = config.training, config.selection, config.privacy
+    seed = training.client_datasets_random_seed if secret is None else secret
+    assert seed is not None
+    sampler = None
+    if privacy.flag is not None:
+        sampler = privacy.sampler(Sampling(len(clients), training.clients_per_round), selection)
+    may_be_fast = privacy.flag is None or privacy.follows_uniform_fast
+    if len(clients) >= _HUGE_POPULATION and selection.is_default and may_be_fast:
+        _log.warning(
+            "Each round goes through all %s clients to pick its cohort. "
+            "--selection=uniform_fast gives each the same chance, in no time.",
+            f"{len(clients):,}",
+        )
+    wanted = config.protocol.selected(training.clients_per_round, len(clients))
+    population = Population(clients, seed)
+    return Cohorts(population, selection, wanted, config.behaviour, training.seed, sampler)
+
+
+class Trainer:
     """No row depends on --total_rounds, so that an extended run equals a long one."""
 
     def __init__(
@@ -39,9 +64,15 @@ class Driver:
         self._server_seed = next(seed for seed in seeds if seed is not None)
         self._config, self._engine = config, engine
         setup = engine.setup
-        pacing = BufferedPacing if setup.spec.stale else SynchronousPacing
-        self.pacing: Pacing = pacing(config, engine, memory, Cohorts(config, setup.loader, secret))
-        self._trigger = corrupting.trigger(config, data, setup.loader, setup.sample)
+        cohorts, clock = cohorts_of(config, setup.loader.clients, secret), None
+        if config.speeds.has_clock:
+            clock = Clock(
+                config.speeds.of(setup.loader.clients, config.training.seed), engine, memory
+            )
+        sizes = config.training.clients_per_round, config.task.eval_batch_size
+        resources = Resources(engine, memory, cohorts, clock, *sizes)
+        self.runner = Runner(config.protocol, resources, config.counts_participation)
+        self._trigger = backdoor.trigger(config, data, setup.loader, setup.sample)
         self._evaluator = Evaluator(config, data, engine, memory)
 
     def run(self, round_num: int, state: State) -> Round:
@@ -62,8 +93,7 @@ class Driver:
         if self._trigger is not None:
             gives_logits = setup.spec.model.gives_logits
             columns |= backdoor.success(self._evaluator, self._trigger, gives_logits, state, inputs)
-        if self.pacing.participation is not None:
-            clients = self.pacing.participation.added_to(clients, setup.loader.clients.ids)
+        clients = self.runner.with_turns(clients, setup.loader.clients.ids)
         if self._config.attack is not None:
             is_corrupted = self._evaluator.is_corrupted
             clients = [row | {"corrupted": int(is_corrupted(row["client_id"]))} for row in clients]
@@ -88,7 +118,7 @@ class Driver:
 
     def train(self, round_num: int, state: State) -> Round:
         start = time.perf_counter()
-        trained = self.pacing.train(round_num, state, self._inputs(round_num))
+        trained = self.runner.train(round_num, state, self._inputs(round_num))
         row = {"round_num": round_num, **trained.row, **self._rates(round_num)}
         row["time/train_seconds"] = time.perf_counter() - start
         return trained._replace(row=row)

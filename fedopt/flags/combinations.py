@@ -1,14 +1,13 @@
 """Refuses components that are each sound, but have no meaning together."""
 
+import functools
+
 from fedopt import backend
-from fedopt.aggregators.cohort import CohortAggregator
 from fedopt.aggregators.premix import Unmixed
-from fedopt.algorithms.base import Exchange
 from fedopt.errors import FlagError
 from fedopt.flags import hooks
 from fedopt.flags.parts import Parts
-from fedopt.population.corruption import Corruption
-from fedopt.population.protocols import FedBuff, Synchronous
+from fedopt.protocols.base import Partners
 from fedopt.registry import is_built_in
 
 
@@ -37,7 +36,11 @@ def check(config: Parts) -> None:
     if (coverage := config.coverage) is not None:
         feeds_back = config.feedback.compression_error_feedback
         coverage.check_aggregation(config.algorithm, config.aggregator, config.clipping, feeds_back)
-        coverage.check_population(config.protocol, config.selection, config.attack)
+        coverage.check_population(
+            config.protocol.privacy_objection(_flag(config, "protocol")),
+            config.selection,
+            config.attack,
+        )
         coverage.check_preprocessing(config.task)
 
 
@@ -46,50 +49,23 @@ def _flag(config: Parts, name: str) -> str:
 
 
 def _of_protocol(config: Parts) -> str | None:
-    protocol, algorithm = config.protocol, config.algorithm
-    if isinstance(protocol, Synchronous):
-        return None
-    if not isinstance(protocol, FedBuff):
-        return "must derive from Synchronous, FedBuff or FedAsync."
-    if not config.speeds.has_clock:
-        return "needs --client_speeds."
-    if config.execution.engine == "tff":
-        return "has clients on several versions of the model, and --engine=tff on one. Drop one."
-    named = _flag(config, "algorithm")
-    if not algorithm.uses_aggregator:
-        return f"steps on discounted updates, and {named} sends none. Use sync."
-    if algorithm.preliminaries():
-        return (
-            f"lets clients start at any time, and {named} has rounds of several stages. Use sync."
-        )
-    if type(algorithm).apply is not Exchange.apply:
-        return (
-            f"steps on discounted updates, and {named} has a server rule of its own, for clients "
-            "that start together. Use sync."
-        )
-    if protocol.mixes_models and not algorithm.takes_local_steps:
-        return f"mixes in clients' models, and {named} trains none. Use fedbuff."
-    if protocol.mixes_models and isinstance(config.aggregator, CohortAggregator):
-        return (
-            f"takes updates singly, so {_flag(config, 'aggregator')} cannot compare. Use fedbuff."
-        )
-    return None
+    partners = Partners(
+        *(config.algorithm, config.aggregator, config.selection, config.attack),
+        has_clock=config.speeds.has_clock,
+        uses_tff=config.execution.engine == "tff",
+        flag=functools.partial(_flag, config),
+    )
+    return config.protocol.objection(partners)
 
 
 def _of_selection(config: Parts) -> str | None:
-    if not config.selection.uses_losses:
-        return None
-    if not isinstance(config.protocol, Synchronous):
-        return (
-            f"waits for candidates' losses, and {_flag(config, 'protocol')} for nobody. Drop one."
-        )
-    if not config.algorithm.has_shared_model:
+    if config.selection.uses_losses and not config.algorithm.has_shared_model:
         return f"ranks by the shared model's loss, and {_flag(config, 'algorithm')} has none."
     return None
 
 
 def _of_premix(config: Parts) -> str | None:
-    if isinstance(config.premix, Unmixed) or isinstance(config.aggregator, CohortAggregator):
+    if isinstance(config.premix, Unmixed) or config.aggregator.holds_cohort:
         return config.premix.objection(config.training.clients_per_round)
     return (
         f"goes before an aggregator that holds the whole cohort, and {_flag(config, 'aggregator')} "
@@ -139,7 +115,7 @@ def _check_format(config: Parts) -> None:
         raise FlagError(
             "metrics_format", "is reference, which has no column for the clock. Drop it."
         )
-    if config.attack is not None and type(config.attack).trigger is not Corruption.trigger:
+    if config.attack is not None and config.attack.has_trigger:
         raise FlagError(
             "metrics_format", "is reference, which has no column for a backdoor's success. Drop it."
         )

@@ -107,26 +107,6 @@ class Statistics(Settings):
 
 
 @dataclass(frozen=True)
-class Behaviour(Settings):
-    dropout_probability: float = setting(
-        0.0, "Chance that a sampled client does not take part.", at_least=0, below=1, role="method"
-    )
-    straggler_probability: float = setting(
-        0.0,
-        "Chance that a client finishes only some of its steps.",
-        at_least=0,
-        at_most=1,
-        role="method",
-    )
-    corrupted_fraction: float = setting(
-        0.0, "Share of the population that is corrupted, for the whole run.", at_least=0, at_most=1
-    )
-    score_corrupted_clients: bool = setting(
-        False, "Count the attackers' own models too in a personal method's eval/* and test/*."
-    )
-
-
-@dataclass(frozen=True)
 class Monitoring(Settings):
     rounds_per_eval: int = setting(1, "Rounds between evaluations.", at_least=1)
     num_validation_examples: int = setting(

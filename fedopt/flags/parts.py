@@ -11,17 +11,18 @@ from fedopt.algorithms.base import Algorithm
 from fedopt.data.partitions import Partition
 from fedopt.data.settings import DataSettings
 from fedopt.engines.settings import ExecutionSettings
-from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Statistics, Training
+from fedopt.flags.general import Extensions, Monitoring, Output, Statistics, Training
 from fedopt.flags.modelling import Modelling, Personalization
 from fedopt.flags.resolve import Resolved
 from fedopt.optimizers.base import Optimizer
 from fedopt.optimizers.transforms import Transforms
 from fedopt.population.corruption import Corruption
-from fedopt.population.protocols import Protocol
-from fedopt.population.selection import Selection, Uniform
+from fedopt.population.selection import Selection
 from fedopt.population.speeds import Speeds
 from fedopt.privacy.base import Privacy
 from fedopt.privacy.checks import PrivacyChecks
+from fedopt.protocols.base import Protocol
+from fedopt.protocols.cohorts import Behaviour
 from fedopt.schedules.base import Schedule
 from fedopt.tasks.base import Task
 
@@ -80,7 +81,7 @@ class Parts:
     @property
     def counts_participation(self) -> bool:
         """Only where some clients may be favoured."""
-        return self.speeds.has_clock or type(self.selection) is not Uniform
+        return self.speeds.has_clock or not self.selection.is_default
 
     @property
     def is_personal(self) -> bool:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from fedopt.algorithms.base import Algorithm
 from fedopt.flags.table import Flag
-from fedopt.population.protocols import FedBuff
 from fedopt.population.speeds import LOGNORMAL, Speeds
 from fedopt.privacy import base as privacy
 from fedopt.settings import settings_of
@@ -41,12 +40,8 @@ def ignored_flags(
     if selected["compression"] == "none" and _is_ours(table["compression_error_feedback"]):
         reason = "nothing is compressed. Set --compression too."
         ignored["compression_error_feedback"] = Ignored(reason, False)
-    if issubclass(classes["protocol"], FedBuff):
-        ignored |= {name: Ignored(why) for name, why in _of_other_discount(values)}
-        if classes["protocol"].mixes_models:
-            reason = f"--protocol={selected['protocol']} steps on each single arrival. Drop it."
-            ignored["clients_per_round"] = Ignored(reason, 1)
-            ignored["client_weighting"] = Ignored(reason, "uniform")
+    for name, reason in classes["protocol"].ignored_flags(values).items():
+        ignored[name] = Ignored(reason, classes["protocol"].fixed_flags().get(name))
     if privacy.is_on(values):
         ignored["client_weighting"] = Ignored("privacy needs uniform weights. Drop it.", "uniform")
     elif not classes["aggregator"].is_weighted:
@@ -107,22 +102,13 @@ def _picks_model(flag: Flag) -> bool:
 
 
 def _remembers(algorithm: type[Algorithm], values: Mapping[str, Any]) -> bool:
-    has_memory = algorithm.init_memory is not Algorithm.init_memory
     keeps = values.get("personal_weights") or values.get("compression_error_feedback")
-    return has_memory or algorithm.is_personal or bool(keeps)
+    return algorithm.has_memory() or algorithm.is_personal or bool(keeps)
 
 
 def _is_ours(flag: Flag) -> bool:
     """Not if a plug-in's flag of another kind of component hides it."""
     return not flag.owners or flag.section.attribute in ("dp_mechanism", "protocol", "corruption")
-
-
-def _of_other_discount(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    if values.get("staleness_weight") == "hinge":
-        yield "staleness_exponent", "--staleness_weight is hinge. Drop one."
-    else:
-        for name in ("staleness_hinge_after", "staleness_hinge_slope"):
-            yield name, "the discount is polynomial. Set --staleness_weight=hinge too."
 
 
 def _dependents(table: Mapping[str, Flag], values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

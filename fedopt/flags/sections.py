@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 
-from fedopt import aggregators, algorithms, optimizers, privacy, schedules, tasks
+from fedopt import aggregators, algorithms, optimizers, privacy, protocols, schedules, tasks
 from fedopt.aggregators import compression, premix
 from fedopt.aggregators.clipping import Clipping
 from fedopt.data import partitions
 from fedopt.data.settings import DataSettings
 from fedopt.engines.settings import ExecutionSettings
-from fedopt.flags.general import Behaviour, Extensions, Monitoring, Output, Statistics, Training
+from fedopt.flags.general import Extensions, Monitoring, Output, Statistics, Training
 from fedopt.flags.modelling import Modelling, Personalization
 from fedopt.optimizers.transforms import Transforms
-from fedopt.population import corruption, protocols, selection
+from fedopt.population import corruption, selection
 from fedopt.population.speeds import Speeds
+from fedopt.protocols.cohorts import Behaviour
 from fedopt.registry import Registry
 from fedopt.settings import Role, Setting, Settings
 
@@ -138,9 +139,7 @@ SECTIONS: tuple[Group | Choice, ...] = (
         role="method",
     ),
     Choice("selection", _TIME, selection.registry, "uniform", "Which clients are asked to train."),
-    Choice(
-        "protocol", _TIME, protocols.registry, "sync", "When the server steps.", "staleness_{field}"
-    ),
+    Choice("protocol", _TIME, protocols.base.registry, "sync", "When the server steps."),
     Group("speeds", _TIME, Speeds, role="scenario"),
     Group("behaviour", _BEHAVIOUR, Behaviour, role="scenario"),
     Choice(

@@ -56,6 +56,10 @@ class Corruption(Settings):
     def changes_updates(self) -> bool:
         return type(self).tamper is not Corruption.tamper
 
+    @property
+    def has_trigger(self) -> bool:
+        return type(self).trigger is not Corruption.trigger
+
     def tamper(self, update: Params, honest: Honest, key: Tensor) -> Params:
         """What the client sends in place of its update, written with `fedopt.xp`."""
         return update

@@ -76,6 +76,16 @@ class Selection(Settings, ABC):
     flag_defaults: ClassVar[Mapping[str, Any]] = {}
     """Flags whose defaults differ for this selection."""
 
+    @property
+    def is_default(self) -> bool:
+        """Whether it is `uniform` itself. A subclass may favour some clients."""
+        return type(self) is Uniform
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether every client is known to have the same chance."""
+        return type(self) in (Uniform, UniformFast)
+
     @abstractmethod
     def order(self, call: Call) -> Iterable[int]:
         """Clients without repeats, the most wanted first. It may be lazy, and leave some out."""

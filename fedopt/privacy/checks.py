@@ -9,8 +9,7 @@ from fedopt.aggregators.clipping import Clipping
 from fedopt.algorithms.base import Algorithm, Reply
 from fedopt.errors import FlagError
 from fedopt.population.corruption import Corruption
-from fedopt.population.protocols import Protocol, Synchronous
-from fedopt.population.selection import Selection, Uniform, UniformFast
+from fedopt.population.selection import Selection
 from fedopt.privacy.base import Privacy
 from fedopt.tasks.base import Task
 
@@ -58,20 +57,14 @@ class PrivacyChecks:
             )
 
     def check_population(
-        self, protocol: Protocol, selection: Selection, corruption: Corruption | None
+        self, objection: str | None, selection: Selection, corruption: Corruption | None
     ) -> None:
-        if not isinstance(protocol, Synchronous):
-            raise self._refusal(
-                f"with {self._flag('protocol')} speed decides how often a client counts, and ε "
-                "holds only for the mechanism's own sampler. Use sync."
-            )
-        if protocol.over_selection != 1:
-            raise self._refusal(
-                "with --over_selection one client can push another out of the cohort, which ε "
-                "would not cover. Use --deadline_seconds."
-            )
-        is_fast = type(selection) is UniformFast and self.privacy.follows_uniform_fast
-        if type(selection) is not Uniform and not is_fast:
+        """`objection` is the protocol's."""
+        if objection:
+            raise self._refusal(objection)
+        if not (
+            selection.is_uniform if self.privacy.follows_uniform_fast else selection.is_default
+        ):
             raise self._refusal(
                 f"ε holds for the mechanism's own sampler, not for {self._flag('selection')}. "
                 "Drop one."

@@ -6,6 +6,7 @@ from fedopt import trees, xp
 from fedopt.aggregators.base import Aggregate
 from fedopt.aggregators.clipping import Clipped
 from fedopt.backend import Params, Tensor, Tree
+from fedopt.rng import Stream
 
 _CLIENTS_PER_COUNT_NOISE = 20
 
@@ -41,7 +42,7 @@ class PrivateMean(Clipped):
             count = (
                 clipped
                 - clients / 2
-                + count_noise * xp.random.normal([], xp.random.fold_in(key, -1))
+                + count_noise * xp.random.normal([], xp.random.fold_in(key, Stream.CLIPPED_COUNT))
             )
             next_bound = self.clipping.next_bound(bound, count / self.expected_clients + 0.5)
         total = partial["inner"]["sum"]

@@ -13,6 +13,13 @@ from fedopt.records import atomic
 
 Row: TypeAlias = dict[str, float]
 
+RESERVED_NAMES = (
+    *("loss", "num_examples", "num_batches", "update_norm", "bytes_down", "bytes_up"),
+    *("num_clients", "dropped_clients", "dropouts", "stragglers"),
+    *("corrupted_clients", "dropped_corrupted_clients"),
+)
+"""The columns `train/*` that a run fills itself, which no metric or counter may be named."""
+
 _GROUPS = ("round_num", "train", "eval", "test", "client_learning_rate", "server_learning_rate")
 _LEADING_METRICS = ("loss", "accuracy")
 

@@ -12,6 +12,7 @@ from fedopt.errors import FlagError
 from fedopt.models.base import Regularized, Score
 from fedopt.models.features import noting_features
 from fedopt.models.turn import Turn
+from fedopt.rng import Stream
 from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.scoring import Scorer
 
@@ -52,7 +53,7 @@ class BatchPasses:
             x=self._x,
             y=self._y,
             mask=self._mask,
-            key=xp.random.fold_in(self._key, -3),
+            key=xp.random.fold_in(self._key, Stream.BATCH),
             forward=self._evaluated,
             loss_of=lambda outputs: self._score(outputs).loss,
         )

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedopt import trees, xp
-from fedopt.aggregators.compression import ErrorFeedback
-from fedopt.aggregators.staleness import StaleWeight
 from fedopt.algorithms.base import Client, Exchange, Reply
 from fedopt.algorithms.fedavg import Local
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
 from fedopt.models.turn import Turn
-from fedopt.privacy import checks
 from fedopt.registry import is_built_in
-from fedopt.rounds import robust_statistics, staleness, tampering
+from fedopt.rng import Stream
+from fedopt.rounds import upload
 from fedopt.rounds.batches import BatchPasses
 from fedopt.rounds.messages import Accumulator, Broadcast, ClientState, JobData, Outcome, is_used
 from fedopt.rounds.round_spec import RoundSpec, pick
@@ -46,7 +44,7 @@ class ClientSide:
         """`rows` stands in for the work's own count where that has been padded."""
         spec = self.spec
         rows = xp.rows(work.y) if rows is None else rows
-        processed, size = xp.astype(rows, xp.float32), xp.astype(work.facts[1], xp.float32)
+        processed, size = xp.astype(rows, xp.float32), xp.astype(work.num_examples, xp.float32)
         weights = {"examples": processed, "size": size, "uniform": xp.ones([])}
 
         def loss(params: Params) -> Tensor:
@@ -55,7 +53,9 @@ class ClientSide:
             whole, (x, y) = {**sent.weights, **memory.personal, **params}, work.data
             return self.scorer.mean_loss(self.scorer.evaluate(whole, x, y, spec.batch_size))
 
-        counts = xp.astype(work.facts[3:], xp.float32) if spec.algorithm.uses_label_counts else None
+        counts = (
+            xp.astype(work.label_counts, xp.float32) if spec.algorithm.uses_label_counts else None
+        )
         return Client(
             params=pick(sent.weights, spec.roles.params),
             message=sent.message,
@@ -67,9 +67,9 @@ class ClientSide:
             steps=xp.astype(steps_in(rows, spec.batch_size, _epoch(work)), xp.float32),
             size=size,
             weight=weights[spec.weighting],
-            index=work.facts[0],
+            index=work.client,
             round_num=sent.round_num,
-            key=xp.random.fold_in(work.key, -2),
+            key=xp.random.fold_in(work.key, Stream.ALGORITHM),
             label_counts=counts,
             loss=loss,
             gradient=_outside_scoring,
@@ -176,54 +176,11 @@ class ClientSide:
     def contribute(
         self, sent: Broadcast, outcome: Outcome, key: Tensor, standing: Tensor
     ) -> tuple[Accumulator, ClientState, Tensor]:
-        """One client's partial and memory, and whether they count: they must be finite."""
-        spec, reply, weight = self.spec, outcome.reply, outcome.weight
-        if spec.private_cohort:
-            checks.check_reply(reply)
-        totals = {
-            "means": trees.scale(reply.means, weight),
-            "statistics": trees.scale(outcome.buffer_delta, weight),
-            "sums": reply.sums,
-            "counters": reply.counters,
-            "metrics": outcome.metrics,
-            "weight": weight,
-            "clients": xp.ones([]),
-        }
-        if spec.has_attackers:
-            totals["corrupted"] = xp.asarray(standing[0], xp.float32)
-        if spec.stale:
-            totals |= staleness.totals(spec, sent, outcome, weight * standing[1])
-        update, lifted, memory = reply.update, (), outcome.memory
-        if is_used(update):
-            if spec.shows_honest_updates:
-                totals["honest"] = tampering.seen(sent, update, standing[0] > 0)
-            if spec.corruption is not None:
-                update = tampering.tampered(spec.corruption, sent, update, standing[0] > 0, key)
-            share = StaleWeight(weight, standing[1]) if spec.stale else weight
-            lifted, memory = self._lifted(sent, update, share, memory, xp.random.fold_in(key, -1))
-        changes = (
-            update,
-            reply.means,
-            reply.sums,
-            outcome.buffer_delta,
-            memory.personal,
-            memory.residual,
-        )
-        statistics = robust_statistics.lift(spec, sent, outcome)
-        return Accumulator(lifted, totals, statistics), memory, trees.is_finite(changes)
-
-    def _lifted(
-        self, sent: Broadcast, update: Tree, weight: Tensor, memory: ClientState, key: Tensor
-    ) -> tuple[Tree, ClientState]:
-        aggregator = self.spec.aggregator
-        if isinstance(aggregator, ErrorFeedback):
-            update, residual = aggregator.transmit(update, memory.residual, key)
-            memory, key = memory._replace(residual=residual), xp.random.fold_in(key, 1)
-        return aggregator.lift(update, weight, sent.aggregator, key), memory
+        return upload.contribute(self.spec, sent, outcome, key, standing)
 
 
 def _epoch(work: JobData) -> Tensor:
-    return xp.astype(work.facts[2], xp.int32)
+    return xp.astype(work.epoch_rows, xp.int32)
 
 
 def _outside_scoring(params: Params) -> Params:

@@ -1,7 +1,6 @@
 """Turns a client's records into the rows that it trains on in one round."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from fedopt.data.clients import ClientData, Records, count, take
 from fedopt.population.corruption import Poison
 from fedopt.rounds.messages import JobData
 from fedopt.rounds.rows import Picked, rows_before, sliced, steps_in
-from fedopt.tasks.base import Examples, Preprocessor, Task
+from fedopt.tasks.base import Examples, Preprocessor, is_plain
 
 
 class Job(NamedTuple):
@@ -32,13 +31,6 @@ class Job(NamedTuple):
     def address(self, round_num: int) -> tuple[int, ...]:
         """What its random draws depend on."""
         return (round_num, self.client, self.turn) if self.turn else (round_num, self.client)
-
-
-class Cohort(NamedTuple):
-    """Who trains in a round. Each has at least one record."""
-
-    round_num: int
-    jobs: Sequence[Job]
 
 
 def shuffled(size: int, buffer: int | None, draws: np.random.Generator) -> np.ndarray:
@@ -81,7 +73,7 @@ class ClientLoader:
     @property
     def is_plain(self) -> bool:
         """Whether the records are the rows."""
-        return getattr(self.preprocess, "__func__", None) is Task.examples
+        return is_plain(self.preprocess)
 
     def _planned(self, records: int) -> int:
         """How many records a client of this size processes, unless it straggles."""
@@ -130,15 +122,15 @@ class ClientLoader:
         order = np.concatenate([shuffled(size, self.shuffle_buffer, draws) for _ in range(epochs)])
         x, y, size = self._rows(records, order[:planned], draws, job)
         x, y = self._poisoned(x, y, job)
-        facts, data = [job.client, size, self._epoch(len(y), size)], self._data(records, job)
+        data, counts = self._data(records, job), []
         if self.counts_labels:
-            facts += np.bincount(data[1].ravel(), minlength=self.classes).tolist()
+            counts = np.bincount(data[1].ravel(), minlength=self.classes).tolist()
         return JobData(
             x=x,
             y=y,
             key=rng.key(self.seed, f"{self.purpose}client", *address),
             standing=np.array([job.is_corrupted, job.discount], np.float32),
-            facts=np.array(facts, np.int64),
+            facts=JobData.facts_of(job.client, size, self._epoch(len(y), size), counts),
             data=data if self.gives_data else (),
         )
 

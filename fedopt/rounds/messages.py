@@ -1,5 +1,6 @@
 """The values that a round's functions pass to each other."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,11 +65,49 @@ class JobData(NamedTuple):
     y: Tensor
     key: Tensor
     standing: Tensor
-    """A pair: 1 if the client is corrupted and else 0, and the discount for its staleness."""
+    """The vector of `Standing`."""
     facts: Tensor
-    """The client's index, its size, the rows of an epoch as batching sees it, and label counts."""
+    """The properties below, in one vector, so that they cost one copy to a device."""
     data: Tree = ()
     """For `client.loss`: the pair (x, y) of all its training rows, without augmentation."""
+
+    @staticmethod
+    def facts_of(
+        client: int, num_examples: int, epoch_rows: int, label_counts: Sequence[int] = ()
+    ) -> np.ndarray:
+        return np.array([client, num_examples, epoch_rows, *label_counts], np.int64)
+
+    @property
+    def client(self) -> Tensor:
+        return self.facts[..., 0]
+
+    @property
+    def num_examples(self) -> Tensor:
+        return self.facts[..., 1]
+
+    @property
+    def epoch_rows(self) -> Tensor:
+        """A batch ends at each multiple of this."""
+        return self.facts[..., 2]
+
+    @property
+    def label_counts(self) -> Tensor:
+        return self.facts[..., 3:]
+
+
+class Standing(NamedTuple):
+    """How a client's reply is to be treated."""
+
+    vector: Tensor
+
+    @property
+    def corrupted(self) -> Tensor:
+        """1 for an attacker, and else 0."""
+        return self.vector[0]
+
+    @property
+    def staleness_weight(self) -> Tensor:
+        return self.vector[1]
 
 
 class Outcome(NamedTuple):
@@ -80,6 +119,20 @@ class Outcome(NamedTuple):
     """Of the shared statistics: start minus end."""
     metrics: Tensor
     weight: Tensor
+
+
+class Upload(NamedTuple):
+    """A client's outcome on its way to the server. Steps change the last four fields."""
+
+    sent: Broadcast
+    outcome: Outcome
+    key: Tensor
+    standing: Standing
+    update: Tree
+    totals: Tree
+    memory: ClientState
+    lifted: Tree = ()
+    """The update, as the aggregator adds it up."""
 
 
 class Accumulator(NamedTuple):
@@ -97,6 +150,8 @@ class Summary(NamedTuple):
     """What the server says of an exchange."""
 
     columns: dict[str, Tensor]
+    counts: dict[str, Tensor]
+    """The columns that add up over several steps."""
     metrics: Tensor
     """The scorer's sums."""
     clients: Tensor

@@ -13,6 +13,7 @@ from fedopt.models.base import Model
 from fedopt.optimizers.base import Optimizer
 from fedopt.population.corruption import Corruption
 from fedopt.registry import is_built_in
+from fedopt.rng import Stream
 from fedopt.rounds.messages import ClientState, RoundInputs, State
 
 
@@ -100,7 +101,7 @@ class RoundSpec:
             client_lr=inputs.client_lr,
             population=self.population,
             round_num=inputs.round_num,
-            key=xp.random.fold_in(inputs.key, -2),
+            key=xp.random.fold_in(inputs.key, Stream.ALGORITHM),
             client_optimizer=self.client_optimizer,
         )
 

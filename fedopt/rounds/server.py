@@ -8,22 +8,11 @@ from fedopt.aggregators.base import Aggregate, size_in_bytes
 from fedopt.algorithms.base import Exchange, Received, Server, Traffic
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
+from fedopt.records.metrics import RESERVED_NAMES
 from fedopt.rounds import robust_statistics, staleness, tampering
 from fedopt.rounds.messages import Accumulator, Broadcast, RoundInputs, State, Summary, is_used
 from fedopt.rounds.round_spec import RoundSpec, pick
 from fedopt.rounds.scoring import Scorer
-
-_OUR_COLUMNS = (
-    "update_norm",
-    "num_clients",
-    "dropped_clients",
-    "bytes_down",
-    "bytes_up",
-    "dropouts",
-    "stragglers",
-    "corrupted_clients",
-    "dropped_corrupted_clients",
-)
 
 
 @dataclass(frozen=True)
@@ -75,12 +64,14 @@ class ServerSide:
         stepped = State(weights, server.optimizer_state, server.state, aggregate.state)
         after = trees.select(is_usable, trees.map_leaves(xp.asarray, stepped), state)
 
-        columns = {**aggregate.metrics, **self._optimizer_counts(state, after)}
-        columns |= self._own_columns(columns, dict(totals["counters"]))
-        columns |= self._own_columns(columns, self.exchange.server_metrics(before, received))
+        columns, counts = dict(aggregate.metrics), self._optimizer_counts(state, after)
+        counts |= self._own_columns(columns | counts, dict(totals["counters"]))
+        own = self.exchange.server_metrics(before, received)
+        columns |= self._own_columns(columns | counts, own)
         is_idle = xp.equal(totals["clients"], 0)
         return after, Summary(
             columns=columns,
+            counts=counts,
             metrics=totals["metrics"],
             clients=totals["clients"],
             corrupted=totals.get("corrupted", xp.zeros([])),
@@ -133,7 +124,7 @@ class ServerSide:
     def _own_columns(self, so_far: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> Params:
         columns = {f"train/{name}": xp.asarray(value) for name, value in own.items()}
         for name, (column, value) in zip(own, columns.items(), strict=True):
-            if column in so_far or name in (*_OUR_COLUMNS, *self.scorer.names):
+            if column in so_far or name in (*RESERVED_NAMES, *self.scorer.names):
                 raise FlagError("algorithm", f"logs {name!r}, but {column} is taken. Rename it.")
             if any(length != 1 for length in value.shape):
                 shape = tuple(value.shape)

@@ -6,19 +6,21 @@ asynchronous protocol: stale drifts, added one after another, would take a varia
 
 from fedopt import trees, xp
 from fedopt.backend import Params, Tensor, Tree
-from fedopt.rounds.messages import Broadcast, Outcome, State
+from fedopt.rounds.messages import State, Upload
 from fedopt.rounds.round_spec import RoundSpec
 
 
-def totals(spec: RoundSpec, sent: Broadcast, outcome: Outcome, share: Tensor) -> Tree:
-    """A client's part of the sums. `share` is its weight times its discount."""
+def discount(spec: RoundSpec, upload: Upload) -> Upload:
+    """Adds the client's start to the sums, by its weight times its discount."""
+    share = upload.outcome.weight * upload.standing.staleness_weight
     names = spec.roles.statistics + (spec.roles.params if spec.stale == "models" else ())
-    starts = {name: xp.astype(sent.weights[name], xp.float32) for name in names}
-    return {
-        "statistics": trees.scale(outcome.buffer_delta, share),
+    starts = {name: xp.astype(upload.sent.weights[name], xp.float32) for name in names}
+    totals = {
+        "statistics": trees.scale(upload.outcome.buffer_delta, share),
         "starts": trees.scale(starts, share),
         "share": share,
     }
+    return upload._replace(totals=upload.totals | totals)
 
 
 def caught_up(moves: Params, state: State, totals: Tree) -> Params:

@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fedopt import trees, xp
-from fedopt.backend import Params, Tensor, Tree
+from fedopt.backend import Params, Tree
 from fedopt.errors import FlagError
-from fedopt.population.corruption import Corruption, Honest
+from fedopt.population.corruption import Honest
+from fedopt.rng import Stream
 from fedopt.rounds.loader import Job
-from fedopt.rounds.messages import Accumulator, Broadcast
+from fedopt.rounds.messages import Accumulator, Broadcast, Upload
 from fedopt.rounds.round_spec import RoundSpec
 
 _UNSEEN = Honest({}, {}, None, None)
@@ -35,14 +36,21 @@ def nothing_seen(spec: RoundSpec, weights: Params) -> Tree:
     return {"sums": zeros, "squares": zeros, "count": none, "attackers": none}
 
 
-def seen(sent: Broadcast, update: Params, is_corrupted: Tensor) -> Tree:
-    """One client's part of the sums. In single precision, a small deviation would drown."""
+def count(spec: RoundSpec, upload: Upload) -> Upload:
+    corrupted = xp.asarray(upload.standing.corrupted, xp.float32)
+    return upload._replace(totals=upload.totals | {"corrupted": corrupted})
+
+
+def observe(spec: RoundSpec, upload: Upload) -> Upload:
+    """Adds an honest update to the sums. In single precision, a small deviation would drown."""
+    sent, update, is_corrupted = upload.sent, upload.update, upload.standing.corrupted > 0
     own = {
         name: xp.where(is_corrupted, zero, xp.astype(update.get(name, zero), xp.float64))
         for name, zero in trees.zeros_like(sent.honest["sums"]).items()
     }
     count = 1 - xp.astype(is_corrupted, xp.float64)
-    return {"sums": own, "squares": trees.map_leaves(xp.square, own), "count": count}
+    seen = {"sums": own, "squares": trees.map_leaves(xp.square, own), "count": count}
+    return upload._replace(totals=upload.totals | {"honest": seen})
 
 
 def informed(sent: Broadcast, honest: Accumulator, attackers: int) -> Broadcast:
@@ -61,12 +69,13 @@ def _moments(shown: Tree, names: Sequence[str]) -> Honest:
     return Honest(mean, deviation, count, xp.asarray(shown["attackers"]))
 
 
-def tampered(
-    corruption: Corruption, sent: Broadcast, update: Params, is_corrupted: Tensor, key: Tensor
-) -> Params:
-    def tamper(own: Params) -> Params:
+def tamper(spec: RoundSpec, upload: Upload) -> Upload:
+    corruption, sent, key = spec.corruption, upload.sent, upload.key
+    assert corruption is not None
+
+    def forge(own: Params) -> Params:
         honest = _moments(sent.honest, list(own)) if corruption.sees_honest_updates else _UNSEEN
-        forged = corruption.tamper(own, honest, xp.random.fold_in(key, -4))
+        forged = corruption.tamper(own, honest, xp.random.fold_in(key, Stream.ATTACK))
         fits = isinstance(forged, Mapping) and forged.keys() == own.keys()
         if not fits or not all(xp.has_shape(xp.asarray(forged[n]), own[n].shape) for n in own):
             raise FlagError(
@@ -74,4 +83,4 @@ def tampered(
             )
         return {name: xp.astype(forged[name], own[name].dtype) for name in own}
 
-    return xp.when(is_corrupted, tamper, update)
+    return upload._replace(update=xp.when(upload.standing.corrupted > 0, forge, upload.update))

@@ -1,10 +1,10 @@
-"""What an engine is asked to run, and what a round asks of it."""
+"""What an engine is asked to run."""
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from fedopt.backend import Backend
 from fedopt.models.base import Arrays
@@ -14,12 +14,9 @@ from fedopt.rounds.messages import (
     Broadcast,
     ClientState,
     JobData,
-    RoundInputs,
     State,
-    Summary,
 )
 from fedopt.rounds.round_spec import RoundSpec
-from fedopt.rounds.state_store import ClientStateStore
 
 
 @dataclass(frozen=True)
@@ -62,26 +59,3 @@ class Trained(NamedTuple):
     partial: Accumulator
     memories: Sequence[ClientState]
     """Each client's new one, as NumPy arrays. Empty if clients remember nothing."""
-
-
-class Trainer(Protocol):
-    """An engine, as a round sees it. `exchange` counts the round's exchanges from 0."""
-
-    setup: TrainingSetup
-
-    def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast: ...
-
-    def plan(self, jobs: Sequence[Job], memory: ClientStateStore) -> list[list[Job]]:
-        """The clients of each block."""
-
-    def train(
-        self, exchange: int, blocks: Sequence[Block], memory: ClientStateStore
-    ) -> Iterator[Trained]:
-        """Each block's result, in order."""
-
-    def fold(self, exchange: int, partials: Iterable[Accumulator]) -> Accumulator: ...
-
-    def apply(
-        self, exchange: int, state: State, partial: Accumulator, inputs: RoundInputs
-    ) -> tuple[State, Summary]:
-        """The summary comes as NumPy arrays."""

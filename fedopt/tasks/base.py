@@ -171,3 +171,8 @@ def _with_validation(data: FederatedData, fraction: float, seed: int) -> Federat
 
 
 registry: Registry[Task] = Registry("task", Task, "fedopt.tasks")
+
+
+def is_plain(preprocess: Preprocessor) -> bool:
+    """Whether it gives a client's `x` and `y` as they are."""
+    return getattr(preprocess, "__func__", None) is Task.examples

@@ -12,9 +12,10 @@ import fedopt
 from fedopt import tf
 from fedopt.data import InMemoryClients
 from fedopt.experiment import assembly
-from fedopt.experiment.sampling import Cohorts, corrupted_clients
+from fedopt.experiment.trainer import cohorts_of
 from fedopt.flags.config import Config
 from fedopt.models import Score
+from fedopt.protocols.cohorts import corrupted_clients
 from fedopt.rounds.loader import ClientLoader, Job
 from tests.algorithms.papers import CLIENTS, FLAGS
 from tests.support import Linear, toy_task
@@ -27,20 +28,32 @@ def loader_of(clients, rows, batch_size=2):
 
 
 def draw(round_num=1, **flags):
+    """The jobs of those that do not drop out."""
     config = Config.from_flags({"clients_per_round": 1000} | flags)
-    return Cohorts(config, loader_of(2000, 10)).draw(round_num)
+    cohorts = cohorts_of(config, loader_of(2000, 10).clients)
+    jobs = [cohorts.job(round_num, client) for client in cohorts.draw(round_num)]
+    return [job for job in jobs if not cohorts.drops_out(round_num, job)]
 
 
 def test_dropouts_and_stragglers_come_at_their_rates_from_the_same_cohort():
-    whole, _ = draw()
-    cohort, row = draw(dropout_probability=0.3, straggler_probability=0.5)
-    assert {v.client for v in cohort.jobs} < {v.client for v in whole.jobs}
-    assert row["train/dropouts"] + row["train/num_clients"] == 1000
-    assert row["train/dropouts"] == pytest.approx(300, abs=45)
-    assert row["train/stragglers"] == pytest.approx(row["train/num_clients"] / 2, abs=40)
-    sizes = [loader_of(1, 10).size(v._replace(client=0)) for v in cohort.jobs]
+    jobs = draw(dropout_probability=0.3, straggler_probability=0.5)
+    assert {job.client for job in jobs} < {job.client for job in draw()}
+    assert len(jobs) == pytest.approx(700, abs=45)
+    sizes = [loader_of(1, 10).size(job._replace(client=0)) for job in jobs]
     assert set(sizes) == {2, 4, 6, 8, 10}
-    assert sum(size < 10 for size in sizes) == row["train/stragglers"]
+    assert sum(size < 10 for size in sizes) == pytest.approx(len(jobs) / 2, abs=40)
+
+
+def test_a_row_counts_dropouts_stragglers_and_attackers():
+    flags = {"dropout_probability": 0.3, "straggler_probability": 0.5, "corrupted_fraction": 0.2}
+    config = Config.from_flags(flags)
+    cohorts = cohorts_of(config, assembly.load_data(config).train)
+    jobs = [cohorts.job(1, client) for client in cohorts.draw(1)]
+    jobs = [job for job in jobs if not cohorts.drops_out(1, job)]
+    row = fedopt.run(total_rounds=1, **flags).metrics.iloc[1]
+    assert (row["train/num_clients"], row["train/dropouts"]) == (len(jobs), 10 - len(jobs))
+    assert row["train/stragglers"] == sum(job.progress is not None for job in jobs)
+    assert row["train/corrupted_clients"] == sum(job.is_corrupted for job in jobs)
 
 
 @given(st.integers(1, 30), st.integers(1, 8), st.floats(0, 1, exclude_max=True))
@@ -55,10 +68,8 @@ def test_the_same_clients_are_corrupted_in_every_round():
     corrupted = corrupted_clients(2000, 0.2, 1)
     assert corrupted.sum() == 400
     for round_num in (1, 2):
-        cohort, row = draw(round_num, corrupted_fraction=0.2)
-        expected = [corrupted[job.client] for job in cohort.jobs]
-        assert [job.is_corrupted for job in cohort.jobs] == expected
-        assert row["train/corrupted_clients"] == sum(expected)
+        jobs = draw(round_num, corrupted_fraction=0.2)
+        assert [job.is_corrupted for job in jobs] == [corrupted[job.client] for job in jobs]
 
 
 @pytest.mark.parametrize(("corruption", "factor"), [("scale", 3), ("flip_sign", -3)])
@@ -71,7 +82,7 @@ def test_corruption_multiplies_the_update(corruption, factor):
 def test_flipped_labels_count_down_from_the_last_class():
     config = Config.from_flags({"corrupted_fraction": 1, "corruption": "flip_labels"})
     loader = assembly.prepared(config, assembly.load_data(config)).loader
-    job = Cohorts(config, loader).draw(1)[0].jobs[0]
+    job = cohorts_of(config, loader.clients).job(1, 0)
     bad, good = loader.load(1, job), loader.load(1, Job(job.client))
     assert np.array_equal(bad.x, good.x)
     assert np.array_equal(bad.y, 9 - good.y)

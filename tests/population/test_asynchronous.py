@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fedopt
+from fedopt import protocols
 from fedopt.experiment.loop import Observer, execute
 from fedopt.flags.config import Config
-from fedopt.population import protocols
-from fedopt.population.timeline import Moment, Timeline
+from fedopt.protocols.timeline import Moment, Timeline
 from tests.algorithms.papers import gradient, population
 from tests.population.test_clock import CLIENTS, run
 from tests.support import assert_same_run, toy_task

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 
 import fedopt
 from fedopt import trees, xp
-from fedopt.experiment.sampling import corrupted_clients
 from fedopt.models.mlp import MLP
 from fedopt.population import Victim, corruption
+from fedopt.protocols.cohorts import corrupted_clients
 from fedopt.rounds.messages import Broadcast
 from fedopt.rounds.tampering import tampered
 from tests.aggregators.test_aggregators import KEY

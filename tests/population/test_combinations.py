@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import fedopt
-from fedopt import backend
+from fedopt import backend, protocols
 from fedopt.models.mlp import MLP
-from fedopt.population import corruption, protocols, selection
+from fedopt.population import corruption, selection
 from tests.support import ROOT, task_of
 
 _DRAWS = np.random.default_rng(0)

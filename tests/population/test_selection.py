@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import fedopt
-from fedopt.experiment import sampling
 from fedopt.population import Call, Population, selection
 from tests.algorithms.papers import population
 from tests.support import as_clients, toy_task
@@ -62,7 +61,7 @@ def test_power_of_choice_asks_for_the_loss_of_the_current_model(backend):
 
 
 def test_a_huge_population_is_told_of_the_fast_sampler(caplog, monkeypatch):
-    monkeypatch.setattr(sampling, "_HUGE_POPULATION", 4)
+    monkeypatch.setattr(cohorts, "_HUGE_POPULATION", 4)
     fedopt.run(task=toy_task(CLIENTS), total_rounds=0, selection="uniform_fast")
     assert not caplog.text
     fedopt.run(task=toy_task(CLIENTS), total_rounds=0)

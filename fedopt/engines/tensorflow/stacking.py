@@ -25,9 +25,10 @@ def train_stacked(side: ClientSide, sent: Broadcast, block: Packed) -> Callable[
     """Trains all the block's clients, and returns a function that gives each one's outcome."""
     size, (x, y, edges) = side.spec.batch_size, block.rows
     starts, ends = edges[:-1, None], edges[1:, None]
-    counts, epochs = (ends - starts)[:, 0], tf.cast(block.facts[:, 2:3], tf.int32)
     # The rows themselves are gathered step by step.
-    clients = (JobData((), (), block.keys, block.standings, block.facts), block.memories, counts)
+    works = JobData((), (), block.keys, block.standings, block.facts)
+    counts, epochs = (ends - starts)[:, 0], tf.cast(works.epoch_rows[:, None], tf.int32)
+    clients = (works, block.memories, counts)
 
     def step_all(sent: Broadcast, step: Tensor, *stacks: Tree) -> Progress:
         def step_one(client: Tree, progress: Progress, batch: Tree) -> Progress:

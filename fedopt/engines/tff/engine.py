@@ -1,12 +1,14 @@
 """The engine that trains in TFF's worker, and evaluates in this process."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
+
 import grpc
 import numpy as np
 
 from fedopt import trees
-from fedopt.backend import Tree
 from fedopt.engines import runtime
-from fedopt.engines.base import Engine
+from fedopt.engines.base import Engine, Group
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.engines.tensorflow.engine import FrameworkEngine
 from fedopt.engines.tensorflow.graphs import Signature
@@ -14,13 +16,14 @@ from fedopt.engines.tff.exchange import FederatedExchange
 from fedopt.engines.tff.worker import MOST_MESSAGE_BYTES, Worker
 from fedopt.errors import FedoptError
 from fedopt.rounds import blocks
-from fedopt.rounds.loader import Cohort
-from fedopt.rounds.messages import RoundInputs, State, Summary
+from fedopt.rounds.messages import Accumulator, Broadcast, RoundInputs, State, Summary
 from fedopt.rounds.state_store import ClientStateStore
 from fedopt.rounds.training_setup import TrainingSetup
 
 
 class TffEngine(Engine):
+    """TFF runs a whole exchange as one computation, so all the work waits until `apply`."""
+
     def __init__(self, setup: TrainingSetup, settings: ExecutionSettings) -> None:
         self._local = FrameworkEngine(setup, settings)
         self.setup, self.scoring = setup, self._local
@@ -32,15 +35,22 @@ class TffEngine(Engine):
         self._threads = min(settings.thread_count, runtime.most_threads())
         self._worker: Worker | None = None
 
-    def exchange(
-        self,
-        index: int,
-        state: State,
-        inputs: RoundInputs,
-        cohort: Cohort,
-        memory: ClientStateStore,
+    def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast:
+        return Broadcast(state.weights, (), (), inputs.client_lr, inputs.round_num)
+
+    def train(
+        self, exchange: int, groups: Sequence[Group], store: ClientStateStore
+    ) -> Iterator[Accumulator]:
+        return (cast(Accumulator, (group, store)) for group in groups)
+
+    def merge(self, exchange: int, partials: Iterable[Accumulator]) -> Accumulator:
+        raise FedoptError("--engine=tff trains one cohort at a time, from one model.")
+
+    def apply(
+        self, exchange: int, state: State, partial: Accumulator, inputs: RoundInputs
     ) -> tuple[State, Summary]:
-        loader = self.setup.loader_for(index)
+        cohort, memory = cast(tuple[Group, ClientStateStore], partial)
+        loader = self.setup.loader_for(exchange)
         # In the native engine's order, so that an aggregator breaks ties alike on both.
         jobs = [job for block in blocks.plan(cohort.jobs, self.setup.loader.size) for job in block]
         clients, size = [], 0
@@ -57,19 +67,13 @@ class TffEngine(Engine):
         try:
             with self._worker.in_use():
                 at_server = (state, inputs, self.setup.frozen)
-                state, summary, memories = self.exchanges[index](at_server, clients)
+                state, summary, memories = self.exchanges[exchange](at_server, clients)
         except grpc.RpcError as error:
             raise FedoptError(f"TFF could not run the round: {error.details()}") from error
         if memory.is_used:
             for job, kept in zip(jobs, memories, strict=True):
-                memory.stage(job.client, kept)
+                cohort.new_states.stage(job.client, kept)
         return state, self.to_host(summary)
-
-    def to_device(self, tree: Tree) -> Tree:
-        return self._local.to_device(tree)
-
-    def to_host(self, tree: Tree) -> Tree:
-        return self._local.to_host(tree)
 
     def close(self) -> None:
         if self._worker is not None:

@@ -12,6 +12,7 @@ from fedopt.engines.torch.global_draws import GlobalDraws
 from fedopt.engines.torch.replay import Replayer
 from fedopt.engines.torch.runtime import placed
 from fedopt.engines.torch.stacking import train_stacked
+from fedopt.rng import Stream
 from fedopt.rounds import personal
 from fedopt.rounds.client import ClientSide
 from fedopt.rounds.messages import (
@@ -94,7 +95,7 @@ class EagerExchange:
     ) -> tuple[State, Summary]:
         inputs = _placed_inputs(inputs)
         apply = functools.partial(self._server.apply, state, partial, inputs)
-        state, summary = self._keyed(xp.random.fold_in(inputs.key, -5), apply)
+        state, summary = self._keyed(xp.random.fold_in(inputs.key, Stream.PLUGINS), apply)
         return _in_one_layout(state), summary
 
     def train(
@@ -135,7 +136,7 @@ class EagerExchange:
     ) -> tuple[Accumulator, ClientState, Tensor]:
         key = xp.random.as_key(work.key)
         contribute = functools.partial(self._client.contribute, sent, outcome, key, standing)
-        return self._keyed(xp.random.fold_in(key, -5), contribute)
+        return self._keyed(xp.random.fold_in(key, Stream.PLUGINS), contribute)
 
 
 class EagerFunctions:

@@ -17,6 +17,7 @@ from fedopt.backend import Tensor
 from fedopt.engines import seeding
 from fedopt.engines.seeding import seeded
 from fedopt.engines.torch import draws
+from fedopt.rng import Stream
 from fedopt.xp.torch.random import seed_of
 
 _log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class GlobalDraws:
                     return value
                 self._note(moved[0])
         # NumPy takes a seed of 32 bits.
-        seed = seed_of(xp.random.fold_in(key, -4)) % 2**32
+        seed = seed_of(xp.random.fold_in(key, Stream.GLOBAL_GENERATORS)) % 2**32
         with self._changed:
             self._changed.wait_for(lambda: not self._side_by_side)
             with seeded(seed), draws.globally_seeded(seed):

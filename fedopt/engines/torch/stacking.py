@@ -30,13 +30,13 @@ def _for_each(function: Callable[..., Tree], *stacks: Tree) -> Tree:
 
 
 def _steps(work: JobData, size: int) -> int:
-    return int(steps_in(len(work.y), size, work.facts[2]))
+    return int(steps_in(len(work.y), size, work.epoch_rows))
 
 
 def _batches(works: Sequence[JobData], size: int) -> Iterator[Tree]:
     """For each step: the inputs, targets and masks of the clients that take it."""
     counts = np.array([len(work.y) for work in works])[:, None]
-    epochs = np.array([work.facts[2] for work in works])[:, None]
+    epochs = np.array([work.epoch_rows for work in works])[:, None]
     steps = np.array([_steps(work, size) for work in works])
     edges = np.minimum(rows_before(np.arange(steps.max() + 1), size, epochs), counts)
     edges += counts.cumsum(0) - counts

@@ -1,12 +1,13 @@
 """How long a client's turn takes, in simulated seconds."""
 
 import functools
+from collections.abc import Callable
 
 from fedopt.algorithms.base import Traffic
-from fedopt.engines.base import Engine
-from fedopt.flags.config import Config
-from fedopt.rounds import synchronous
-from fedopt.rounds.loader import Cohort, Job
+from fedopt.engines.base import Engine, Group
+from fedopt.population.speeds import Speed
+from fedopt.protocols.tally import traffic_of
+from fedopt.rounds.loader import Job
 from fedopt.rounds.messages import PLACEHOLDER_INPUTS
 from fedopt.rounds.state_store import ClientStateStore
 
@@ -14,24 +15,24 @@ _SPEEDS_KEPT = 2**14
 
 
 class Clock:
-    def __init__(self, config: Config, engine: Engine, memory: ClientStateStore) -> None:
-        self._engine, self._memory = engine, memory
-        setup = engine.setup
-        self._loaders = [setup.loader_for(index) for index in range(len(setup.spec.exchanges))]
-        speed_of = config.speeds.of(setup.loader.clients, config.training.seed)
+    def __init__(
+        self, speed_of: Callable[[int], Speed], engine: Engine, store: ClientStateStore
+    ) -> None:
+        self._engine, self._store = engine, store
+        self._loaders = [
+            engine.setup.loader_for(i) for i in range(len(engine.setup.spec.exchanges))
+        ]
         self._speed_of = functools.lru_cache(_SPEEDS_KEPT)(speed_of)
 
     @functools.cached_property
     def _traffic(self) -> Traffic:
         """It follows from shapes alone, so a round without clients tells it in advance."""
-        state, nobody = self._engine.setup.state, Cohort(0, [])
-        summaries = []
+        engine, state, summaries = self._engine, self._engine.setup.state, []
         for index in range(len(self._loaders)):
-            _, summary = self._engine.exchange(
-                index, state, PLACEHOLDER_INPUTS, nobody, self._memory
-            )
-            summaries.append(summary)
-        return synchronous.traffic_of(summaries)
+            nobody = Group(engine.broadcast(index, state, PLACEHOLDER_INPUTS), 0, [], self._store)
+            (replies,) = engine.train(index, [nobody], self._store)
+            summaries.append(engine.apply(index, state, replies, PLACEHOLDER_INPUTS)[1])
+        return traffic_of(summaries)
 
     def seconds(self, round_num: int, job: Job) -> float:
         """From the start of its download to the end of its upload, over all exchanges."""

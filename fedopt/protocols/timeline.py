@@ -41,15 +41,16 @@ class Moment(NamedTuple):
 
     def arrays(self) -> Iterator[tuple[str, np.ndarray]]:
         """By name, for a checkpoint."""
-        yield "population/seconds", np.array(self.seconds)
         yield "population/selected", np.array([self.started, self.taken], np.int64)
         yield "population/flights", np.array(list(self.flights), _FLIGHT)
 
     @classmethod
-    def restored(cls, read: Callable[[str], np.ndarray], round_num: int) -> "Moment":
+    def restored(
+        cls, read: Callable[[str], np.ndarray], round_num: int, seconds: float
+    ) -> "Moment":
         started, taken = read("population/selected").tolist()
         flights = tuple(map(Flight._make, read("population/flights").tolist()))
-        return cls(round_num, read("population/seconds").item(), started, taken, flights)
+        return cls(round_num, seconds, started, taken, flights)
 
 
 class Step(NamedTuple):

@@ -9,11 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from fedopt.engines.base import Engine, Group
 from fedopt.rounds import tampering
 from fedopt.rounds.loader import Job
 from fedopt.rounds.messages import Accumulator, Broadcast, ClientState
 from fedopt.rounds.state_store import ClientStateStore
-from fedopt.rounds.training_setup import Block, Trainer
 
 
 class Arrival(NamedTuple):
@@ -38,20 +38,22 @@ class _Group(NamedTuple):
     jobs: tuple[Job, ...]
 
 
-class _Result(NamedTuple):
-    partial: Accumulator
-    memories: list[tuple[int, ClientState]]
+class _Held(dict[int, ClientState]):
+    """New states, which count only once their buffer is due."""
+
+    def stage(self, client: int, memory: ClientState) -> None:
+        self[client] = memory
 
 
 _FIRST_WAVE = _Wave(False, 0)
 
 
 class Buffers:
-    def __init__(self, trainer: Trainer, memory: ClientStateStore) -> None:
-        self._trainer, self._memory = trainer, memory
-        self._early: dict[_Group, _Result] = {}
+    def __init__(self, engine: Engine, memory: ClientStateStore) -> None:
+        self._engine, self._memory = engine, memory
+        self._early: dict[_Group, tuple[Accumulator, _Held]] = {}
 
-    def partial(
+    def replies(
         self,
         round_num: int,
         buffers: Sequence[Sequence[Arrival]],
@@ -62,7 +64,7 @@ class Buffers:
         is_informed = False
         for wave, groups in sorted(self._waves(round_num, buffers[0]).items()):
             if wave.waits_for_honest and not is_informed:
-                partials, is_informed = [self._trainer.fold(0, partials)], True
+                partials, is_informed = [self._engine.merge(0, partials)], True
                 attackers = sum(arrival.job.is_corrupted for arrival in buffers[0])
                 versions = {
                     began: tampering.informed(sent, partials[0], attackers)
@@ -71,14 +73,14 @@ class Buffers:
             if due := [group for group in groups if group not in self._early]:
                 later = self._later(round_num, buffers) if wave == _FIRST_WAVE else ()
                 self._train([*due, *later], versions)
-            for result in map(self._early.pop, groups):
-                partials.append(result.partial)
-                for client, kept in result.memories:
+            for partial, held in map(self._early.pop, groups):
+                partials.append(partial)
+                for client, kept in held.items():
                     self._memory.stage(client, kept)
-        return self._trainer.fold(0, partials)
+        return self._engine.merge(0, partials)
 
     def _waves(self, due: int, buffer: Sequence[Arrival]) -> dict[_Wave, list[_Group]]:
-        waits = self._trainer.setup.spec.shows_honest_updates
+        waits = self._engine.setup.spec.shows_honest_updates
         turns: Counter[int] = Counter()
         jobs: dict[_Wave, dict[int, list[Job]]] = defaultdict(lambda: defaultdict(list))
         for began, job in buffer:
@@ -102,21 +104,10 @@ class Buffers:
                     yield group
 
     def _train(self, groups: Sequence[_Group], versions: Mapping[int, Broadcast]) -> None:
-        plans = [self._trainer.plan(group.jobs, self._memory) for group in groups]
-        blocks = [
-            Block(versions[group.began], group.began, jobs)
-            for group, plan in zip(groups, plans, strict=True)
-            for jobs in plan
+        held = [_Held() for _ in groups]
+        asked = [
+            Group(versions[group.began], group.began, group.jobs, states)
+            for group, states in zip(groups, held, strict=True)
         ]
-        results = iter(self._trainer.train(0, blocks, self._memory))
-
-        def partials(
-            plan: list[list[Job]], kept: list[tuple[int, ClientState]]
-        ) -> Iterator[Accumulator]:
-            for jobs, trained in zip(plan, results, strict=False):
-                kept += zip((job.client for job in jobs), trained.memories, strict=False)
-                yield trained.partial
-
-        for group, plan in zip(groups, plans, strict=True):
-            kept: list[tuple[int, ClientState]] = []
-            self._early[group] = _Result(self._trainer.fold(0, partials(plan, kept)), kept)
+        partials = self._engine.train(0, asked, self._memory)
+        self._early |= zip(groups, zip(partials, held, strict=True), strict=True)
