@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-import fedopt.data.tables.meaning  # noqa: F401  (PyArrow is to be loaded before the clock starts.)
+import fedopt.data.tables.schema  # noqa: F401  (PyArrow is to be loaded before the clock starts.)
 from fedopt.data import DataSettings
 from fedopt.data.partitions import Natural
 from fedopt.tasks.base import prepare

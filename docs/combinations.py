@@ -8,7 +8,7 @@ from typing import Any
 
 import fedopt
 from fedopt.data import FederatedData
-from fedopt.experiment import assembly
+from fedopt.experiment.build import assembly
 from fedopt.flags.config import Config
 
 Flags = dict[str, Any]

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from fedopt import analysis as analysis
     from fedopt import prediction as prediction
     from fedopt import sweep as sweep
-    from fedopt.experiment.api import run
-    from fedopt.records.result import Result
+    from fedopt.api import run
+    from fedopt.result import Result
 
 __version__ = "0.2.0"
 __all__ = ["REQUIRED", "InputError", "Result", "run", "setting", "tf", "xp"]
 
-_HOMES = {"run": "fedopt.experiment.api", "Result": "fedopt.records.result"}
+_HOMES = {"run": "fedopt.api", "Result": "fedopt.result"}
 _SUBMODULES = {
     "aggregators",
     "algorithms",

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 
 from tests.support import ROOT
 
@@ -9,13 +10,16 @@ from tests.support import ROOT
 LAYERS = [
     ["__init__", "__main__", "cli"],
     ["optimizer_utils"],
-    ["sweep", "prediction"],
+    ["sweep"],
+    ["api", "result"],
+    ["prediction"],
     ["experiment", "analysis"],
-    ["flags", "interop"],
-    ["protocols"],
+    ["flags"],
+    ["tasks", "protocols"],
+    ["interop"],
     ["engines"],
     ["rounds"],
-    ["algorithms", "tasks", "privacy", "presets"],
+    ["algorithms", "privacy", "presets"],
     ["optimizers", "aggregators", "models"],
     ["population", "schedules", "data", "records"],
     ["trees", "rng"],
@@ -34,6 +38,11 @@ def imports_in(nodes):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            # Of a computed name, the part before the first gap.
+            yield re.match(r"f?'?([\w.]*)", ast.unparse(node.args[0]))[1].strip(".").split(".")
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "fedopt":
+            yield ["fedopt", node.attr]  # The package imports its parts on first use.
 
 
 def imports_of(path):

@@ -64,7 +64,7 @@ def real_clients(name: str, path: Path) -> Clients:
 
 
 def digits_clients() -> Clients:
-    from fedopt.experiment.assembly import load_data
+    from fedopt.experiment.build.assembly import load_data
     from fedopt.flags.config import Config
 
     train = load_data(Config.from_flags({})).train

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fedopt.analysis import differences, markup, page
-from fedopt.analysis.contents import Contents
-from fedopt.analysis.files import write_report
+from fedopt.analysis.compare import differences
+from fedopt.analysis.compare.contents import ReportContents
 from fedopt.analysis.options import ReportSettings
-from fedopt.analysis.words import one_line
+from fedopt.analysis.render import markup, page
+from fedopt.analysis.render.files import write_report
+from fedopt.analysis.render.words import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +34,7 @@ class Report:
         folder: Where the files were written, or None.
     """
 
-    def __init__(self, contents: Contents, folder: Path | None) -> None:
+    def __init__(self, contents: ReportContents, folder: Path | None) -> None:
         self._contents, self.folder = contents, folder
         self.summary = pd.DataFrame(contents.summary_records())
         self.comparison = None

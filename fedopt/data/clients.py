@@ -11,6 +11,9 @@ from fedopt.errors import InputError
 
 Records: TypeAlias = dict[str, np.ndarray]
 """A client's features by name, each with one entry per record on axis 0."""
+Examples: TypeAlias = tuple[Any, np.ndarray]
+"""Inputs and targets, one row each on axis 0. The inputs are an array, or a dict of arrays."""
+Preprocessor: TypeAlias = Callable[[Records, np.random.Generator | None], Examples]
 
 
 def count(records: Records) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedopt.data import spelling
 from fedopt.data.clients import MappedClients, Records
-from fedopt.data.formats.splits import Splits
+from fedopt.data.io.splits import Splits
 from fedopt.errors import InputError
 
 _log = logging.getLogger(__name__)

@@ -11,17 +11,18 @@ from fedopt.data.clients import FederatedData
 from fedopt.engines import choice
 from fedopt.engines.base import Engine
 from fedopt.errors import FlagError, Interrupted, StorageError
-from fedopt.experiment import assembly, identity, kept, resume, secret
-from fedopt.experiment.divergence import DivergenceWatch, infinite_loss
-from fedopt.experiment.modelling import Network
-from fedopt.experiment.recorder import Recorder
+from fedopt.experiment.build import assembly
+from fedopt.experiment.build.modelling import Network
+from fedopt.experiment.evaluation.divergence import DivergenceWatch, infinite_loss
+from fedopt.experiment.storage import identity, preprocessing, resume, secret
+from fedopt.experiment.storage.recorder import Recorder
 from fedopt.experiment.trainer import Trainer
 from fedopt.flags.config import Config
 from fedopt.flags.general import Starting
-from fedopt.records import atomic
+from fedopt.records import atomic, failure_note
 from fedopt.records.manifest import Manifest
 from fedopt.records.metrics import Row
-from fedopt.records.result import Result
+from fedopt.records.result import StoredResult
 from fedopt.rounds.state_store import ClientStateStore
 from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.signals import Signals
@@ -42,10 +43,6 @@ class Observer:
         """The final test has finished another client."""
 
 
-class _Overtaken(Exception):
-    """Another process came and went while this one was getting ready."""
-
-
 def execute(
     config: Config,
     observer: Observer | None = None,
@@ -54,7 +51,7 @@ def execute(
     stop_after: int | None = None,
     labels: Mapping[str, str] | None = None,
     start: Starting | None = None,
-) -> Result:
+) -> StoredResult:
     """Starts, resumes or extends the run. Bad input is refused before anything is written.
 
     For sweeps: `data` is `assembly.load_data(config)` kept from an earlier run, `stop_after` is a
@@ -70,10 +67,11 @@ def execute(
         data = data or assembly.load_data(config)
         config = assembly.fitted(config, data)
         run = _Run(config, data, observer or Observer(), signals, stop_after, start)
-        while True:
-            with contextlib.suppress(_Overtaken):
-                run.execute(dict(labels or {}))
-                return Result(config.files.results)
+        with contextlib.ExitStack() as stack:
+            with atomic.storing(config.files.results):
+                stack.enter_context(config.files.locked())
+            run.execute(dict(labels or {}))
+    return StoredResult(config.files.results)
 
 
 def _check_restart(config: Config) -> None:
@@ -84,10 +82,6 @@ def _check_restart(config: Config) -> None:
             "initial_weights",
             "names the run that --restart would move. Name the new run otherwise.",
         )
-
-
-def _contents(path: Path) -> bytes | None:
-    return path.read_bytes() if path.is_file() else None
 
 
 @dataclasses.dataclass
@@ -101,7 +95,6 @@ class _Run:
 
     def execute(self, labels: dict[str, str]) -> None:
         config, files = self.config, self.config.files
-        seen = _contents(files.manifest)
         manifest = identity.describe(config, self.data)
         earlier = None if self.start.restart else identity.earlier_run(config, manifest, self.data)
         decision = resume.decide(config, earlier, self.stop_after)
@@ -124,13 +117,12 @@ class _Run:
             trainer = Trainer(config, self.data, engine, memory, seed)
             recorder = Recorder(config, manifest, engine, memory, trainer.runner)
             with atomic.storing(files.results):
-                stack.enter_context(files.locked())
-                if _contents(files.manifest) != seen:
-                    raise _Overtaken
+                files.make_folders()
+                stack.enter_context(failure_note.noting(files.results))
                 if self.start.restart and identity.is_taken(files):
                     _log.info("The old run is now %s.", files.move_aside().results)
                 recorder.restore(earlier, decision.last_round)
-                kept.keep(config, self.data, setup)
+                preprocessing.keep(config, self.data, setup)
                 if seed is not None:
                     secret.keep(config, seed)
             if earlier is not None and recorder.round_num > 0:

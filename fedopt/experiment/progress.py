@@ -77,7 +77,7 @@ class NotebookBar:
         self._output.update(self._content(), raw=True)
 
 
-class Progress(Observer):
+class ProgressDisplay(Observer):
     def __init__(self) -> None:
         self.has_started = False
         self.latest: Row = {}

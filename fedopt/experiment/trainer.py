@@ -9,9 +9,9 @@ import numpy as np
 from fedopt import rng
 from fedopt.data.clients import ClientData, FederatedData
 from fedopt.engines.base import Engine
-from fedopt.experiment import backdoor
-from fedopt.experiment.evaluation import Evaluator
-from fedopt.experiment.final_test import Final, FinalTest
+from fedopt.experiment.evaluation import backdoor
+from fedopt.experiment.evaluation.evaluator import Evaluator
+from fedopt.experiment.evaluation.final_test import Final, FinalTest
 from fedopt.flags.config import Config
 from fedopt.population.selection import Population
 from fedopt.privacy.base import Sampling

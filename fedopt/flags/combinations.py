@@ -41,7 +41,7 @@ def check(config: Parts) -> None:
             config.selection,
             config.attack,
         )
-        coverage.check_preprocessing(config.task)
+        coverage.check_preprocessing(config.task.fits_to_data)
 
 
 def _flag(config: Parts, name: str) -> str:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from fedopt import plugins
-from fedopt.data import hub
+from fedopt.data.io import hub
 from fedopt.errors import FlagError, SettingError
 from fedopt.flags import combinations, modelling
 from fedopt.flags.parts import Parts
 from fedopt.flags.resolve import Resolved, resolve
-from fedopt.flags.sections import CHOICES, SECTIONS, Choice, Group, ScheduleChoice
+from fedopt.flags.sections import CHOICES, SECTIONS, Choice, FlagGroup, ScheduleChoice
 from fedopt.population.speeds import LOGNORMAL
 from fedopt.records.layout import RunFiles
 from fedopt.registry import is_built_in
@@ -204,9 +204,9 @@ def _absolute(flag: str, path: str) -> str:
     return path if is_name else str(Path(path).expanduser().resolve())
 
 
-def _fields(section: Group | Choice, resolved: Resolved) -> dict[str, Setting]:
+def _fields(section: FlagGroup | Choice, resolved: Resolved) -> dict[str, Setting]:
     """The settings of a section as it is selected, by flag name."""
-    if isinstance(section, Group):
+    if isinstance(section, FlagGroup):
         specs = {section.flag_name(spec): spec for spec in settings_of(section.settings).values()}
         # A plug-in's flag may hide one of ours, which then keeps its default.
         return {
@@ -221,9 +221,11 @@ def _fields(section: Group | Choice, resolved: Resolved) -> dict[str, Setting]:
     }
 
 
-def _build(section: Group | Choice, resolved: Resolved, values: Mapping[str, Any]) -> Settings:
+def _build(section: FlagGroup | Choice, resolved: Resolved, values: Mapping[str, Any]) -> Settings:
     fields = _fields(section, resolved)
-    cls = section.settings if isinstance(section, Group) else resolved.classes[section.attribute]
+    cls = (
+        section.settings if isinstance(section, FlagGroup) else resolved.classes[section.attribute]
+    )
     for name, spec in fields.items():
         is_rate = isinstance(section, ScheduleChoice) and spec.name == "learning_rate"
         if name not in values and (spec.default is REQUIRED or is_rate):

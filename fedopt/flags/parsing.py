@@ -9,7 +9,7 @@ from fedopt import plugins
 from fedopt.errors import InputError
 from fedopt.flags.general import Starting
 from fedopt.flags.resolve import unknown_flag
-from fedopt.flags.sections import Group
+from fedopt.flags.sections import FlagGroup
 from fedopt.flags.table import Flag, flag_table, group_flags
 from fedopt.settings import Settings
 
@@ -40,7 +40,7 @@ def parse(
 
 def flags_of(settings: type[Settings]) -> dict[str, Flag]:
     """The flags of a command's own settings."""
-    return group_flags(Group("command", "Flags", settings))
+    return group_flags(FlagGroup("command", "Flags", settings))
 
 
 def load_plugins(arguments: Sequence[str], also: Iterable[str] = ()) -> None:

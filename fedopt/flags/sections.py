@@ -21,7 +21,7 @@ SIDES = ("client", "server")
 
 
 @dataclass(frozen=True)
-class Group:
+class FlagGroup:
     """Settings that every run has."""
 
     attribute: str
@@ -64,7 +64,7 @@ class ScheduleChoice(Choice):
         return super().flag_name(component, spec)
 
 
-def _side(side: str) -> tuple[Group | Choice, ...]:
+def _side(side: str) -> tuple[FlagGroup | Choice, ...]:
     title = f"The {side}'s optimizer"
     return (
         Choice(
@@ -83,7 +83,7 @@ def _side(side: str) -> tuple[Group | Choice, ...]:
             "How the rate changes from round to round.",
             f"{side}_lr_{{field}}",
         ),
-        Group(f"{side}_transforms", title, Transforms, f"{side}_"),
+        FlagGroup(f"{side}_transforms", title, Transforms, f"{side}_"),
     )
 
 
@@ -91,9 +91,9 @@ _DATA, _METHOD, _FILES = "Task and data", "Algorithm and aggregation", "Files an
 _PRIVACY = "Clipping and differential privacy"
 _TIME, _BEHAVIOUR = "Selection and simulated time", "Unreliable and corrupted clients"
 
-SECTIONS: tuple[Group | Choice, ...] = (
+SECTIONS: tuple[FlagGroup | Choice, ...] = (
     Choice("task", _DATA, tasks.base.registry, "digits", "What to learn.", role="scenario"),
-    Group("data", _DATA, DataSettings, role="scenario"),
+    FlagGroup("data", _DATA, DataSettings, role="scenario"),
     Choice(
         "partition",
         _DATA,
@@ -103,8 +103,8 @@ SECTIONS: tuple[Group | Choice, ...] = (
         "partition_{component}_{field}",
         role="scenario",
     ),
-    Group("modelling", "Model", Modelling, role="scenario"),
-    Group("training", "Training", Training),
+    FlagGroup("modelling", "Model", Modelling, role="scenario"),
+    FlagGroup("training", "Training", Training),
     *_side("client"),
     *_side("server"),
     Choice("algorithm", _METHOD, algorithms.base.registry, "fedavg", "What a round computes."),
@@ -125,10 +125,10 @@ SECTIONS: tuple[Group | Choice, ...] = (
         "How clients encode their updates.",
         "compression_{field}",
     ),
-    Group("feedback", _METHOD, compression.Feedback),
-    Group("statistics", _METHOD, Statistics),
-    Group("personalization", _METHOD, Personalization),
-    Group("clipping", _PRIVACY, Clipping),
+    FlagGroup("feedback", _METHOD, compression.Feedback),
+    FlagGroup("statistics", _METHOD, Statistics),
+    FlagGroup("personalization", _METHOD, Personalization),
+    FlagGroup("clipping", _PRIVACY, Clipping),
     Choice(
         "dp_mechanism",
         _PRIVACY,
@@ -140,8 +140,8 @@ SECTIONS: tuple[Group | Choice, ...] = (
     ),
     Choice("selection", _TIME, selection.registry, "uniform", "Which clients are asked to train."),
     Choice("protocol", _TIME, protocols.base.registry, "sync", "When the server steps."),
-    Group("speeds", _TIME, Speeds, role="scenario"),
-    Group("behaviour", _BEHAVIOUR, Behaviour, role="scenario"),
+    FlagGroup("speeds", _TIME, Speeds, role="scenario"),
+    FlagGroup("behaviour", _BEHAVIOUR, Behaviour, role="scenario"),
     Choice(
         "corruption",
         _BEHAVIOUR,
@@ -150,9 +150,9 @@ SECTIONS: tuple[Group | Choice, ...] = (
         "What corrupted clients do to their updates, or their rows.",
         role="scenario",
     ),
-    Group("monitoring", "Evaluation and checkpoints", Monitoring, role="ignored"),
-    Group("output", _FILES, Output, identifies=False),
-    Group("extensions", _FILES, Extensions, identifies=False),
-    Group("execution", "Where it runs", ExecutionSettings, identifies=False),
+    FlagGroup("monitoring", "Evaluation and checkpoints", Monitoring, role="ignored"),
+    FlagGroup("output", _FILES, Output, identifies=False),
+    FlagGroup("extensions", _FILES, Extensions, identifies=False),
+    FlagGroup("execution", "Where it runs", ExecutionSettings, identifies=False),
 )
 CHOICES = tuple(section for section in SECTIONS if isinstance(section, Choice))

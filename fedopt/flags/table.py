@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedopt.errors import InputError
-from fedopt.flags.sections import SECTIONS, SIDES, Choice, Group
+from fedopt.flags.sections import CHOICES, SECTIONS, SIDES, Choice, FlagGroup
 from fedopt.registry import is_built_in
 from fedopt.settings import Role, Setting, settings_of
 
@@ -29,7 +29,7 @@ class Owner(NamedTuple):
 class Flag:
     name: str
     spec: Setting
-    section: Group | Choice
+    section: FlagGroup | Choice
     owners: list[Owner] = field(default_factory=list)
     """The components that read it; none for a flag that every run has."""
 
@@ -40,7 +40,7 @@ class Flag:
 
     @property
     def role(self) -> Role:
-        if isinstance(self.section, Group) and not self.section.identifies:
+        if isinstance(self.section, FlagGroup) and not self.section.identifies:
             return "ignored"
         return self.spec.role or self.section.role
 
@@ -53,7 +53,7 @@ Extras = Mapping[str, tuple[str, type]]
 """Unregistered components, as (name, class) by selecting flag."""
 
 
-def group_flags(group: Group) -> dict[str, Flag]:
+def group_flags(group: FlagGroup) -> dict[str, Flag]:
     specs = settings_of(group.settings).values()
     return {group.flag_name(spec): Flag(group.flag_name(spec), spec, group) for spec in specs}
 
@@ -75,10 +75,17 @@ def _choice_flags(choice: Choice, extras: Extras) -> Iterator[Flag]:
 
 def flag_table(extras: Extras | None = None) -> dict[str, Flag]:
     """The flags of everything that is registered now, by name."""
-    extras = extras or {}
+    registered: tuple = tuple((name, c.registry[name]) for c in CHOICES for name in c.registry)
+    return _table(registered, tuple((extras or {}).items()))
+
+
+@functools.lru_cache(4)
+def _table(registered: tuple, given: tuple[tuple[str, tuple[str, type]], ...]) -> dict[str, Flag]:
+    """All the points of a grid share one."""
+    extras = dict(given)
     table: dict[str, Flag] = {}
     for section in SECTIONS:
-        if isinstance(section, Group):
+        if isinstance(section, FlagGroup):
             flags = list(group_flags(section).values())
         else:
             flags = list(_choice_flags(section, extras))

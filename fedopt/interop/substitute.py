@@ -15,9 +15,9 @@ from fedopt import backend, rng, trees, xp
 from fedopt.backend import Backend, Tensor, Tree
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError, InputError, cause_of
-from fedopt.interop.keras_model import KerasModel
-from fedopt.interop.misfit import Misfit, batch_shape, shape_of
-from fedopt.interop.torch_model import TorchModel
+from fedopt.interop.checks import ShapeError, batch_shape, shape_of
+from fedopt.interop.keras.model import KerasModel
+from fedopt.interop.torch.model import TorchModel
 from fedopt.models.base import Classifier, Model, Outputs, Regularized, Score
 from fedopt.models.wrappers import Wrapper, innermost
 from fedopt.rounds.rows import sliced
@@ -222,7 +222,7 @@ def _on(
         try:
             network = network.adapted_to(trees.map_leaves(xp.to_numpy, inputs), y)
             found = _outputs_of(network, inputs)
-        except Misfit as error:
+        except ShapeError as error:
             raise FlagError(
                 "model", f"{wanted}. It fails on them: {error.cause}{advice}"
             ) from error

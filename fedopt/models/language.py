@@ -7,7 +7,7 @@ import numpy as np
 
 from fedopt import xp
 from fedopt.backend import Params, Tensor
-from fedopt.models import initializers, lstm
+from fedopt.models import initializers, layers
 from fedopt.models.base import Arrays, Model, Score
 from fedopt.models.layers import dense
 from fedopt.xp.dispatch import for_accelerator
@@ -39,7 +39,7 @@ class LanguageModel(Model):
             tokens = tokens[:, : xp.maximum(xp.max(seen), 1)]
         states = rows_of(params["embedding/embeddings"], xp.permute_dims(tokens, [1, 0]))
         for name in self.lstm_names:
-            states = lstm.lstm(params, name, states)
+            states = layers.lstm(params, name, states)
         states = xp.concat([xp.zeros_like(states[:1]), states])
         from_start = xp.reshape(states, [-1, states.shape[2]])
         positions = xp.reshape(seen * rows + xp.arange(rows)[:, None], [-1])
@@ -73,8 +73,8 @@ class CharacterLSTM(LanguageModel):
     def init(self, rng: np.random.Generator) -> Arrays:
         return (
             {"embedding/embeddings": initializers.uniform(rng, (self.vocabulary, 8), 0.05)}
-            | lstm.init(rng, "lstm_1", initializers.he_normal(rng, (8, 1024)))
-            | lstm.init(rng, "lstm_2", initializers.he_normal(rng, (256, 1024)))
+            | layers.init(rng, "lstm_1", initializers.he_normal(rng, (8, 1024)))
+            | layers.init(rng, "lstm_2", initializers.he_normal(rng, (256, 1024)))
             | initializers.layer(rng, "output", (256, self.vocabulary))
         )
 

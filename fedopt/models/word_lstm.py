@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedopt.backend import Params, Tensor
-from fedopt.models import initializers, lstm
+from fedopt.models import initializers, layers
 from fedopt.models.base import Arrays
 from fedopt.models.language import LanguageModel
 from fedopt.models.layers import dense
@@ -34,7 +34,7 @@ class WordLSTM(LanguageModel):
         ids = self.end + 1
         return (
             {"embedding/embeddings": initializers.uniform(rng, (ids, _EMBEDDING), 0.05)}
-            | lstm.init(rng, "lstm", initializers.glorot_uniform(rng, (_EMBEDDING, 4 * _UNITS)))
+            | layers.init(rng, "lstm", initializers.glorot_uniform(rng, (_EMBEDDING, 4 * _UNITS)))
             | initializers.layer(rng, "projection", (_UNITS, _EMBEDDING))
             | initializers.layer(rng, "output", (_EMBEDDING, ids))
         )

@@ -16,7 +16,7 @@ _KIND = "fedopt optimizer"
 _SIGNS_OF_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError)
 
 
-class Snapshot(NamedTuple):
+class SavedState(NamedTuple):
     """An optimizer's state, apart from any variables."""
 
     shapes: dict[str, list[int]]
@@ -24,7 +24,7 @@ class Snapshot(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
-def write(path: Path, config: dict[str, Any], snapshot: Snapshot) -> None:
+def write(path: Path, config: dict[str, Any], snapshot: SavedState) -> None:
     index = {
         "kind": _KIND,
         "format_version": _FORMAT_VERSION,
@@ -36,7 +36,7 @@ def write(path: Path, config: dict[str, Any], snapshot: Snapshot) -> None:
         np.savez(file, *snapshot.arrays.values(), index=json.dumps(index))
 
 
-def read(path: Path) -> tuple[dict[str, Any], Snapshot]:
+def read(path: Path) -> tuple[dict[str, Any], SavedState]:
     try:
         with path.open("rb") as file:
             archive = np.load(file, allow_pickle=False)
@@ -44,7 +44,7 @@ def read(path: Path) -> tuple[dict[str, Any], Snapshot]:
             kind, version = index["kind"], index["format_version"]
             if (kind, version) == (_KIND, _FORMAT_VERSION):
                 arrays = {name: archive[f"arr_{i}"] for i, name in enumerate(index["arrays"])}
-                return dict(index["config"]), Snapshot(dict(index["shapes"]), arrays)
+                return dict(index["config"]), SavedState(dict(index["shapes"]), arrays)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (*_SIGNS_OF_DAMAGE, RuntimeError) as error:

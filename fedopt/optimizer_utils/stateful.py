@@ -172,7 +172,7 @@ class StatefulOptimizer:
         """Takes on the settings and the state that the same kind of optimizer saved."""
         self._configure(*saving.read(Path(path)))
 
-    def _configure(self, config: Mapping[str, Any], snapshot: saving.Snapshot | None) -> None:
+    def _configure(self, config: Mapping[str, Any], snapshot: saving.SavedState | None) -> None:
         name, fields = registry.name_of(self._rule), settings_of(type(self._rule))
         if (other := config.get("optimizer", name)) != name:
             raise InputError(f"Those are the settings of {other}, but this optimizer is {name}.")

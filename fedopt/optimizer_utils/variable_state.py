@@ -7,7 +7,7 @@ from typing import Any
 from fedopt import trees
 from fedopt.backend import Params, Tensor, Tree, tf
 from fedopt.errors import InputError
-from fedopt.optimizer_utils.saving import Snapshot
+from fedopt.optimizer_utils.saving import SavedState
 
 Init = Callable[[Params], Tree]
 
@@ -29,7 +29,7 @@ class VariableState:
         self._init = init
         self._leaves: dict[str, Any] = {}
         self._layouts: dict[tuple[str, ...], Tree] = {}
-        self._waiting: Snapshot | None = None
+        self._waiting: SavedState | None = None
         """A state that was loaded before its variables were known."""
 
     def names_by_id(self) -> dict[int, str]:
@@ -56,7 +56,7 @@ class VariableState:
         """Follows a new rule, keeping the leaves that it shares with the old one."""
         self._lay_out(init, self.variables, self._leaves)
 
-    def restore(self, init: Init, snapshot: Snapshot) -> None:
+    def restore(self, init: Init, snapshot: SavedState) -> None:
         has_both = self.variables and snapshot.shapes
         kept = _translate(snapshot, init, self.variables) if has_both else {}
         self._lay_out(init, self.variables, kept)
@@ -99,9 +99,9 @@ class VariableState:
         """A whole number at the top of the state; 0 if there is none."""
         return int((self._waiting.arrays if self._waiting else self._leaves).get(f"/{name}", 0))
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> SavedState:
         arrays = {path: leaf.numpy() for path, leaf in self._leaves.items()}
-        return self._waiting or Snapshot(_shapes(self.variables), arrays)
+        return self._waiting or SavedState(_shapes(self.variables), arrays)
 
 
 def _free_name(variable: Any, taken: Collection[str]) -> str:
@@ -138,7 +138,7 @@ def _fits(value: Any, like: Tensor) -> bool:
     return value is not None and like.shape == value.shape and like.dtype == value.dtype
 
 
-def _translate(snapshot: Snapshot, init: Init, variables: Mapping[str, Any]) -> dict[str, Any]:
+def _translate(snapshot: SavedState, init: Init, variables: Mapping[str, Any]) -> dict[str, Any]:
     """A snapshot's arrays, by the paths that they have for these variables."""
     saved, shapes = snapshot.shapes, _shapes(variables)
     if all(shapes.get(name) == shape for name, shape in saved.items()):

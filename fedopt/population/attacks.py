@@ -53,7 +53,7 @@ class FlipLabels(Corruption):
 
 @register("gaussian")
 @dataclass(frozen=True)
-class Gaussian(Corruption):
+class GaussianAttack(Corruption):
     """Sends independent normal numbers (Blanchard et al., 2017)."""
 
     stddev: float = setting(

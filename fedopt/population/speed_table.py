@@ -13,9 +13,9 @@ import numpy as np
 
 from fedopt.data import fingerprint
 from fedopt.data.clients import ClientData
-from fedopt.data.formats.finding import Found
-from fedopt.data.formats.kinds import Kind, content_of, kind_of
-from fedopt.data.formats.splits import UNSPLIT
+from fedopt.data.io.finding import Found
+from fedopt.data.io.kinds import Kind, content_of, kind_of
+from fedopt.data.io.splits import UNSPLIT
 from fedopt.data.spelling import key_of, shown, some_of
 from fedopt.errors import FlagError, InputError, did_you_mean
 
@@ -147,19 +147,19 @@ def _columns(table: "Table") -> dict[str, str]:
 
 
 def _speeds(table: "Table", names: dict[str, str]) -> dict[str, np.ndarray]:
-    from fedopt.data.tables.numbers import Marks, Survey
+    from fedopt.data.tables.numbers import ColumnProfile, NumberReader
 
-    surveys = {speed: Survey(table.column(name)) for speed, name in names.items()}
-    marks, columns = Marks(table, surveys, None, table.typed), {}
-    for speed, survey in surveys.items():
+    profiles = {speed: ColumnProfile(table.column(name)) for speed, name in names.items()}
+    number_reader, columns = NumberReader(table, profiles, None, table.typed), {}
+    for speed, profile in profiles.items():
         try:
-            values = marks.values(survey, "")
+            values = number_reader.values(profile, "")
         except InputError as error:
             # The reader's advice is for cells that may be empty.
             raise InputError(str(error).replace(" or empty the cell", " the cell")) from None
         is_sound = values >= (0 if speed == _COMPUTE else _SLOWEST_LINK)
         if not is_sound.all():
-            column = survey.column
+            column = profile.column
             odd = np.arange(len(column.texts)) == column.codes[is_sound.argmin()]
             least = "of 0 or more" if speed == _COMPUTE else "above 0"
             raise InputError(f"{column.first(odd)}, but needs a finite number {least}.")

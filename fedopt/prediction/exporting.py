@@ -14,7 +14,7 @@ from fedopt.models.wrappers import innermost
 from fedopt.prediction import destination, personal
 from fedopt.prediction.stored import StoredRun
 from fedopt.prediction.trained import TrainedModel
-from fedopt.records.npz import save_npz
+from fedopt.records.atomic import save_npz
 
 
 def _save_safetensors(path: Path, weights: Arrays) -> None:

@@ -14,8 +14,8 @@ from fedopt.data.clients import ClientData, Records, count, take
 from fedopt.data.spelling import some_of
 from fedopt.engines import choice
 from fedopt.errors import FlagError, InputError, did_you_mean
-from fedopt.experiment import assembly
-from fedopt.experiment.personal import PersonalModels
+from fedopt.experiment.build import assembly
+from fedopt.experiment.evaluation.personal import PersonalModels
 from fedopt.flags.sections import SIDES
 from fedopt.models.base import Arrays
 from fedopt.prediction.stored import StoredRun

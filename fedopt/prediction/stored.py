@@ -10,8 +10,9 @@ from typing import Any
 
 from fedopt.data.clients import FederatedData
 from fedopt.errors import FlagError, InputError
-from fedopt.experiment import assembly, identity, in_memory
-from fedopt.experiment.stored import StoredSettings, config_of
+from fedopt.experiment.build import assembly, in_memory
+from fedopt.experiment.storage import identity
+from fedopt.experiment.storage.stored import StoredSettings, config_of
 from fedopt.flags.config import PATH_FLAGS, Config
 from fedopt.flags.sections import CHOICES
 from fedopt.records import checkpoints

@@ -12,8 +12,9 @@ from fedopt.backend import Params, Tree
 from fedopt.data.clients import FederatedData, Records, count, take
 from fedopt.engines import devices, runtime
 from fedopt.errors import InputError
-from fedopt.experiment import kept, modelling
-from fedopt.experiment.modelling import Network
+from fedopt.experiment.build import modelling
+from fedopt.experiment.build.modelling import Network
+from fedopt.experiment.storage import preprocessing
 from fedopt.models.base import Arrays
 from fedopt.prediction.stored import StoredRun
 from fedopt.records import frozen
@@ -69,7 +70,7 @@ class TrainedModel:
         facts = run.kept.get("task")
         if facts is None:
             real = run.training_data(f"{run.name} has kept nothing of its inputs and classes")
-            facts = kept.task_of(self.config, real).kept(real)
+            facts = preprocessing.task_of(self.config, real).kept(real)
         try:
             self.predictor = task.predictor(facts)
             self.data = self._data_to_build_from(real)
@@ -77,8 +78,8 @@ class TrainedModel:
             if real is not None or not is_built_in(type(task)):
                 raise
             raise InputError(
-                f"{run.files.checkpoints / kept.FILE} is damaged, at {error}. Remove it, and the "
-                "training data will be read in its place."
+                f"{run.files.checkpoints / preprocessing.FILE} is damaged, at {error}. "
+                "Remove it, and the training data will be read in its place."
             ) from error
         self.network = with_weights(run, self._built(self.data))
         self._scorer = Scorer(self.predictor.for_prediction(self.network.model))
@@ -91,7 +92,7 @@ class TrainedModel:
         return real or run.training_data(f"The task of {run.name} has no method `predictor`")
 
     def _built(self, data: FederatedData) -> Network:
-        config, task = self.config, kept.task_of(self.config, data)
+        config, task = self.config, preprocessing.task_of(self.config, data)
         uses_gpus = not devices.keeps_to_cpus(config.execution.devices)
         is_torch = config.modelling.backend == "torch"
         with contextlib.nullcontext() if is_torch else runtime.ready_for_tensorflow(uses_gpus):

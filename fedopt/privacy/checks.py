@@ -11,7 +11,6 @@ from fedopt.errors import FlagError
 from fedopt.population.corruption import Corruption
 from fedopt.population.selection import Selection
 from fedopt.privacy.base import Privacy
-from fedopt.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -97,9 +96,9 @@ class PrivacyChecks:
         if algorithm.preliminaries():
             raise self._unaccounted("this algorithm", "the replies of an extra exchange")
 
-    def check_preprocessing(self, task: Task) -> None:
+    def check_preprocessing(self, fits_to_data: bool) -> None:
         has_no_noise = self.privacy.dp_noise_multiplier == 0
-        if task.fits_to_data and not self.privacy.dp_public_preprocessing and not has_no_noise:
+        if fits_to_data and not self.privacy.dp_public_preprocessing and not has_no_noise:
             raise self._refusal(
                 f"{self._flag('task')} takes scales, categories or a vocabulary from the training "
                 "data without noise, which ε would not cover. If those are public, say so with "

@@ -11,7 +11,7 @@ from fedopt.errors import FlagError
 from fedopt.protocols.base import Partners, Protocol, registry
 from fedopt.protocols.buffers import Arrival, Buffers
 from fedopt.protocols.federation import Federation
-from fedopt.protocols.timeline import Flight, Moment, Step, Timeline
+from fedopt.protocols.timeline import Flight, Moment, ServerStep, Timeline
 from fedopt.rounds.messages import Broadcast, State
 from fedopt.settings import setting
 
@@ -24,7 +24,7 @@ class _AtWork(NamedTuple):
     versions: dict[int, Broadcast]
     """What the clients at work were sent, by the round in which they began."""
     buffers: Buffers
-    planned: list[tuple[Step, list[Arrival]]]
+    planned: list[tuple[ServerStep, list[Arrival]]]
     """The next steps. No model has a say in who arrives when, so they are known in advance."""
 
 
@@ -102,7 +102,7 @@ class FedBuff(Protocol):
             )
         return self.concurrency
 
-    def _planned(self, fed: Federation) -> list[tuple[Step, list[Arrival]]]:
+    def _planned(self, fed: Federation) -> list[tuple[ServerStep, list[Arrival]]]:
         """This round's step, and as many more as it takes to keep the threads busy."""
         cohorts, clock, planned = fed.resources.cohorts, fed.resources.clock, [*fed.kept.planned]
 

@@ -53,7 +53,7 @@ class Moment(NamedTuple):
         return cls(round_num, seconds, started, taken, flights)
 
 
-class Step(NamedTuple):
+class ServerStep(NamedTuple):
     arrivals: list[Flight]
     """The buffer, in the order of arrival."""
     dropouts: int
@@ -71,7 +71,7 @@ class Timeline:
     work: Callable[[int, int, int], tuple[float, bool] | None]
     """Given the round, client and turn: its seconds and whether it reports. None without rows."""
 
-    def step(self, before: Moment) -> Step:
+    def step(self, before: Moment) -> ServerStep:
         now, flights = before.seconds, _Flights(self, before)
         arrivals: list[Flight] = []
         dropouts = 0
@@ -86,7 +86,7 @@ class Timeline:
             else:
                 dropouts += 1
         after = Moment(flights.round_num, now, flights.started, flights.taken, tuple(flights.heap))
-        return Step(arrivals, dropouts, flights.starts, after)
+        return ServerStep(arrivals, dropouts, flights.starts, after)
 
 
 class _Flights:

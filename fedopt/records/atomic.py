@@ -4,9 +4,12 @@ import contextlib
 import csv
 import io
 import os
-from collections.abc import Iterable, Iterator
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
+
+import numpy as np
 
 from fedopt.errors import FlagError, StorageError
 
@@ -72,3 +75,11 @@ def csv_text(rows: Iterable[Iterable[Any]], newline: str = "\n") -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator=newline).writerows(rows)
     return text.getvalue()
+
+
+def save_npz(file: Path | IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
+    # `np.savez` would take an array named `file` for its own argument.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, values, allow_pickle=False)

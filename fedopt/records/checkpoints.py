@@ -51,7 +51,7 @@ class Checkpoint:
         try:
             self._archive = zipfile.ZipFile(self._file)
             index = json.loads(self._archive.read(_INDEX))
-            stored = migrations.Contents(index, self._read, self._rows, self._is_from)
+            stored = migrations.CheckpointContents(index, self._read, self._rows, self._is_from)
             self._index, self.read, self.rows, self.is_from = migrations.checkpoint(stored, path)
             self.round_num: int = index["round_num"]
             self.names: list[str] = list(index["sha256"])

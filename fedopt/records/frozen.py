@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedopt.records import atomic
-from fedopt.records.npz import save_npz
+from fedopt.records.atomic import save_npz
 
 
 def fingerprint(weights: Mapping[str, np.ndarray]) -> str:

@@ -84,9 +84,9 @@ class RunFiles:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Makes the folders and holds the run, until the end of the block or of the process."""
-        for folder in (self.results, self.checkpoints, self.logdir):
-            folder.mkdir(parents=True, exist_ok=True)
+        """Holds the run until the block or process ends. One that never began leaves nothing."""
+        made = [folder for folder in (self.results, *self.results.parents) if not folder.exists()]
+        self.results.mkdir(parents=True, exist_ok=True)
         lock = locks.acquire(self.results / ".lock", _LOCK_WAIT_SECONDS)
         if lock is None:
             raise InputError(
@@ -94,10 +94,19 @@ class RunFiles:
                 "Wait for it, or choose another --experiment_name."
             )
         try:
-            with failure_note.noting(self.results):
-                yield
+            yield
         finally:
+            if made and not self.manifest.exists():
+                with contextlib.suppress(OSError):
+                    (self.results / ".lock").unlink(missing_ok=True)
             lock.release()
+            with contextlib.suppress(OSError):
+                for folder in made:
+                    folder.rmdir()
+
+    def make_folders(self) -> None:
+        for folder in (self.checkpoints, self.logdir):
+            folder.mkdir(parents=True, exist_ok=True)
 
 
 def is_locked(results: Path) -> bool:

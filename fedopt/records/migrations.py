@@ -141,7 +141,7 @@ def comparable_code(
     return {name: stored.get(name, "") for name in unknown}, unknown
 
 
-class Contents(NamedTuple):
+class CheckpointContents(NamedTuple):
     """What a checkpoint holds."""
 
     facts: dict[str, Any]
@@ -153,7 +153,7 @@ class Contents(NamedTuple):
     """Whether it was written by the run of this id, whose metrics file this is."""
 
 
-def checkpoint(contents: Contents, path: Path) -> Contents:
+def checkpoint(contents: CheckpointContents, path: Path) -> CheckpointContents:
     version = _checked(contents.facts["format_version"], path)
     if version < 2:
         contents = _checkpoint_of_format_2(contents)
@@ -163,7 +163,7 @@ def checkpoint(contents: Contents, path: Path) -> Contents:
     return contents
 
 
-def _checkpoint_of_format_2(old: Contents) -> Contents:
+def _checkpoint_of_format_2(old: CheckpointContents) -> CheckpointContents:
     """Format 1 held the rows itself, the final test among them, and only the algorithm's memory."""
 
     def rows() -> list[str]:

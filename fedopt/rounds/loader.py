@@ -8,11 +8,10 @@ import numpy as np
 
 from fedopt import nest, rng
 from fedopt.backend import Tree
-from fedopt.data.clients import ClientData, Records, count, take
+from fedopt.data.clients import ClientData, Examples, Preprocessor, Records, count, take
 from fedopt.population.corruption import Poison
 from fedopt.rounds.messages import JobData
 from fedopt.rounds.rows import Picked, rows_before, sliced, steps_in
-from fedopt.tasks.base import Examples, Preprocessor, is_plain
 
 
 class Job(NamedTuple):
@@ -69,11 +68,8 @@ class ClientLoader:
     """Whether the work comes with all of the client's rows, for `client.loss`."""
     purpose: str = ""
     """Keeps apart the shuffles and keys of two uses of a client in one round."""
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the records are the rows."""
-        return is_plain(self.preprocess)
+    is_plain: bool = False
+    """Whether the records are the rows."""
 
     def _planned(self, records: int) -> int:
         """How many records a client of this size processes, unless it straggles."""

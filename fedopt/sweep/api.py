@@ -10,17 +10,17 @@ from typing import Any
 import pandas as pd
 
 from fedopt import plugins
-from fedopt.analysis.reading import read_runs
+from fedopt.analysis.load.reading import read_runs
 from fedopt.errors import InputError
-from fedopt.experiment import in_memory
+from fedopt.experiment.build import in_memory
 from fedopt.experiment.progress import NotebookBar, is_in_notebook
 from fedopt.flags.resolve import checked, unknown_flag
 from fedopt.flags.table import flag_table
 from fedopt.registry import is_built_in
 from fedopt.sweep import options
-from fedopt.sweep.campaign import Campaign, Observer, settled
+from fedopt.sweep.campaign import Campaign, SweepObserver, settled
 from fedopt.sweep.grid import Grid, load_plugins, refuse_flags_of_one_run
-from fedopt.sweep.jobs import Outcome
+from fedopt.sweep.jobs import RunEnding
 from fedopt.sweep.points import Point
 from fedopt.sweep.source import DictSource, FileSource, Source
 
@@ -114,14 +114,14 @@ def _refuse_unimportable(points: list[Point]) -> None:
                 )
 
 
-def _frame(outcomes: Mapping[Point, Outcome | None]) -> pd.DataFrame:
+def _frame(outcomes: Mapping[Point, RunEnding | None]) -> pd.DataFrame:
     varied = list({name: None for point in outcomes for name in point.varied})
     frame = pd.DataFrame([_row(point, outcome, varied) for point, outcome in outcomes.items()])
     last = ["reason", "folder"]
     return frame[[*frame.columns.drop(last), *last]]
 
 
-def _row(point: Point, outcome: Outcome | None, varied: list[str]) -> dict[str, Any]:
+def _row(point: Point, outcome: RunEnding | None, varied: list[str]) -> dict[str, Any]:
     folder, settings = point.config.files.results, point.config.flatten()
     row = {
         "run": point.name,
@@ -143,20 +143,20 @@ def _final_test(folder: Path) -> dict[str, float]:
     return {name: finished.metrics[name][-1] for name in tested}
 
 
-def _observer(is_shown: bool) -> Observer:
+def _observer(is_shown: bool) -> SweepObserver:
     if not is_shown:
-        return Observer()
+        return SweepObserver()
     return _Bar() if is_in_notebook() else _Printer()
 
 
-class _Bar(Observer):
+class _Bar(SweepObserver):
     def started(self, runs: int, settled: int, rung: int | None) -> None:
         self._bar = NotebookBar(settled, settled + runs)
         self._ended, self._total, self._statuses = settled, settled + runs, Counter[str]()
         self._goal = "" if rung is None else f" to round {rung}"
         self._show()
 
-    def ended(self, outcome: Outcome) -> None:
+    def ended(self, outcome: RunEnding) -> None:
         self._ended += 1
         self._statuses[outcome.status] += 1
         self._show()
@@ -167,10 +167,10 @@ class _Bar(Observer):
         self._bar.update(self._ended, text, is_milestone=True)
 
 
-class _Printer(Observer):
+class _Printer(SweepObserver):
     def started(self, runs: int, settled: int, rung: int | None) -> None:
         self._runs, self._ended = runs, 0
 
-    def ended(self, outcome: Outcome) -> None:
+    def ended(self, outcome: RunEnding) -> None:
         self._ended += 1
         print(f"{self._ended}/{self._runs}  {outcome.name}  {outcome.status}", flush=True)

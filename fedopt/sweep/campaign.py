@@ -7,13 +7,14 @@ import logging
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from fedopt.analysis import manifests
+from fedopt.analysis.load import manifests
 from fedopt.analysis.sweeps import CHOSEN_LABEL, HALVING_LABEL
 from fedopt.backend import Backend
 from fedopt.engines import choice
 from fedopt.engines.ray import cluster as ray_cluster
 from fedopt.errors import FlagError
-from fedopt.experiment import assembly, identity, modelling, resume
+from fedopt.experiment.build import assembly, modelling
+from fedopt.experiment.storage import identity, resume
 from fedopt.flags.config import Config
 from fedopt.records import integrity
 from fedopt.records.manifest import Manifest
@@ -21,7 +22,7 @@ from fedopt.signals import Signals
 from fedopt.sweep import local, ray, slurm
 from fedopt.sweep.grid import Grid
 from fedopt.sweep.halving import SuccessiveHalving
-from fedopt.sweep.jobs import Executor, Job, Outcome
+from fedopt.sweep.jobs import Executor, RunEnding, RunRequest
 from fedopt.sweep.ledger import Ledger, Planned
 from fedopt.sweep.names import StoredRuns, slug
 from fedopt.sweep.points import Point, contests, data_key, edited_flags, expand, in_warm_order
@@ -31,13 +32,13 @@ _log = logging.getLogger(__name__)
 _LEFT_TO_THE_EXECUTOR = ("executor", "workers", "devices", "threads")
 
 
-class Observer:
+class SweepObserver:
     """Is told how a sweep goes. This one does nothing with it."""
 
     def started(self, runs: int, settled: int, rung: int | None) -> None:
         """A stretch begins: up to a halving's round, or else to the end."""
 
-    def ended(self, outcome: Outcome) -> None: ...
+    def ended(self, outcome: RunEnding) -> None: ...
 
 
 class Campaign:
@@ -57,7 +58,7 @@ class Campaign:
         self._executor: Executor | None = None
         self._stamp: dict[str, str] = {}
 
-    def run(self, observer: Observer) -> dict[Point, Outcome]:
+    def run(self, observer: SweepObserver) -> dict[Point, RunEnding]:
         """How each run stands in the end. Bad input is refused before anything is written."""
         self._check_machine()
         with Signals(), contextlib.ExitStack() as stack:
@@ -72,7 +73,7 @@ class Campaign:
                     self.settings, self._grid.slurm, self.ledger.folder
                 )
                 self._executor.wait_for_earlier_jobs()
-            outcomes: dict[Point, Outcome] = {}
+            outcomes: dict[Point, RunEnding] = {}
             alive = in_warm_order(self.points)
             for rung in self._grid.halving.rungs:
                 outcomes |= self._advance(alive, rung, observer, stack)
@@ -154,9 +155,9 @@ class Campaign:
         self,
         points: Sequence[Point],
         rung: int | None,
-        observer: Observer,
+        observer: SweepObserver,
         stack: contextlib.ExitStack,
-    ) -> dict[Point, Outcome]:
+    ) -> dict[Point, RunEnding]:
         plan = {p.name: Planned(_until(p, rung), p.total_rounds) for p in points}
         self.ledger.write_plan(plan)
         outcomes = {point: ended for point in points if (ended := settled(point, rung))}
@@ -200,11 +201,11 @@ class Campaign:
         kept = {key: label for key, label in manifest.labels.items() if key == HALVING_LABEL}
         _amend(point, labels=self._labels(point) | kept, roles=point.config.plugin_roles())
 
-    def _job(self, point: Point, rung: int | None) -> Job:
+    def _job(self, point: Point, rung: int | None) -> RunRequest:
         config = point.config
         flags = {k: v for k, v in config.portable().items() if k not in _LEFT_TO_THE_EXECUTOR}
         flags["experiment_name"] = point.name
-        return Job(point.name, flags, self._labels(point), rung, dict(config.code))
+        return RunRequest(point.name, flags, self._labels(point), rung, dict(config.code))
 
     def _has_users_code(self) -> bool:
         """Whether its runs have versions, or ever had."""
@@ -247,11 +248,11 @@ def _manifest(point: Point) -> Manifest | None:
     return manifests.sound(point.config.files.results)
 
 
-def settled(point: Point, rung: int | None = None) -> Outcome | None:
+def settled(point: Point, rung: int | None = None) -> RunEnding | None:
     """How the run stands, if it has got as far as it will: to the rung, or else to its end."""
     manifest = _manifest(point)
     if manifest is None or not resume.has_reached_goal(point.config, manifest, rung):
         return None
     if not integrity.are_whole(point.config.files, manifest):
         return None
-    return Outcome(point.name, manifest.status, manifest.reason)
+    return RunEnding(point.name, manifest.status, manifest.reason)

@@ -10,7 +10,7 @@ from typing import Any
 from fedopt import plugins
 from fedopt.errors import FlagError, InputError, SettingError, did_you_mean
 from fedopt.flags.resolve import checked, unknown_flag
-from fedopt.flags.sections import Group
+from fedopt.flags.sections import FlagGroup
 from fedopt.flags.table import Flag, flag_table
 from fedopt.sweep import options
 from fedopt.sweep.source import Keys, Source
@@ -155,7 +155,7 @@ class Grid:
                     problem = "belongs at the top of the file, above the first table."
                 raise self.source.error(place, _OF_ONE_RUN.get(name, problem))
             flag = self._table[name]
-            is_per_run = not isinstance(flag.section, Group) or flag.section.identifies
+            is_per_run = not isinstance(flag.section, FlagGroup) or flag.section.identifies
             if keys != ("flags",) and not is_per_run and name != "preset":
                 raise self.source.error(place, "holds for the whole sweep. Put it under [flags].")
             if keys == ("flags",) and _is_axis(flag, written):

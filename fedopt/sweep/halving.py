@@ -10,7 +10,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from fedopt.analysis.measures import are_tied
+from fedopt.analysis.compare.measures import are_tied
 from fedopt.errors import InputError, did_you_mean
 from fedopt.records.manifest import Manifest
 from fedopt.sweep.grid import Grid

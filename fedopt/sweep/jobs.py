@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 
-class Job(NamedTuple):
+class RunRequest(NamedTuple):
     """A run, or its stretch up to `stop_after`."""
 
     name: str
@@ -16,7 +16,7 @@ class Job(NamedTuple):
     """The digests of the user's code that the name stands for."""
 
 
-class Outcome(NamedTuple):
+class RunEnding(NamedTuple):
     name: str
     status: str
     """done, stopped, diverged or failed."""
@@ -27,17 +27,17 @@ class Outcome(NamedTuple):
 
 
 class Executor(Protocol):
-    def run(self, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
+    def run(self, jobs: Sequence[RunRequest]) -> Generator[RunEnding, None, None]:
         """One outcome for each job, as they end."""
 
 
-def to_line(message: Job | Outcome) -> str:
+def to_line(message: RunRequest | RunEnding) -> str:
     return json.dumps(message._asdict()) + "\n"
 
 
-def job_from(line: str) -> Job:
-    return Job(**json.loads(line))
+def job_from(line: str) -> RunRequest:
+    return RunRequest(**json.loads(line))
 
 
-def outcome_from(line: str) -> Outcome:
-    return Outcome(**json.loads(line))
+def outcome_from(line: str) -> RunEnding:
+    return RunEnding(**json.loads(line))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fedopt.errors import InputError, StorageError
 from fedopt.records import atomic, locks
 from fedopt.records.manifest import FORMAT_VERSION
-from fedopt.sweep.jobs import Outcome
+from fedopt.sweep.jobs import RunEnding
 
 _log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Ledger:
         """It also tells of a run that failed before, or without, recording that itself."""
         return self.folder / "failures" / f"{name}.txt"
 
-    def note_failure(self, outcome: Outcome) -> None:
+    def note_failure(self, outcome: RunEnding) -> None:
         text = f"{' '.join(outcome.reason.split())}\n\n{outcome.details}"
         try:
             atomic.write_text(self.failure_file(outcome.name), text)

@@ -16,7 +16,7 @@ from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FlagError
 from fedopt.machine import available_cores
 from fedopt.sweep import jobs
-from fedopt.sweep.jobs import Job, Outcome
+from fedopt.sweep.jobs import RunEnding, RunRequest
 from fedopt.sweep.launching import ending_of, wait_or_kill
 from fedopt.sweep.pool import Pool, WorkerLost
 
@@ -60,7 +60,7 @@ class LocalWorker:
                 )
             return self._process
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: RunRequest) -> RunEnding:
         process = self._started()
         assert process.stdin is not None and process.stdout is not None
         with contextlib.suppress(BrokenPipeError):

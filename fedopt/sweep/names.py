@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from fedopt.analysis import manifests
+from fedopt.analysis.load import manifests
 from fedopt.analysis.sweeps import RATES
 from fedopt.flags.config import Config
 

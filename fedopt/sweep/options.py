@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from fedopt.errors import FlagError, SettingError
-from fedopt.flags.sections import Group
+from fedopt.flags.sections import FlagGroup
 from fedopt.flags.table import group_flags
 from fedopt.metrics import direction
 from fedopt.settings import Settings, setting
@@ -48,8 +48,8 @@ class Halving(Settings):
 
 
 GROUPS = {
-    "halving": Group("halving", "Successive halving", Halving, "halving_"),
-    "slurm": Group("slurm", "With --executor=slurm", Slurm, "slurm_"),
+    "halving": FlagGroup("halving", "Successive halving", Halving, "halving_"),
+    "slurm": FlagGroup("slurm", "With --executor=slurm", Slurm, "slurm_"),
 }
 FLAGS = group_flags(GROUPS["halving"]) | group_flags(GROUPS["slurm"])
 

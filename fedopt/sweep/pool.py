@@ -7,10 +7,10 @@ import threading
 from collections.abc import Generator, Sequence
 from typing import Protocol, TypeVar
 
-from fedopt.sweep.jobs import Job, Outcome
+from fedopt.sweep.jobs import RunEnding, RunRequest
 
 Item = TypeVar("Item")
-_Endings = queue.SimpleQueue[Outcome | BaseException]
+_Endings = queue.SimpleQueue[RunEnding | BaseException]
 
 
 def next_from(items: queue.SimpleQueue[Item]) -> Item:
@@ -27,7 +27,7 @@ class WorkerLost(Exception):
 class Worker(Protocol):
     def wait_until_ready(self) -> None: ...
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: RunRequest) -> RunEnding:
         """After raising `WorkerLost`, it starts afresh for the next job."""
 
     def stop(self) -> None:
@@ -40,15 +40,17 @@ class Worker(Protocol):
 class _Shares:
     """Each worker has a stretch of neighbouring jobs, which share data and graphs."""
 
-    def __init__(self, jobs: Sequence[Job], workers: int) -> None:
-        self._shares: list[collections.deque[Job]] = [collections.deque() for _ in range(workers)]
+    def __init__(self, jobs: Sequence[RunRequest], workers: int) -> None:
+        self._shares: list[collections.deque[RunRequest]] = [
+            collections.deque() for _ in range(workers)
+        ]
         for index, job in enumerate(jobs):
             self._shares[index * workers // len(jobs)].append(job)
         self._retried: set[str] = set()
         self._changed = threading.Condition()
         self._is_over = False
 
-    def take(self, worker: int) -> Job | None:
+    def take(self, worker: int) -> RunRequest | None:
         """Waits while others hold the last jobs, as one may come back."""
         with self._changed:
             self._changed.wait_for(lambda: self._is_over or any(self._shares))
@@ -57,7 +59,7 @@ class _Shares:
             own = self._shares[worker]
             return own.popleft() if own else max(self._shares, key=len).pop()
 
-    def retry(self, worker: int, job: Job) -> bool:
+    def retry(self, worker: int, job: RunRequest) -> bool:
         """Takes a job back, but only once."""
         with self._changed:
             if job.name in self._retried:
@@ -80,7 +82,7 @@ class Pool:
         self._workers = workers
         self._shares = _Shares([], len(workers))
 
-    def run(self, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
+    def run(self, jobs: Sequence[RunRequest]) -> Generator[RunEnding, None, None]:
         shares = self._shares = _Shares(jobs, len(self._workers))
         ended: _Endings = queue.SimpleQueue()
         for index, worker in enumerate(self._workers):
@@ -111,6 +113,6 @@ def _serve(worker: Worker, index: int, shares: _Shares, ended: _Endings) -> None
                 ended.put(worker.run(job))
             except WorkerLost as loss:
                 if not shares.retry(index, job):
-                    ended.put(Outcome(job.name, "failed", f"its worker died twice: {loss}"))
+                    ended.put(RunEnding(job.name, "failed", f"its worker died twice: {loss}"))
     except BaseException as error:
         ended.put(error)

@@ -13,7 +13,7 @@ from fedopt.engines.ray import cluster as ray_cluster
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FedoptError, InputError
 from fedopt.sweep import jobs
-from fedopt.sweep.jobs import Job, Outcome
+from fedopt.sweep.jobs import RunEnding, RunRequest
 from fedopt.sweep.launching import SECONDS_TO_SAVE
 from fedopt.sweep.local import LocalWorker
 from fedopt.sweep.pool import Pool, WorkerLost
@@ -98,7 +98,7 @@ class _RayWorker:
                 if failures == _MOST_FAILED_STARTS:
                     raise FedoptError(f"Ray cannot start a worker: {loss}") from loss
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: RunRequest) -> RunEnding:
         line, loss = self._call("run", jobs.to_line(job))
         if not line:
             raise WorkerLost(loss)

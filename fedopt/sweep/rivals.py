@@ -4,7 +4,7 @@ import json
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from fedopt.analysis.methods import usual_name
+from fedopt.analysis.compare.methods import usual_name
 from fedopt.flags.config import Config
 from fedopt.settings import Role
 

@@ -18,7 +18,7 @@ from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FedoptError, FlagError, InputError
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
-from fedopt.sweep.jobs import Job, Outcome
+from fedopt.sweep.jobs import RunEnding, RunRequest
 from fedopt.sweep.slurm_options import Slurm
 from fedopt.sweep.slurm_shard import Shard, on_gpus
 
@@ -140,7 +140,7 @@ class SlurmExecutor:
                 while self._queue.is_busy():
                     time.sleep(self._queue.seconds_between_polls)
 
-    def run(self, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
+    def run(self, jobs: Sequence[RunRequest]) -> Generator[RunEnding, None, None]:
         batch = self._folder / "slurm" / str(time.time_ns())
         count = min(self._settings.workers or _DEFAULT_JOBS, math.ceil(len(jobs) / self._per_job))
         inside = dataclasses.replace(self._settings, executor="local", workers=self._per_job)
@@ -148,7 +148,7 @@ class SlurmExecutor:
         # Dealt like cards, as neighbouring runs take equally long.
         shards = [Shard.write(batch, i, jobs[i::count], inside) for i in range(count)]
         waiting = {job.name: job for job in jobs}
-        reported: dict[str, Outcome] = {}
+        reported: dict[str, RunEnding] = {}
         with self._cancelling_if_cut_short():
             self._queue.submit(shards, self._options, batch)
             idle_polls = 0
@@ -165,9 +165,9 @@ class SlurmExecutor:
                         yield outcome
         reason = f"its Slurm job ended first; the logs are in {batch}"
         for name in sorted(waiting):
-            yield reported.get(name, Outcome(name, "failed", reason))
+            yield reported.get(name, RunEnding(name, "failed", reason))
 
-    def _read(self, shard: Shard) -> list[Outcome]:
+    def _read(self, shard: Shard) -> list[RunEnding]:
         """Nothing while a shared disk is out of order, as the jobs may be doing well."""
         try:
             return shard.outcomes()
@@ -177,7 +177,7 @@ class SlurmExecutor:
                 _log.warning("Cannot read the outcomes of %s for now: %s", shard.path, error)
             return []
 
-    def _files_agree(self, job: Job, outcome: Outcome) -> bool:
+    def _files_agree(self, job: RunRequest, outcome: RunEnding) -> bool:
         """Whether this machine sees the run as its job left it, which halving relies on."""
         if outcome.status == "failed":
             return True

@@ -17,7 +17,7 @@ from fedopt.errors import InputError, Interrupted, StorageError
 from fedopt.records import atomic
 from fedopt.signals import Signals
 from fedopt.sweep import jobs, local
-from fedopt.sweep.jobs import Job, Outcome
+from fedopt.sweep.jobs import RunEnding, RunRequest
 
 _CANCELLED = "cancelled"
 _SECONDS_FOR_SLURM_TO_ACT = 600
@@ -51,7 +51,7 @@ class Shard:
 
     @classmethod
     def write(
-        cls, batch: Path, index: int, share: Sequence[Job], settings: ExecutionSettings
+        cls, batch: Path, index: int, share: Sequence[RunRequest], settings: ExecutionSettings
     ) -> "Shard":
         with atomic.storing(batch):
             batch.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ class Shard:
     def _journal(self) -> Path:
         return self.path.with_suffix(".outcomes")
 
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[RunEnding]:
         try:
             lines = self._journal.read_text().splitlines()
         except FileNotFoundError:
@@ -100,7 +100,9 @@ class Shard:
         ended = _retrying(self.outcomes)
         names = {outcome.name for outcome in ended}
         todo = [
-            job for job in (Job(*fields) for fields in content["jobs"]) if job.name not in names
+            job
+            for job in (RunRequest(*fields) for fields in content["jobs"])
+            if job.name not in names
         ]
         if not todo:
             return
@@ -112,7 +114,9 @@ class Shard:
                 pool = stack.enter_context(local.executor(settings, len(todo)))
             except InputError as error:
                 reason = f"its Slurm job on {socket.gethostname()} cannot use its devices: {error}"
-                outcomes: Iterable[Outcome] = [Outcome(job.name, "failed", reason) for job in todo]
+                outcomes: Iterable[RunEnding] = [
+                    RunEnding(job.name, "failed", reason) for job in todo
+                ]
             else:
                 outcomes = pool.run(todo)
             for outcome in outcomes:

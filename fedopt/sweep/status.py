@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedopt.analysis import manifests, versions
-from fedopt.analysis.runs import Run
+from fedopt.analysis.load import manifests, versions
+from fedopt.analysis.load.runs import Run
 from fedopt.errors import InputError
 from fedopt.records import layout
 from fedopt.sweep.ledger import Ledger
@@ -21,7 +21,7 @@ _TAIL_BYTES = 16_384
 
 
 @dataclass
-class Standing:
+class RunStatus:
     name: str
     state: str
     round_num: int = 0
@@ -38,7 +38,7 @@ class Standing:
         return max((self.until or 0) - self.round_num, 0)
 
 
-def survey(root: Path) -> list[Standing]:
+def survey(root: Path) -> list[RunStatus]:
     """Every run, with those that need attention last."""
     ledgers = Ledger.under(root)
     if not (root / "results").is_dir() and not ledgers:
@@ -53,7 +53,7 @@ def survey(root: Path) -> list[Standing]:
     return sorted(runs.values(), key=lambda run: (STATES.index(run.state), run.name))
 
 
-def seconds_left(runs: Sequence[Standing]) -> float | None:
+def seconds_left(runs: Sequence[RunStatus]) -> float | None:
     """For all that is running or due, at the pace and on the workers of those that are running."""
     running = [run for run in runs if run.state == "running"]
     paces = [run.seconds_per_round for run in running if run.seconds_per_round]
@@ -70,10 +70,10 @@ def _names(results: Path) -> Iterator[str]:
             yield Path(folder).relative_to(results).as_posix()
 
 
-def _read(root: Path, name: str) -> Standing:
+def _read(root: Path, name: str) -> RunStatus:
     files = layout.RunFiles(root, name)
     if not files.manifest.exists():
-        return Standing(name, "unknown", reason=f"it has no {layout.MANIFEST_FILE}")
+        return RunStatus(name, "unknown", reason=f"it has no {layout.MANIFEST_FILE}")
     try:
         manifest = manifests.read(files.manifest)
         is_gone = manifest.status == "running" and not layout.is_locked(files.results)
@@ -81,9 +81,9 @@ def _read(root: Path, name: str) -> Standing:
             # It may have ended in between.
             manifest = manifests.read(files.manifest)
     except InputError as error:
-        return Standing(name, "unknown", reason=str(error))
+        return RunStatus(name, "unknown", reason=str(error))
     total = manifest.settings["total_rounds"]
-    run = Standing(name, manifest.status, manifest.round_num, total, manifest.reason)
+    run = RunStatus(name, manifest.status, manifest.round_num, total, manifest.reason)
     run.stored = manifests.run_of(name, files.results, manifest)
     if run.state == "running":
         _read_progress(files.metrics, run)
@@ -95,7 +95,7 @@ def _read(root: Path, name: str) -> Standing:
     return run
 
 
-def _read_progress(metrics: Path, run: Standing) -> None:
+def _read_progress(metrics: Path, run: RunStatus) -> None:
     """Takes the round and the pace from the last whole lines, if there are any."""
     try:
         with metrics.open("rb") as file:
@@ -113,11 +113,11 @@ def _read_progress(metrics: Path, run: Standing) -> None:
         return
 
 
-def _add_plan(root: Path, ledger: Ledger, runs: dict[str, Standing]) -> None:
+def _add_plan(root: Path, ledger: Ledger, runs: dict[str, RunStatus]) -> None:
     plan = ledger.read_plan()
     is_active = any(runs[name].state == "running" for name in plan if name in runs)
     for name, planned in plan.items():
-        run = runs.setdefault(name, Standing(name, "waiting"))
+        run = runs.setdefault(name, RunStatus(name, "waiting"))
         if run.state in ("done", "stopped") and run.round_num < planned.until:
             run.state, run.reason = "waiting", ""
         if run.state == "waiting":

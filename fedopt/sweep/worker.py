@@ -14,11 +14,11 @@ from typing import IO
 from fedopt.data.clients import FederatedData
 from fedopt.engines import runtime
 from fedopt.errors import FedoptError
-from fedopt.experiment import assembly
+from fedopt.experiment.build import assembly
 from fedopt.experiment.loop import execute
 from fedopt.flags.config import Config
 from fedopt.sweep import jobs
-from fedopt.sweep.jobs import Job, Outcome
+from fedopt.sweep.jobs import RunEnding, RunRequest
 from fedopt.sweep.points import data_key, edited_flags
 from fedopt.sweep.pool import next_from
 
@@ -32,7 +32,7 @@ class _Warnings(logging.Handler):
         self.messages.append(record.getMessage())
 
 
-class Runner:
+class RequestRunner:
     """Keeps the latest data. The engine keeps the traced graphs by itself."""
 
     def __init__(self) -> None:
@@ -44,10 +44,10 @@ class Runner:
             self._kept[key] = assembly.load_data(config)
         return self._kept[key]
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: RunRequest) -> RunEnding:
         log, warnings = logging.getLogger("fedopt"), _Warnings()
         log.addHandler(warnings)
-        outcome = functools.partial(Outcome, job.name, warnings=warnings.messages)
+        outcome = functools.partial(RunEnding, job.name, warnings=warnings.messages)
         try:
             config = Config.from_flags(job.flags)
             if flags := edited_flags(job.code, config.code):
@@ -86,7 +86,7 @@ def main() -> None:
     requests, replies = _take_streams()
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, lines), daemon=True).start()
-    runner = Runner()
+    runner = RequestRunner()
     try:
         while True:
             outcome = runner.run(jobs.job_from(next_from(lines)))

@@ -4,13 +4,12 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fedopt.backend import Tree
 from fedopt.data import fingerprint
-from fedopt.data.clients import FederatedData, Records
+from fedopt.data.clients import Examples, FederatedData, Preprocessor, Records
 from fedopt.data.holdout import hold_out
 from fedopt.data.partitions import Natural, Partition
 from fedopt.data.settings import VALIDATION_FRACTION, DataSettings
@@ -19,13 +18,9 @@ from fedopt.metrics import direction
 from fedopt.models.base import Model
 from fedopt.registry import Registry
 from fedopt.settings import Settings
-from fedopt.tasks.predictors import outline
+from fedopt.tasks.predictors import feature_spec
 from fedopt.tasks.predictors.arrays import ArrayPredictor
 from fedopt.tasks.predictors.base import Predictor
-
-Examples: TypeAlias = tuple[Tree, np.ndarray]
-"""Inputs and targets, one row each on axis 0. The inputs are an array, or a dict of arrays."""
-Preprocessor: TypeAlias = Callable[[Records, np.random.Generator | None], Examples]
 
 
 @dataclass(frozen=True)
@@ -112,7 +107,7 @@ class Task(Settings, ABC):
         A run stores it beside its checkpoints, so it should hold no example. By default it is the
         features' shapes and types, and the names of the classes.
         """
-        return outline.of(data)
+        return feature_spec.of(data)
 
     def predictor(self, kept: Mapping[str, Any]) -> Predictor:
         """What rebuilds the model from `kept`, reads new data for it, and words its outputs.

@@ -6,8 +6,8 @@ import numpy as np
 
 from fedopt import rng
 from fedopt.data.clients import FederatedData, InMemoryClients, Records
+from fedopt.data.io.sources import open_dataset
 from fedopt.data.settings import DataSettings
-from fedopt.data.sources import open_dataset
 from fedopt.models.resnet import ResNet
 from fedopt.settings import setting
 from fedopt.tasks.base import Examples, Task, registry

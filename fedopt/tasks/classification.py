@@ -11,14 +11,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fedopt.data import copies, image_sets, images, labelled
+from fedopt.data import copies, labelled
 from fedopt.data.clients import ClientData, FederatedData, Records, join
-from fedopt.data.formats import reading
-from fedopt.data.formats.splits import UNSPLIT, Splits
 from fedopt.data.holdout import TEST_FRACTION, with_test_split
-from fedopt.data.image_shapes import as_image, has_channels_first, is_image
-from fedopt.data.image_tables.choices import Choices
-from fedopt.data.images import ImageData
+from fedopt.data.images import pixels, sets
+from fedopt.data.images.pixels import ImageData
+from fedopt.data.images.shapes import as_image, has_channels_first, is_image
+from fedopt.data.images.tables.choices import Choices
+from fedopt.data.io import reading
+from fedopt.data.io.splits import UNSPLIT, Splits
 from fedopt.data.scaling import Scaling
 from fedopt.data.settings import DataSettings
 from fedopt.errors import FlagError, InputError
@@ -28,7 +29,7 @@ from fedopt.models.mlp import MLP
 from fedopt.settings import setting
 from fedopt.tasks import layouts, pictures
 from fedopt.tasks.base import Examples, Preprocessor, Task, registry
-from fedopt.tasks.predictors import outline
+from fedopt.tasks.predictors import feature_spec
 from fedopt.tasks.predictors.base import Predictor
 from fedopt.tasks.predictors.pictures import PicturePredictor
 from fedopt.tasks.pretrained import FineTuning, library
@@ -154,7 +155,7 @@ class Classification(FineTuning):
             raise FlagError("data_path", "is required, as --task is classification.")
         if self.pretrained is not None:
             self.snapshot()  # A wrong name shows before the data is read.
-        options = image_sets.Options(
+        options = sets.Options(
             Choices(*(getattr(self, name) for name in Choices._fields)),
             self.image_size,
             self.ignore_tables,
@@ -162,7 +163,7 @@ class Classification(FineTuning):
             self.split_duplicates,
             self.skip_other_files,
         )
-        if found := image_sets.find(source.path, options):
+        if found := sets.find(source.path, options):
             return self._load_images(source.path, found, source)
         if self.image_size is not None:
             problem = f"is set, but {source.path} is no folder or table of images."
@@ -183,11 +184,9 @@ class Classification(FineTuning):
             class_names,
         )
 
-    def _load_images(
-        self, path: Path, found: image_sets.ImageSet, source: DataSettings
-    ) -> ImageData:
+    def _load_images(self, path: Path, found: sets.ImageSet, source: DataSettings) -> ImageData:
         files, labels, table = found
-        splits, has_natural_clients = images.numbered(path, labels)
+        splits, has_natural_clients = pixels.numbered(path, labels)
         height, width, channels = files.shape
         size = f", as {width}×{height}" if self.pretrained is None else ""
         _log.info("  x: %s images%s", "grey" if channels == 1 else "colour", size)
@@ -239,7 +238,7 @@ class Classification(FineTuning):
         return is_unscaled and layouts.may_be_ids(_dtype(data))
 
     def _scaling(self, data: FederatedData) -> Scaling | None:
-        if isinstance(data, outline.StandIn):
+        if isinstance(data, feature_spec.DummyData):
             return data.scaling
         shape, mode = _shape(data), self.scaling
         if mode == "auto" and self._keeps_ids(data):
@@ -264,10 +263,10 @@ class Classification(FineTuning):
 
     def kept(self, data: FederatedData) -> dict[str, Any]:
         if self.pretrained is not None:
-            return outline.of(data) | {"white": _white(data)}
+            return feature_spec.of(data) | {"white": _white(data)}
         # A subclass with a preprocessor of its own may have records that cannot be scaled.
         is_scaled = type(self).preprocessor is Classification.preprocessor
-        return outline.of(data, self._scaling(data) if is_scaled else None)
+        return feature_spec.of(data, self._scaling(data) if is_scaled else None)
 
     def predictor(self, kept: Mapping[str, Any]) -> Predictor:
         if self.pretrained is None:
@@ -316,7 +315,7 @@ class Classification(FineTuning):
 
     def model(self, data: FederatedData) -> Model:
         if self.pretrained is not None:
-            return library().model(self.snapshot(), self, "images", data.class_names)
+            return library().model(self.snapshot(), self.tuning, "images", data.class_names)
         shape, classes = _shape(data), len(data.class_names)
         if self.layout in ("as_stored", "channels_last"):
             return layouts.LossAlone(classes, self.layout == "channels_last")

@@ -8,8 +8,8 @@ import numpy as np
 
 from fedopt import rng
 from fedopt.data.clients import ClientData, FederatedData, InMemoryClients, Records, take
+from fedopt.data.io.sources import open_dataset
 from fedopt.data.settings import DataSettings
-from fedopt.data.sources import open_dataset
 from fedopt.errors import InputError
 from fedopt.models.autoencoder import Autoencoder
 from fedopt.models.base import Model

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedopt import xp
 from fedopt.backend import Params, Tensor
-from fedopt.data.image_shapes import as_image
+from fedopt.data.images.shapes import as_image
 from fedopt.errors import FlagError
 from fedopt.models.base import Arrays, Classifier
 

@@ -9,8 +9,8 @@ import numpy as np
 from fedopt import trees, xp
 from fedopt.backend import Tree
 from fedopt.data.clients import Records
-from fedopt.data.image_shapes import MOST_CHANNELS, as_image, has_channels_first, is_image
-from fedopt.data.images import Images
+from fedopt.data.images.pixels import Images
+from fedopt.data.images.shapes import MOST_CHANNELS, as_image, has_channels_first, is_image
 from fedopt.errors import FlagError, InputError
 from fedopt.models.wrappers import Wrapper
 from fedopt.tasks.base import Compactable, Examples

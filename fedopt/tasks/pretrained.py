@@ -1,25 +1,21 @@
 """What the tasks that fine-tune a Hugging Face model share."""
 
-import importlib
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from fedopt.data.hub import Snapshot, snapshot_of
-from fedopt.data.tokens import Tokenizer
+from fedopt.data.io.hub import Snapshot, snapshot_of
 from fedopt.errors import InputError, SettingError
-from fedopt.models.base import Model
+from fedopt.interop.huggingface import Tuning
 from fedopt.settings import setting
 from fedopt.tasks.base import Task
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Objective = Literal["texts", "language", "images"]
-"""To classify texts, to predict their tokens, or to classify images."""
 ImageProcessor = Callable[[Sequence["Image"]], dict[str, np.ndarray]]
 
 _EXTRA = ("torch", "transformers", "peft", "safetensors", "huggingface_hub")
@@ -73,6 +69,10 @@ class FineTuning(Task):
             ignored |= dict.fromkeys(_LORA_FLAGS, f"--adapter is {adapter}. Drop one.")
         return ignored
 
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning(*(getattr(self, name) for name in Tuning._fields))
+
     def snapshot(self) -> Snapshot:
         """The files that --pretrained names today."""
         assert self.pretrained is not None
@@ -81,18 +81,6 @@ class FineTuning(Task):
 
 def is_pretrained(task: Task) -> bool:
     return isinstance(task, FineTuning) and task.pretrained is not None
-
-
-class Library(Protocol):
-    """`fedopt.interop.huggingface.library`, which a task knows only by these functions."""
-
-    def model(
-        self, snapshot: Snapshot, task: FineTuning, objective: Objective, classes: Sequence[str]
-    ) -> Model: ...
-
-    def tokenizer(self, snapshot: Snapshot) -> Tokenizer: ...
-
-    def image_processor(self, snapshot: Snapshot) -> ImageProcessor: ...
 
 
 def _require_extra() -> None:
@@ -108,7 +96,9 @@ def snapshot(name: str, revision: str | None) -> Snapshot:
     return snapshot_of(name, revision)
 
 
-def library() -> Library:
+def library() -> Any:
     """This imports PyTorch and Transformers, which takes seconds."""
     _require_extra()
-    return cast(Library, importlib.import_module("fedopt.interop.huggingface.library"))
+    from fedopt.interop.huggingface import library
+
+    return library

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fedopt.data.clients import FederatedData, InMemoryClients, Records
+from fedopt.data.io.sources import open_dataset
 from fedopt.data.settings import DataSettings
-from fedopt.data.sources import open_dataset
 from fedopt.models.language import CharacterLSTM
 from fedopt.settings import setting
 from fedopt.tasks.base import Examples, Task, registry

@@ -13,8 +13,8 @@ import numpy as np
 from fedopt import xp
 from fedopt.data import fingerprint
 from fedopt.data.clients import FederatedData, InMemoryClients, Records
+from fedopt.data.io.sources import companion_file, open_dataset
 from fedopt.data.settings import DataSettings
-from fedopt.data.sources import companion_file, open_dataset
 from fedopt.errors import FlagError
 from fedopt.models.tagger import Tagger
 from fedopt.models.word_lstm import WordLSTM

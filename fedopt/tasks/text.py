@@ -8,21 +8,21 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from fedopt.data import corpus
 from fedopt.data.clients import FederatedData, InMemoryClients, Records
 from fedopt.data.holdout import TEST_FRACTION
-from fedopt.data.hub import Snapshot
+from fedopt.data.io.hub import Snapshot
 from fedopt.data.settings import DataSettings
 from fedopt.data.tables import reading
 from fedopt.data.tables.rows import Layout, Source
-from fedopt.data.tokens import Encoding
+from fedopt.data.text import corpus
+from fedopt.data.text.tokens import TokenEncoding
 from fedopt.errors import FlagError, SettingError
 from fedopt.models.base import Model
 from fedopt.settings import setting
 from fedopt.tasks.base import Examples, Preprocessor, registry
 from fedopt.tasks.predictors.base import Predictor
 from fedopt.tasks.predictors.texts import TextPredictor
-from fedopt.tasks.pretrained import FineTuning, Objective, library
+from fedopt.tasks.pretrained import FineTuning, library
 
 _log = logging.getLogger(__name__)
 
@@ -142,7 +142,7 @@ class Text(FineTuning):
             snapshot=snapshot,
         )
 
-    def encoding(self, snapshot: Snapshot) -> Encoding:
+    def encoding(self, snapshot: Snapshot) -> TokenEncoding:
         tokenizer = library().tokenizer(snapshot)
         most = self.max_tokens or min(_USUAL_MOST_TOKENS, tokenizer.most_tokens)
         if most > tokenizer.most_tokens:
@@ -150,7 +150,7 @@ class Text(FineTuning):
                 "text_max_tokens",
                 f"is {most}, but the model reads {tokenizer.most_tokens} at most.",
             )
-        return Encoding(tokenizer, most, self.is_language)
+        return TokenEncoding(tokenizer, most, self.is_language)
 
     @property
     def fits_to_data(self) -> bool:
@@ -176,8 +176,8 @@ class Text(FineTuning):
 
     def model(self, data: FederatedData) -> Model:
         assert isinstance(data, TextData)
-        objective: Objective = "language" if self.is_language else "texts"
-        return library().model(data.snapshot, self, objective, data.class_names)
+        objective = "language" if self.is_language else "texts"
+        return library().model(data.snapshot, self.tuning, objective, data.class_names)
 
     def kept(self, data: FederatedData) -> dict[str, Any]:
         return {"class_names": list(data.class_names)}

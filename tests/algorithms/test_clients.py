@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import fedopt
 from fedopt import tf
 from fedopt.data import InMemoryClients
-from fedopt.experiment import assembly
+from fedopt.experiment.build import assembly
 from fedopt.experiment.trainer import cohorts_of
 from fedopt.flags.config import Config
 from fedopt.models import Score

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fedopt.experiment.assembly import load_data
+from fedopt.experiment.build.assembly import load_data
 from fedopt.flags.config import Config
 
 

@@ -15,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedopt
-from fedopt.analysis import load_runs, sheets
+from fedopt.analysis import load_runs
+from fedopt.analysis.load import sheets
 from fedopt.records import atomic, tables
 from fedopt.records.layout import RunFiles
 from tests.analysis.made_up import make_run, summary

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedopt.analysis.grouping import scenarios_of
-from fedopt.analysis.markup import latex_text, markdown_text
+from fedopt.analysis.compare.grouping import scenarios_of
+from fedopt.analysis.compare.ranking import Ranking
+from fedopt.analysis.compare.rule import Rule
+from fedopt.analysis.load.reading import read_runs
 from fedopt.analysis.options import ReportSettings
-from fedopt.analysis.plots import clients, curves, heatmaps
-from fedopt.analysis.ranking import Ranking
-from fedopt.analysis.reading import read_runs
-from fedopt.analysis.rule import Rule
+from fedopt.analysis.render.markup import latex_text, markdown_text
+from fedopt.analysis.render.plots import clients, curves, heatmaps
 from fedopt.records import tables
 from tests.analysis.made_up import make_run, summary
 from tests.support import ROOT

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import fedopt
-from fedopt.analysis.plots import clients
-from fedopt.analysis.plots.looks import Looks
-from fedopt.analysis.reading import read_runs
+from fedopt.analysis.load.reading import read_runs
+from fedopt.analysis.render.plots import clients
+from fedopt.analysis.render.plots.style import Looks
 from fedopt.records import tables
 from tests.analysis.made_up import make_run, report
 

@@ -9,7 +9,7 @@ import pytest
 
 import fedopt
 from fedopt import presets
-from fedopt.analysis.commands import repeat_command
+from fedopt.analysis.render.commands import repeat_command
 from fedopt.errors import InputError
 from fedopt.flags.config import Config
 from fedopt.flags.parsing import parse_run

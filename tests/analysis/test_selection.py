@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedopt.analysis.measures import mean, spread, window_of
+from fedopt.analysis.compare.measures import mean, spread, window_of
 from fedopt.records.manifest import Manifest
 from tests.analysis.made_up import make_run, summary, text_of
 

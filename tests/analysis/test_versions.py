@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from fedopt.analysis.plots import clients
-from fedopt.analysis.reading import read_runs
+from fedopt.analysis.load.reading import read_runs
+from fedopt.analysis.render.plots import clients
 from fedopt.records import tables
 from fedopt.records.layout import RunFiles
 from tests.analysis.made_up import make_run, report, text_of

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from fedopt import InputError
-from fedopt.data.formats import archives
+from fedopt.data.io import archives
 from tests.data import files
 
 ZEROS = bytes(2**20)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fedopt.data import cache, fingerprint
-from fedopt.data.formats import leaf, reading
+from fedopt.data.io import leaf, reading
 from fedopt.errors import StorageError
 from tests.data import files
 

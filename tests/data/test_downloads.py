@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from fedopt import InputError
-from fedopt.data import downloads
-from fedopt.data.downloads import Hosted
-from fedopt.data.sources import companion_file, open_dataset
+from fedopt.data.io import downloads
+from fedopt.data.io.downloads import Hosted
+from fedopt.data.io.sources import companion_file, open_dataset
 from tests.data import files
 from tests.support import real_data
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from fedopt import InputError, tf
 from fedopt.data.clients import join
-from fedopt.data.formats import example, reading
-from fedopt.data.sources import open_dataset
+from fedopt.data.io import example, reading
+from fedopt.data.io.sources import open_dataset
 from tests.data import files
 from tests.data.files import IMAGES, LABELS, TINY, labels_of, write, zipped
 from tests.support import real_data

@@ -9,11 +9,12 @@ import pytest
 
 import fedopt
 from fedopt import InputError
-from fedopt.data import DataSettings, copies, corpus, fingerprint
+from fedopt.data import DataSettings, copies, fingerprint
 from fedopt.data.clients import join
 from fedopt.data.partitions import Dirichlet, Iid, Natural
 from fedopt.data.tables import reading
 from fedopt.data.tables.rows import Layout
+from fedopt.data.text import corpus
 from fedopt.tasks.base import prepare
 from fedopt.tasks.classification import Classification
 from fedopt.tasks.tabular import Tabular

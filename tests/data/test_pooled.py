@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 from fedopt import InputError
-from fedopt.data import DataSettings, corpus
+from fedopt.data import DataSettings
 from fedopt.data.tables.rows import Layout
+from fedopt.data.text import corpus
 from fedopt.tasks.classification import Classification
 from fedopt.tasks.tabular import Tabular
 from tests.data import files

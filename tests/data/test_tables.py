@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedopt import InputError
-from fedopt.data.tables import delimited, meaning, reading
+from fedopt.data.tables import delimited, reading, schema
 from fedopt.data.tables.rows import Plan
 from tests.data.files import workbook, write
 from tests.support import real_data
@@ -141,10 +141,10 @@ def test_the_way_a_table_is_written_changes_nothing(form):
 @given(st.lists(st.floats(-1e30, 1e30), min_size=1), st.sampled_from([".", ","]), st.booleans())
 def test_numbers_read_back_to_the_last_digit(tmp_path_factory, numbers, mark, grouped):
     texts = [format(number, "_" if grouped else "") for number in [0.5, *numbers]]
-    marks = str.maketrans({".": mark, "_": "," if mark == "." else "."})
-    lines = (f"{text.translate(marks)};{i % 2}\n" for i, text in enumerate(texts))
+    number_reader = str.maketrans({".": mark, "_": "," if mark == "." else "."})
+    lines = (f"{text.translate(number_reader)};{i % 2}\n" for i, text in enumerate(texts))
     path = write(tmp_path_factory.getbasetemp() / "numbers.csv", "x;y\n" + "".join(lines))
-    rows = meaning.interpret(delimited.read(path, ["y"]), Plan("y"))
+    rows = schema.interpret(delimited.read(path, ["y"]), Plan("y"))
     assert rows.arrays["numbers"][1:, 0].tolist() == numbers
 
 
@@ -356,5 +356,7 @@ def test_the_real_heart_table_equals_what_pandas_reads():
 def test_the_real_table_of_emnist_sizes(split, total):
     path = real_data(f"emnist_client_sizes/emnist_{split}_num_examples.csv")
     table = delimited.read(path, ["client_id"])
-    sizes = meaning.Survey(column := table.column("num_examples")).values(None, "")[column.codes]
+    sizes = schema.ColumnProfile(column := table.column("num_examples")).values(None, "")[
+        column.codes
+    ]
     assert (len(table.column("client_id").texts), sizes.sum()) == (3400, total)

@@ -15,7 +15,7 @@ from PIL import Image
 
 import fedopt
 from fedopt import InputError
-from fedopt.analysis.plots.one_run import run_curves
+from fedopt.analysis.render.display import run_curves
 from fedopt.data import cache
 from fedopt.tasks.tabular import Tabular
 from tests.support import assert_same_run, toy_task

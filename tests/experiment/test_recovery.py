@@ -11,8 +11,8 @@ import pytest
 import fedopt
 from fedopt import InputError, xp
 from fedopt.errors import Interrupted
-from fedopt.experiment import final_test
-from fedopt.experiment.evaluation import Evaluator
+from fedopt.experiment.evaluation import final_test
+from fedopt.experiment.evaluation.evaluator import Evaluator
 from fedopt.experiment.loop import Observer, execute
 from fedopt.flags.config import Config
 from fedopt.models import Score

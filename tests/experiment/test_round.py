@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import fedopt
 from fedopt import rng, tf
 from fedopt.engines.tensorflow import graphs
-from fedopt.experiment.splits import in_chunks
+from fedopt.experiment.evaluation.splits import in_chunks
 from fedopt.models import Score
 from fedopt.population.selection import uniform_cohort
 from fedopt.rounds.loader import shuffled

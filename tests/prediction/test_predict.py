@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss, mean_absolute_error
 import fedopt
 from fedopt import InputError, xp
 from fedopt.data import FederatedData
-from fedopt.experiment.assembly import load_data
+from fedopt.experiment.build.assembly import load_data
 from fedopt.flags.config import Config
 from fedopt.tasks import Task
 from fedopt.tasks.base import registry

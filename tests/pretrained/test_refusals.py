@@ -9,7 +9,7 @@ import pytest
 
 import fedopt
 from fedopt import InputError
-from fedopt.data import hub
+from fedopt.data.io import hub
 
 pytest.importorskip("peft")
 

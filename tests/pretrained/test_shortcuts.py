@@ -8,7 +8,7 @@ pytest.importorskip("peft")
 
 import torch
 
-from fedopt.data.hub import snapshot_of
+from fedopt.data.io.hub import snapshot_of
 from fedopt.engines.torch.draws import NotingDraws
 from fedopt.interop.huggingface import dropout, loading, networks, packing, padding, probing
 from tests.pretrained import models

@@ -8,7 +8,7 @@ import pytest
 
 from fedopt import trees, xp
 from fedopt.engines import runtime
-from fedopt.experiment import assembly
+from fedopt.experiment.build import assembly
 from fedopt.flags.config import Config
 from fedopt.rounds.loader import Job
 from fedopt.rounds.messages import RoundInputs

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from fedopt.sweep import local
-from fedopt.sweep.worker import Runner
+from fedopt.sweep.worker import RequestRunner
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def handed_out(monkeypatch):
     """Runs a sweep's jobs in this process, where TensorFlow is warm, and lists them."""
     jobs = []
 
-    class InProcess(Runner):
+    class InProcess(RequestRunner):
         def run(self, share):
             jobs.extend(share)
             for job in share:

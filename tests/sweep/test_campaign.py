@@ -9,7 +9,7 @@ import pytest
 
 import fedopt
 from fedopt.algorithms.fedavg import FedAvg
-from fedopt.experiment import assembly
+from fedopt.experiment.build import assembly
 from fedopt.records.manifest import Manifest
 from fedopt.sweep.grid import Grid
 from fedopt.sweep.halving import SuccessiveHalving

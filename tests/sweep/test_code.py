@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import fedopt
-from fedopt.sweep.worker import Runner
+from fedopt.sweep.worker import RequestRunner
 from tests.analysis.made_up import report
 from tests.sweep.support import results, write_grid
 
@@ -94,14 +94,14 @@ def test_only_the_edited_method_runs_again_and_only_its_newest_version_counts(sw
 
 @pytest.mark.parametrize(("after", "summary"), [("Base", "2 done, 2 failed"), ("Mine", "4 done")])
 def test_an_edit_during_the_sweep_is_noticed(sweep, cli, monkeypatch, after, summary):
-    def then_edit(runner, job, run=Runner.run):
+    def then_edit(runner, job, run=RequestRunner.run):
         outcome = run(runner, job)
         if (job.labels["method"], job.flags["seed"]) == (after, 2):
             set_factor(0.0)
         return outcome
 
     with monkeypatch.context() as patch:
-        patch.setattr(Runner, "run", then_edit)
+        patch.setattr(RequestRunner, "run", then_edit)
         status, out, _ = cli("sweep", "grid.toml", "--partition_seed=1")
     assert status == 1 and f"4 runs: {summary}." in out
     assert "The code of --algorithm was edited while the sweep ran" in out

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedopt.sweep.jobs import Job, Outcome
+from fedopt.sweep.jobs import RunEnding, RunRequest
 from fedopt.sweep.local import LocalWorker, _only
 from fedopt.sweep.pool import Pool, WorkerLost
 
@@ -24,7 +24,7 @@ class Mortal:
         self.deaths[job.name] -= 1
         if self.deaths[job.name] >= 0:
             raise WorkerLost("killed")
-        return Outcome(job.name, "done")
+        return RunEnding(job.name, "done")
 
     def stop(self):
         self.stopped.set()
@@ -39,16 +39,19 @@ def test_each_job_ends_once_whoever_dies_or_never_starts(counts, working, absent
     expected = [(name, "done" if count < 2 else "failed") for name, count in deaths.items()]
     workers = [Mortal(deaths, starts=index >= absent) for index in range(absent + working)]
     with contextlib.closing(Pool(workers)) as pool:
-        outcomes = list(pool.run([Job(name, {}, {}, None, {}) for name in deaths]))
+        outcomes = list(pool.run([RunRequest(name, {}, {}, None, {}) for name in deaths]))
     assert sorted(outcome[:2] for outcome in outcomes) == sorted(expected)
 
 
 def test_a_real_worker_that_dies_twice_fails_its_run_and_takes_the_next(tmp_path):
     (tmp_path / "fatal.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGKILL)")
-    jobs = [Job("a", {"plugin": "fatal.py"}, {}, None, {}), Job("b", {"seed": -1}, {}, None, {})]
+    jobs = [
+        RunRequest("a", {"plugin": "fatal.py"}, {}, None, {}),
+        RunRequest("b", {"seed": -1}, {}, None, {}),
+    ]
     with contextlib.closing(Pool([LocalWorker({}, {})])) as pool:
         first, second = pool.run(jobs)
-    assert first == Outcome("a", "failed", "its worker died twice: killed by SIGKILL")
+    assert first == RunEnding("a", "failed", "its worker died twice: killed by SIGKILL")
     assert second.reason.startswith("--seed must be")
 
 

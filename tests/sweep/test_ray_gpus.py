@@ -11,7 +11,7 @@ def test_a_worker_that_cannot_use_its_gpu_says_so(monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     allotment = ray_cluster.Allotment(workers=1, cpus=1, gpus=1)
     with contextlib.closing(ray._Host(allotment, str(tmp_path))) as host:
-        line, _ = host.run(jobs.to_line(jobs.Job("a", {"total_rounds": 1}, {}, None, {})))
+        line, _ = host.run(jobs.to_line(jobs.RunRequest("a", {"total_rounds": 1}, {}, None, {})))
     outcome = jobs.outcome_from(line)
     assert outcome.status == "failed" and "gpu:0" in outcome.reason
 

@@ -13,7 +13,7 @@ from fedopt.records import atomic
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.sweep import jobs, local, options, slurm
-from fedopt.sweep.jobs import Job, Outcome
+from fedopt.sweep.jobs import RunEnding, RunRequest
 from fedopt.sweep.ledger import Ledger
 from fedopt.sweep.slurm_shard import Shard
 from tests.sweep.support import write_grid
@@ -21,7 +21,9 @@ from tests.sweep.support import write_grid
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 
 STALE = OSError(errno.ESTALE, os.strerror(errno.ESTALE))
-JOBS = [Job(name, {"total_rounds": 1, "experiment_name": name}, {}, None, {}) for name in "ab"]
+JOBS = [
+    RunRequest(name, {"total_rounds": 1, "experiment_name": name}, {}, None, {}) for name in "ab"
+]
 _COMMANDS = {
     "sbatch": 'cp "$1" script.sh; echo Submitted batch job 7',
     "srun": "exit 1",
@@ -109,7 +111,7 @@ def test_the_users_filters_hide_no_job(monkeypatch):
 
 def show_journal():
     (share,) = Path("runs/sweeps/s/slurm").glob("*/share_0.json")
-    lines = (jobs.to_line(Outcome(job.name, "done")) for job in JOBS)
+    lines = (jobs.to_line(RunEnding(job.name, "done")) for job in JOBS)
     share.with_suffix(".outcomes").write_text("".join(lines))
 
 
@@ -153,7 +155,7 @@ def test_a_passing_error_cancels_nothing(monkeypatch, trouble):
 
 
 def test_a_note_that_cannot_be_written_ends_no_sweep(caplog):
-    Ledger(Path("nowhere")).note_failure(Outcome("a", "failed", "why"))
+    Ledger(Path("nowhere")).note_failure(RunEnding("a", "failed", "why"))
     assert "Cannot note why a failed" in caplog.text
 
 

@@ -9,7 +9,7 @@ from fedopt.errors import StorageError
 from fedopt.records import checkpoints
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
-from fedopt.sweep.jobs import Outcome
+from fedopt.sweep.jobs import RunEnding
 from fedopt.sweep.ledger import Ledger, Planned
 
 
@@ -35,7 +35,7 @@ def test_every_state_and_the_time_left(cli):
     with ledger.locked(), make_run("live", "running", rows=4700).locked():
         names = ("a", "killed", "live", "next", "stillborn")
         ledger.write_plan(dict.fromkeys(names, Planned(5000, 5000)))
-        ledger.note_failure(Outcome("stillborn", "failed", "no memory", "Traceback"))
+        ledger.note_failure(RunEnding("stillborn", "failed", "no memory", "Traceback"))
         status, out, _ = cli("status", "runs")
     *lines, summary = (" ".join(line.split()) for line in out.splitlines())
     assert status == 0

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fedopt
-from fedopt.experiment.assembly import load_data
+from fedopt.experiment.build.assembly import load_data
 from fedopt.flags.config import Config
 from tests.support import FIXTURES, real_data
 

@@ -11,7 +11,7 @@ import fedopt
 from fedopt import optimizers, schedules, tasks, tf
 from fedopt.data import DataSettings, InMemoryClients
 from fedopt.interop import tff as adapters
-from fedopt.interop import tff_data
+from fedopt.interop.tff import data
 from tests.support import ROOT, Linear, toy_task
 
 pytestmark = pytest.mark.usefixtures("worker")
@@ -190,7 +190,7 @@ def test_the_worker_can_make_a_client_s_dataset_from_its_id(tff):
 
 
 def test_too_much_data_for_a_graph_is_refused_but_can_be_read_client_by_client(monkeypatch):
-    monkeypatch.setattr(tff_data, "_MOST_EMBEDDED_BYTES", 20)
+    monkeypatch.setattr(data, "_MOST_EMBEDDED_BYTES", 20)
     clients = adapters.client_data(words())
     with pytest.raises(fedopt.InputError, match="one by one"):
         clients.create_tf_dataset_from_all_clients()

@@ -10,11 +10,11 @@ import psutil
 import pytest
 
 from fedopt.engines.tff import library
-from fedopt.engines.tff.worker import Worker
+from fedopt.engines.tff.worker import TffWorker
 from fedopt.errors import FedoptError, Interrupted
 from fedopt.experiment.loop import Observer, execute
 from fedopt.flags.config import Config
-from fedopt.records.result import Result
+from fedopt.result import Result
 from tests.support import finish, start, toy_task
 
 pytestmark = pytest.mark.usefixtures("tff")
@@ -92,7 +92,7 @@ def test_a_binary_that_cannot_be_kept_off_the_network_is_not_run(monkeypatch, tm
     (tmp_path / "other").write_text("another build")
     monkeypatch.setattr(library, "worker_binary", lambda: tmp_path / "other")
     with pytest.raises(FedoptError, match="not the build"):
-        Worker(1)
+        TffWorker(1)
 
 
 def test_a_piped_run_ends_by_itself_and_leaves_no_process():

@@ -8,7 +8,7 @@ import tensorflow_federated as tff
 
 from benchmarks.rounds.contenders import keras_models
 from benchmarks.rounds.workloads import WORKLOADS, Clients
-from fedopt.engines.tff.worker import Worker
+from fedopt.engines.tff.worker import TffWorker
 
 
 def train(name: str, clients: Clients, finished: Callable[[float], None]) -> None:
@@ -29,7 +29,7 @@ def train(name: str, clients: Clients, finished: Callable[[float], None]) -> Non
     optimizer = tff.learning.optimizers.build_sgdm(workload.learning_rate)
     process = tff.learning.algorithms.build_weighted_fed_avg(model, optimizer)
     # TFF's own worker with its own threading, but kept off the network and ended with us.
-    with contextlib.closing(Worker(threads=None)) as worker, worker.in_use():
+    with contextlib.closing(TffWorker(threads=None)) as worker, worker.in_use():
         state = process.initialize()
         while True:
             output = process.next(state, datasets)

@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 
 from fedopt.cli.help import command_help, wants_help
-from fedopt.data import picture
 from fedopt.data.clients import FederatedData
 from fedopt.data.summary import LabelMix
 from fedopt.errors import FlagError, InputError
@@ -57,12 +56,14 @@ def main(arguments: Sequence[str]) -> int:
     title = f"{task}: {len(data.train):,} {partition} clients"
     print(title, "", *_splits(data), "", *_labels(mix, len(data.train)), sep="\n")
     print(f"{'fingerprint':13}{data.fingerprint[:12]}")
+    from fedopt.analysis.render.plots.partition import draw
+
     out = Path(options.out or _usual_place(config)).expanduser()
     with atomic.storing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
     with atomic.replacing(out) as file:
         form = out.suffix[1:].lower()
-        picture.draw(file, form, title, list(data.train.ids), data.train.sizes(), mix)
+        draw(file, form, title, list(data.train.ids), data.train.sizes(), mix)
     print(f"{'picture':13}{out}")
     return 0
 

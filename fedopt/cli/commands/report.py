@@ -33,8 +33,9 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _report(places: Sequence[str], asked: ReportSettings) -> None:
-    from fedopt.analysis import differences, files, markup
-    from fedopt.analysis.words import one_line
+    from fedopt.analysis.compare import differences
+    from fedopt.analysis.render import files, markup
+    from fedopt.analysis.render.words import one_line
 
     contents = files.write_report(places, asked)
     print(markup.as_plain_text(contents.main_tables), end="\n\n", flush=True)

@@ -14,14 +14,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedopt.cli.help import command_help, wants_help
-from fedopt.experiment.stored import asked
+from fedopt.experiment.storage.stored import asked
 from fedopt.flags.general import Starting
 from fedopt.flags.parsing import load_plugins, parse_run
 from fedopt.flags.resolve import DEFAULT_RATES
-from fedopt.flags.sections import Group
+from fedopt.flags.sections import FlagGroup
 from fedopt.flags.table import Flag, flag_table, group_flags
 from fedopt.records.layout import RunFiles
-from fedopt.records.result import Result
+from fedopt.records.result import StoredResult
 
 _DIVERGED = 3
 _COMMON_FLAGS = (
@@ -48,9 +48,9 @@ def main(arguments: Sequence[str]) -> int:
     config, start = asked(parse_run(arguments))
     # Loaded late, so that a flag error comes at once.
     from fedopt.experiment.loop import execute
-    from fedopt.experiment.progress import Progress
+    from fedopt.experiment.progress import ProgressDisplay
 
-    with contextlib.closing(Progress()) as progress:
+    with contextlib.closing(ProgressDisplay()) as progress:
         result = execute(config, progress, start=start)
     files = RunFiles.holding(result.folder)
     if result.status == "diverged":
@@ -76,13 +76,13 @@ def _is_general(flag: Flag) -> bool:
 def _help() -> str:
     table = flag_table()
     flags = [flag for flag in table.values() if _is_general(flag)]
-    group = Group("start", "A stored run", Starting)
+    group = FlagGroup("start", "A stored run", Starting)
     flags += group_flags(group).values()
     rates = {f"{side}_learning_rate": rate for side, rate in DEFAULT_RATES.items()}
     return command_help(__doc__, flags, [table[name] for name in _COMMON_FLAGS], **rates)
 
 
-def _final_test(files: RunFiles, result: Result) -> str:
+def _final_test(files: RunFiles, result: StoredResult) -> str:
     group = "test" if result.hparams["metrics_format"] == "fedopt" else "eval"
     # A file that the user has edited since costs only these figures.
     with contextlib.suppress(ValueError, csv.Error), files.metrics.open(newline="") as file:

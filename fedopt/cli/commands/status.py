@@ -14,7 +14,7 @@ from fedopt.errors import InputError
 from fedopt.experiment.progress import duration
 from fedopt.flags.general import Output
 from fedopt.flags.parsing import parse
-from fedopt.sweep.status import Standing, seconds_left, survey
+from fedopt.sweep.status import RunStatus, seconds_left, survey
 
 _LONGEST_REASON = 300
 
@@ -54,11 +54,11 @@ def brief(reason: str) -> str:
     return words if len(words) <= _LONGEST_REASON else f"{words[:_LONGEST_REASON]}..."
 
 
-def _progress(run: Standing) -> str:
+def _progress(run: RunStatus) -> str:
     return "" if run.total_rounds is None else f"{run.round_num}/{run.total_rounds}"
 
 
-def _remark(run: Standing) -> str:
+def _remark(run: RunStatus) -> str:
     if run.seconds_per_round is None:
         return brief(run.reason)
     return f"{duration(run.rounds_left * run.seconds_per_round)} left"

@@ -19,8 +19,8 @@ from fedopt.flags import parsing
 from fedopt.flags.table import flag_table
 from fedopt.settings import Settings, setting
 from fedopt.sweep import grid, options
-from fedopt.sweep.campaign import Campaign, Observer, settled
-from fedopt.sweep.jobs import Outcome
+from fedopt.sweep.campaign import Campaign, SweepObserver, settled
+from fedopt.sweep.jobs import RunEnding
 from fedopt.sweep.source import FileSource
 from fedopt.sweep.status import STATES
 
@@ -30,14 +30,14 @@ class _Command(Settings):
     dry_run: bool = setting(False, "Check the grid and list its runs, but start none.")
 
 
-class _Progress(Observer):
+class _Progress(SweepObserver):
     def started(self, runs: int, settled: int, rung: int | None) -> None:
         self._runs, self._ended, self._rung, self._start = runs, 0, rung, time.monotonic()
         goal = "to the end" if rung is None else f"to round {rung}"
         skipped = f", {settled:,} there already" if settled else ""
         print(f"{runs:,} to run {goal}{skipped}", flush=True)
 
-    def ended(self, outcome: Outcome) -> None:
+    def ended(self, outcome: RunEnding) -> None:
         self._ended += 1
         parts = [f"{self._ended:>{len(str(self._runs))}}/{self._runs}", outcome.name]
         if outcome.status == "stopped":

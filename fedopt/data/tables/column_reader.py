@@ -13,7 +13,7 @@ from fedopt.data import spelling
 from fedopt.data.spelling import shown, some_of
 from fedopt.data.tables import numbers, roles
 from fedopt.data.tables.columns import SEMICOLONS, Column, Table, flag_for
-from fedopt.data.tables.numbers import Marks, Survey
+from fedopt.data.tables.numbers import ColumnProfile, NumberReader
 from fedopt.errors import InputError
 
 MOST_CATEGORIES = 1000
@@ -47,18 +47,20 @@ def _gaps(absent: np.ndarray) -> str:
     return f"; {absent.sum():,} missing" if absent.any() else ""
 
 
-def code_columns(table: Table, surveys: Mapping[str, Survey], decimal: str | None) -> set[str]:
+def code_columns(
+    table: Table, profiles: Mapping[str, ColumnProfile], decimal: str | None
+) -> set[str]:
     """The columns of addresses or version numbers, some of which would pass for numbers."""
-    texts = {name: survey for name, survey in surveys.items() if name not in table.typed}
+    texts = {name: profile for name, profile in profiles.items() if name not in table.typed}
     others = numbers.usual_decimal(s for s in texts.values() if not s.dotted.any())
     likelier = "comma" if SEMICOLONS in table.places.by_style() else "point"
     groups_by_points = (decimal or others or likelier) == "comma"
     return {
         name
-        for name, survey in texts.items()
-        if survey.holds_addresses()
-        or (survey.may_be_versions() and not (groups_by_points and survey.is_numeric))
-        or (_VERSION_NAME.search(name) and survey.has_twin_versions())
+        for name, profile in texts.items()
+        if profile.holds_addresses()
+        or (profile.may_be_versions() and not (groups_by_points and profile.is_numeric))
+        or (_VERSION_NAME.search(name) and profile.has_twin_versions())
     }
 
 
@@ -67,7 +69,7 @@ class ColumnReader:
     """Collects a note on each column that it reads, and the warnings."""
 
     path: Path
-    marks: Marks
+    number_reader: NumberReader
     as_written: Collection[str]
     declared: Collection[str]
     """The columns that the user or the file calls categorical."""
@@ -81,12 +83,12 @@ class ColumnReader:
     ids: list[str] = field(default_factory=list)
     vocabularies: dict[str, list[str]] = field(default_factory=dict)
 
-    def values(self, survey: Survey, advice: str) -> np.ndarray:
+    def values(self, profile: ColumnProfile, advice: str) -> np.ndarray:
         """Each row's number."""
-        values = self.marks.values(survey, advice)
-        if infinite := survey.column.counts[survey.infinite].sum():
+        values = self.number_reader.values(profile, advice)
+        if infinite := profile.column.counts[profile.infinite].sum():
             self.warnings.append(
-                f"{survey.column.first(survey.infinite)}. Infinite values are read as missing: "
+                f"{profile.column.first(profile.infinite)}. Infinite values are read as missing: "
                 f"{infinite:,} in this column."
             )
         return values
@@ -112,24 +114,24 @@ class ColumnReader:
         codes = [places.get(usual.get(text, text), -1) for text in texts]
         return np.array(codes, np.int32)[column.codes], names
 
-    def is_numeric(self, survey: Survey) -> bool:
-        name = survey.column.name
-        return name not in self.declared and name not in self.codes and survey.is_numeric
+    def is_numeric(self, profile: ColumnProfile) -> bool:
+        name = profile.column.name
+        return name not in self.declared and name not in self.codes and profile.is_numeric
 
-    def target(self, survey: Survey) -> np.ndarray:
-        y = self.values(survey, "Classes need --tabular_objective=classification.")
+    def target(self, profile: ColumnProfile) -> np.ndarray:
+        y = self.values(profile, "Classes need --tabular_objective=classification.")
         if not np.isnan(y).all():
             span = f"{np.nanmin(y):g} to {np.nanmax(y):g}"
-            self.notes[survey.column.name] = f"label: a number from {span}{_gaps(np.isnan(y))}"
+            self.notes[profile.column.name] = f"label: a number from {span}{_gaps(np.isnan(y))}"
         return y
 
-    def classes(self, survey: Survey) -> tuple[np.ndarray, list[str]]:
-        column, regress = survey.column, "To predict a number, set --tabular_objective=regression."
-        if not self.is_numeric(survey):
-            y, names = self._words(survey)
+    def classes(self, profile: ColumnProfile) -> tuple[np.ndarray, list[str]]:
+        column, regress = profile.column, "To predict a number, set --tabular_objective=regression."
+        if not self.is_numeric(profile):
+            y, names = self._words(profile)
         else:
             advice = f"If it is a class, add {_as_categories(column.name)}."
-            values = self.values(survey, advice)
+            values = self.values(profile, advice)
             if (fractions := values % 1 > 0).any():
                 marked = np.arange(len(column.texts)) == column.codes[fractions.argmax()]
                 raise InputError(f"{column.first(marked)}, which is no class. {regress} {advice}")
@@ -144,43 +146,43 @@ class ColumnReader:
         self.notes[column.name] = f"label: {len(names):,} classes ({some_of(names)}){_gaps(y < 0)}"
         return y, names
 
-    def _words(self, survey: Survey) -> tuple[np.ndarray, list[str]]:
-        column = survey.column
+    def _words(self, profile: ColumnProfile) -> tuple[np.ndarray, list[str]]:
+        column = profile.column
         if column.name in self.declared:
             return self.categories(column, column.matching(""))
-        if column.name in self.codes and survey.numbers.any():
+        if column.name in self.codes and profile.numbers.any():
             self.warnings.append(
-                f"{column.first(survey.numbers)}, like an address or a version, so it is read as "
+                f"{column.first(profile.numbers)}, like an address or a version, so it is read as "
                 "categories."
             )
-        elif survey.numbers.any():
+        elif profile.numbers.any():
             self.warnings.append(
-                f"{column.first(survey.numbers)}, but most of its cells are no numbers, "
+                f"{column.first(profile.numbers)}, but most of its cells are no numbers, "
                 "so it is read as categories."
             )
         return self.categories(column, numbers.missing(column))
 
-    def number_feature(self, survey: Survey) -> np.ndarray | None:
+    def number_feature(self, profile: ColumnProfile) -> np.ndarray | None:
         """Nothing for an id."""
-        name, sources = survey.column.name, survey.column.places.sources[self.originals]
-        values = self.values(survey, _advice(name))
+        name, sources = profile.column.name, profile.column.places.sources[self.originals]
+        values = self.values(profile, _advice(name))
         if name not in self.kept and roles.is_id_number(name, values[self.originals], sources):
             self._leave_out_id(name, "another whole number in its rows")
             return None
         span = f"{np.nanmin(values):g} to {np.nanmax(values):g}"
         self.notes[name] = f"number: {span}{_gaps(np.isnan(values))}"
-        if survey.may_be_versions() or (_VERSION_NAME.search(name) and (values % 1 > 0).any()):
+        if profile.may_be_versions() or (_VERSION_NAME.search(name) and (values % 1 > 0).any()):
             self.warnings.append(
                 f"Column {shown(name)} is read as numbers. If it holds versions, "
                 f"add {_as_categories(name)}."
             )
         return values
 
-    def category_feature(self, survey: Survey) -> np.ndarray | None:
+    def category_feature(self, profile: ColumnProfile) -> np.ndarray | None:
         """Nothing for an empty column, or an id."""
-        column, name = survey.column, survey.column.name
+        column, name = profile.column, profile.column.name
         if name not in self.declared and name not in self.codes:
-            _refuse_dates_and_amounts(survey)
+            _refuse_dates_and_amounts(profile)
         filled = np.where(numbers.missing(column)[column.codes], -1, column.codes)
         if name not in self.kept and roles.is_id_text(filled[self.originals]):
             self._leave_out_id(name, "another text in most rows")
@@ -190,7 +192,7 @@ class ColumnReader:
                 f"In {self.path}, column {shown(name)} has {len(column.texts):,} different "
                 f"texts, over the limit of {MOST_CATEGORIES:,} categories. Add {_drop(name)}."
             )
-        codes, names = self._words(survey)
+        codes, names = self._words(profile)
         if not names:
             self.notes[name] = "left out: it is empty"
             return None
@@ -209,10 +211,10 @@ class ColumnReader:
         )
 
 
-def _refuse_dates_and_amounts(survey: Survey) -> None:
-    column, name = survey.column, survey.column.name
-    counts, dates, amounts = column.counts, survey.dates(), survey.amounts()
-    if 2 * counts[dates | amounts].sum() <= counts[survey.words].sum():
+def _refuse_dates_and_amounts(profile: ColumnProfile) -> None:
+    column, name = profile.column, profile.column.name
+    counts, dates, amounts = column.counts, profile.dates(), profile.amounts()
+    if 2 * counts[dates | amounts].sum() <= counts[profile.words].sum():
         return
     if counts[dates].sum() > counts[amounts].sum():
         raise InputError(

@@ -1,4 +1,4 @@
-"""A table's cells as text, and finding its columns by name."""
+"""A table's cells, and finding its columns by name."""
 
 import collections
 import dataclasses
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedopt.data.formats.splits import POOL, UNSPLIT
+from fedopt.data.io.splits import POOL, UNSPLIT
 from fedopt.data.spelling import key_of, shown, some_of
 from fedopt.errors import FlagError, InputError, did_you_mean
 
@@ -39,6 +39,10 @@ def as_mask(truths: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return truths.to_numpy(zero_copy_only=False)
 
 
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())
+
+
 class Origin(NamedTuple):
     """A file or a sheet."""
 
@@ -50,7 +54,7 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Places:
+class RowIndex:
     """Where each row is from."""
 
     origins: Sequence[Origin]
@@ -60,11 +64,11 @@ class Places:
     """Each row's number there, as a spreadsheet would show it."""
 
     @classmethod
-    def within(cls, origin: Origin, rows: np.ndarray) -> "Places":
+    def within(cls, origin: Origin, rows: np.ndarray) -> "RowIndex":
         return cls([origin], np.zeros(len(rows), np.int32), rows)
 
-    def __getitem__(self, rows: np.ndarray) -> "Places":
-        return Places(self.origins, self.sources[rows], self.rows[rows])
+    def __getitem__(self, rows: np.ndarray) -> "RowIndex":
+        return RowIndex(self.origins, self.sources[rows], self.rows[rows])
 
     def path(self, row: int) -> str:
         return self.origins[self.sources[row]].path
@@ -79,22 +83,38 @@ class Places:
 
 @dataclass(frozen=True)
 class Column:
-    """Each distinct text once, trimmed, so that typing a column looks at each only once."""
+    """Each distinct cell once, so that typing a column looks at each only once."""
 
     name: str
-    texts: pa.Array
+    distinct: pa.Array
+    """Numbers, if the file holds them as such, and else trimmed texts."""
     codes: np.ndarray
-    """Each row's place in `texts`."""
-    places: Places
+    """Each row's place in `distinct`."""
+    places: RowIndex
 
     @classmethod
-    def of(cls, name: str, texts: pa.ChunkedArray, places: Places) -> "Column":
+    def of(cls, name: str, texts: pa.ChunkedArray, places: RowIndex) -> "Column":
         coded = pc.utf8_trim_whitespace(texts).combine_chunks().dictionary_encode()
         return cls(name, coded.dictionary, coded.indices.to_numpy(), places)
 
-    @property
+    @functools.cached_property
+    def texts(self) -> pa.Array:
+        return self.distinct.cast(pa.large_string()).fill_null("")
+
+    @functools.cached_property
+    def numbers(self) -> np.ndarray | None:
+        """`distinct`, with NaN for a gap, unless those are texts."""
+        if not _is_numeric(self.distinct.type):
+            return None
+        # Through its shortest decimal, a float32 reads as it would from a CSV.
+        exact = (
+            self.distinct.cast(pa.string()) if self.distinct.type == pa.float32() else self.distinct
+        )
+        return exact.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+    @functools.cached_property
     def counts(self) -> np.ndarray:
-        return np.bincount(self.codes, minlength=len(self.texts))
+        return np.bincount(self.codes, minlength=len(self.distinct))
 
     def matching(self, pattern: str, among: np.ndarray | None = None) -> np.ndarray:
         """Which of the texts fit the pattern from end to end. Only those `among` are tried."""
@@ -102,7 +122,7 @@ class Column:
             return as_mask(pc.match_substring_regex(self.texts, f"^(?:{pattern})$"))
         found = np.zeros(len(among), bool)
         if among.any():
-            tried = dataclasses.replace(self, texts=self.texts.filter(pa.array(among)))
+            tried = dataclasses.replace(self, distinct=self.texts.filter(pa.array(among)))
             found[among] = tried.matching(pattern)
         return found
 
@@ -116,7 +136,7 @@ class Column:
 
     def part(self, rows: np.ndarray) -> "Column":
         used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Column(self.name, self.texts.take(used), codes, self.places[rows])
+        return Column(self.name, self.distinct.take(used), codes, self.places[rows])
 
 
 @dataclass(frozen=True)
@@ -125,7 +145,7 @@ class Table:
     """What messages call it."""
     names: Sequence[str]
     cells: Sequence[pa.ChunkedArray]
-    places: Places
+    places: RowIndex
     form: str
     """How the file is written, in words."""
     declared_categorical: Sequence[str] = ()
@@ -164,6 +184,9 @@ class Table:
             raise InputError(f"{problem} {advice}".strip()) from error
 
     def column(self, name: str) -> Column:
+        if _is_numeric((cells := self._cells_by_name[name]).type):
+            coded = cells.combine_chunks().dictionary_encode("encode")
+            return Column(name, coded.dictionary, coded.indices.to_numpy(), self.places)
         return Column.of(name, self.texts(name), self.places)
 
     def with_column(self, name: str, cells: pa.ChunkedArray) -> "Table":

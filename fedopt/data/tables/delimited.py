@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from fedopt.data.formats.kinds import content_of, text_of
+from fedopt.data.io.kinds import content_of, text_of
 from fedopt.data.spelling import key_of, shown
 from fedopt.data.tables import headers
 from fedopt.data.tables.columns import SEMICOLONS, Origin, Table, check_size
@@ -32,10 +32,8 @@ _QUOTED_LINE = re.compile(rb"(%b)[,;\t]*" % _QUOTED)
 
 def as_utf8(path: Path, content: bytes) -> tuple[bytes, str]:
     """The content in UTF-8 with Unix's line ends, and the name of the encoding that it had."""
-    encoding = "UTF-8"
-    if not content.isascii() or b"\0" in content[:4]:
-        text, encoding = text_of(path, content)
-        content = text.encode()
+    text, encoding = text_of(path, content)
+    content = text.encode()
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content.rstrip(b"\x1a"), encoding  # DOS ends a file with that mark.
@@ -84,13 +82,13 @@ def delimiter_of(sample: Sequence[str]) -> str | None:
 
 def _best_header(
     sample: Sequence[str], lines: Sequence[int], delimiters: str, keys: Collection[str]
-) -> tuple[headers.Merit, str, int] | None:
+) -> tuple[headers.HeaderScore, str, int] | None:
     found = (
-        (headers.merit_of(_row_at(sample, line, delimiter), keys), delimiter, line)
+        (headers.score_of(_row_at(sample, line, delimiter), keys), delimiter, line)
         for delimiter in delimiters
         for line in lines
     )
-    candidates = [(merit, delimiter, line) for merit, delimiter, line in found if merit]
+    candidates = [(score, delimiter, line) for score, delimiter, line in found if score]
     return max(candidates, key=lambda candidate: candidate[0], default=None)
 
 
@@ -114,7 +112,7 @@ def _first_row(sample: Sequence[str]) -> tuple[str, int] | None:
     if (delimiter := delimiter_of(sample)) is None:
         return None
     for line, text in enumerate(sample):
-        if not text.startswith("# ") and headers.merit_of(_row_at(sample, line, delimiter), ()):
+        if not text.startswith("# ") and headers.score_of(_row_at(sample, line, delimiter), ()):
             return delimiter, line
     return None
 

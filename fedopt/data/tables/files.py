@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from fedopt.data.formats.finding import Found
-from fedopt.data.formats.kinds import Kind
-from fedopt.data.formats.splits import UNSPLIT, split_of
+from fedopt.data.io.finding import Found
+from fedopt.data.io.kinds import Kind
+from fedopt.data.io.splits import UNSPLIT, split_of
 from fedopt.data.spelling import key_of, shown, some_of
 from fedopt.data.tables import delimited, formulas, headers, typed
 from fedopt.data.tables.columns import Table, flag_for

@@ -16,7 +16,7 @@ from fedopt.data.tables.rows import Layout, Schema
 
 if TYPE_CHECKING:
     from fedopt.data.tables.columns import Column, Table
-    from fedopt.data.tables.numbers import Survey
+    from fedopt.data.tables.numbers import ColumnProfile
 
 _log = logging.getLogger(__name__)
 
@@ -73,28 +73,28 @@ class FittedTable:
 
     def records(self, table: "Table", decimal: str | None = None) -> Records:
         """Every row of a table, in order, as `encoding` takes it. Columns go by their names."""
-        from fedopt.data.tables.meaning import side_by_side
-        from fedopt.data.tables.numbers import Marks, Survey
+        from fedopt.data.tables.numbers import ColumnProfile, NumberReader
+        from fedopt.data.tables.schema import side_by_side
 
         table.named_columns()
         columns = {name: table.column(table.input_name(name)) for name in self.layout().inputs}
-        surveys = {name: Survey(columns[name]) for name in self.schema.numbers}
-        marks = Marks(table, surveys, decimal, table.typed)
-        numbers = [marks.values(survey, "") for survey in surveys.values()]
+        profiles = {name: ColumnProfile(columns[name]) for name in self.schema.numbers}
+        number_reader = NumberReader(table, profiles, decimal, table.typed)
+        numbers = [number_reader.values(profile, "") for profile in profiles.values()]
         categories = [self._codes(name, columns[name]) for name in self.schema.categories]
         every = np.ones(len(table), bool)
         records = {
             "numbers": side_by_side(numbers, np.float64, every),
             "categories": side_by_side(categories, np.int32, every),
         }
-        self._warn_of_gaps(list(surveys.values()))
+        self._warn_of_gaps(list(profiles.values()))
         self._warn_of_other_units(table, records["numbers"])
         _warn_of_empty_rows(table, records)
         return records
 
-    def _warn_of_gaps(self, surveys: Sequence["Survey"]) -> None:
+    def _warn_of_gaps(self, profiles: Sequence["ColumnProfile"]) -> None:
         """A gap is worth a word where the model never met one, and infinity anywhere."""
-        pairs = zip(surveys, self.encoding.scaling.has_gaps, strict=True)
+        pairs = zip(profiles, self.encoding.scaling.has_gaps, strict=True)
         odd = [(one.column, one.infinite if is_usual else ~one.numbers) for one, is_usual in pairs]
         if found := [(column, cells) for column, cells in odd if cells.any()]:
             column, cells = found[0]

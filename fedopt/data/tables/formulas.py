@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 from xml.etree import ElementTree
 
-from fedopt.data.formats.kinds import damaged, opened
+from fedopt.data.io.kinds import damaged, opened
 
 _WORKBOOK, _PARTS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 

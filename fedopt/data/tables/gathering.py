@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fedopt.data.formats import layout as naming
-from fedopt.data.formats import pooled
-from fedopt.data.formats.finding import Found
-from fedopt.data.formats.kinds import Kind
-from fedopt.data.formats.splits import POOL, UNSPLIT
+from fedopt.data.io import layout as naming
+from fedopt.data.io import pooled
+from fedopt.data.io.finding import Found
+from fedopt.data.io.kinds import Kind
+from fedopt.data.io.splits import POOL, UNSPLIT
 from fedopt.data.spelling import key_of, shown
 from fedopt.data.tables import files, roles, typed
-from fedopt.data.tables.columns import Places, Table, check_size, flag_for
+from fedopt.data.tables.columns import RowIndex, Table, check_size, flag_for
 from fedopt.data.tables.files import Part
 from fedopt.data.tables.rows import Layout, Source
 from fedopt.errors import FlagError, InputError
@@ -228,7 +228,7 @@ def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: L
         for part, client in zip(parts, clients, strict=True)
     ]
     sources = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
-    places = Places(origins, sources, np.concatenate([table.rows for table in tables]))
+    places = RowIndex(origins, sources, np.concatenate([table.rows for table in tables]))
     form = f"{len(parts):,} tables: {_listed(parts)}"
     return Table(
         path, list(cells), list(cells.values()), places, form, categorical, frozenset(numeric)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedopt.data import spelling
-from fedopt.data.formats.splits import POOL, UNSPLIT, is_split, split_of
+from fedopt.data.io.splits import POOL, UNSPLIT, is_split, split_of
 from fedopt.data.spelling import shown, some_of
 from fedopt.data.tables.columns import Column, Table
 from fedopt.data.tables.rows import SPLITS, Layout

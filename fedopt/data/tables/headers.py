@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedopt.data.spelling import key_of
-from fedopt.data.tables.columns import Origin, Places, Table, as_mask
+from fedopt.data.tables.columns import Origin, RowIndex, Table, as_mask
 from fedopt.errors import InputError
 
 SAMPLE_ROWS = 200
@@ -21,21 +21,21 @@ _NO_VALUE = ("", "?", "na", "n/a", "nan", "null", "inf", "infinity")
 _PADDING = ' \t\xa0"\ufeff'
 
 
-class Merit(NamedTuple):
+class HeaderScore(NamedTuple):
     """How well a row would serve as the header. A title has fewer names, and data has numbers."""
 
     matches: int
     size: int
 
 
-def merit_of(row: Sequence[str], expected: Collection[str]) -> Merit | None:
+def score_of(row: Sequence[str], expected: Collection[str]) -> HeaderScore | None:
     """None for a row that has too few cells. `expected` holds the keys of the names wanted."""
     names = [cell for cell in map(str.strip, row) if cell]
     if len(names) < 2:
         return None
     if matches := len(set(expected).intersection(map(key_of, names))):
-        return Merit(matches, max(place for place, cell in enumerate(row, 1) if cell.strip()))
-    return Merit(0, sum(bool(re.search(r"[^\W\d]", name)) for name in names))
+        return HeaderScore(matches, max(place for place, cell in enumerate(row, 1) if cell.strip()))
+    return HeaderScore(0, sum(bool(re.search(r"[^\W\d]", name)) for name in names))
 
 
 def names_in(row: Sequence[str], has_header: bool) -> list[str]:
@@ -76,7 +76,7 @@ def table_below(
     if len(empty) == len(rows):
         raise no_rows(origin.path, header_row)
     form += f", header in row {header_row}" if header_row else f", no header, from row {rows[0]}"
-    places = Places.within(origin, rows)
+    places = RowIndex.within(origin, rows)
     table = Table(Path(origin.path), names, cells, places, form, header_row=header_row)
     table = table.without(empty) if len(empty) else table
     _refuse_totals(table)

@@ -36,13 +36,16 @@ def missing(column: Column) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ColumnProfile:
     """What a column's texts could be. Each array has one entry for each distinct text."""
 
     column: Column
 
     @functools.cached_property
     def fits(self) -> dict[str, np.ndarray]:
+        if (values := self.column.numbers) is not None:
+            is_finite = np.isfinite(values)
+            return {"point": is_finite, "comma": is_finite & (np.floor(values) == values)}
         return {decimal: self.column.matching(_pattern(decimal)) for decimal in _MARKS}
 
     @functools.cached_property
@@ -120,16 +123,21 @@ class Survey:
         decimal = decimal or "point"
         if (odd := self.numbers & ~self.fits[decimal]).any():
             self._refuse(odd, f"but the column's decimal mark is a {decimal}. Correct the cell.")
+        values = np.full(len(self.numbers), np.nan)
+        values[self.numbers] = self._parsed(decimal)
+        if (huge := abs(values) > _LARGEST).any():
+            self._refuse(huge, f"beyond the limit of {_LARGEST:g}. Rescale or empty the cell.")
+        return values
+
+    def _parsed(self, decimal: str) -> np.ndarray:
+        if self.column.numbers is not None:
+            return self.column.numbers[self.numbers]
         mark, thousands = _MARKS[decimal]
         texts = self.column.texts.filter(pa.array(self.numbers))
         texts = pc.replace_substring_regex(texts, rf"[+{thousands}'’\pZ]", "")
         for old, new in ((mark, "."), ("−", "-")):
             texts = pc.replace_substring(texts, old, new)
-        values = np.full(len(self.numbers), np.nan)
-        values[self.numbers] = texts.cast(pa.float64()).to_numpy()
-        if (huge := abs(values) > _LARGEST).any():
-            self._refuse(huge, f"beyond the limit of {_LARGEST:g}. Rescale or empty the cell.")
-        return values
+        return texts.cast(pa.float64()).to_numpy()
 
     def _refuse(self, marked: np.ndarray, problem: str) -> NoReturn:
         more = self.column.counts[marked].sum() - 1
@@ -137,13 +145,13 @@ class Survey:
         raise InputError(f"{self.column.first(marked)}{others}, {problem}".strip())
 
 
-def usual_decimal(surveys: Iterable[Survey]) -> str | None:
+def usual_decimal(profiles: Iterable[ColumnProfile]) -> str | None:
     """The table's decimal mark, for columns that do not show their own."""
-    shown = {survey.decimal for survey in surveys if survey.is_numeric} - {None}
+    shown = {profile.decimal for profile in profiles if profile.is_numeric} - {None}
     return shown.pop() if len(shown) == 1 else None
 
 
-class Marks:
+class NumberReader:
     """Reads a table's numbers, each by its column's decimal mark, or else the other columns'.
 
     Where tables in several styles were joined, each style has its own marks. `typed` columns were
@@ -153,7 +161,7 @@ class Marks:
     def __init__(
         self,
         table: Table,
-        surveys: Mapping[str, Survey],
+        profiles: Mapping[str, ColumnProfile],
         chosen: str | None,
         typed: Collection[str],
         flag: str = "",
@@ -161,28 +169,28 @@ class Marks:
         self._chosen, self._typed, self._flag = chosen, typed, flag
         self._rows = table.places.by_style()
         self._usual = {
-            style: usual_decimal(self._part(survey, style) for survey in surveys.values())
+            style: usual_decimal(self._part(profile, style) for profile in profiles.values())
             for style in self._rows
         }
 
-    def _part(self, survey: Survey, style: str) -> Survey:
+    def _part(self, profile: ColumnProfile, style: str) -> ColumnProfile:
         rows = self._rows[style]
-        return survey if rows is None else Survey(survey.column.part(rows))
+        return profile if rows is None else ColumnProfile(profile.column.part(rows))
 
-    def _decimal(self, survey: Survey, style: str) -> str | None:
-        if survey.column.name in self._typed:
+    def _decimal(self, profile: ColumnProfile, style: str) -> str | None:
+        if profile.column.name in self._typed or profile.column.numbers is not None:
             return "point"
-        decimal = self._chosen or survey.decimal or self._usual[style]
+        decimal = self._chosen or profile.decimal or self._usual[style]
         # With nothing else to go by, 1.234 is a fraction unless semicolons hint at decimal commas.
-        if not decimal and style != SEMICOLONS and not survey.column.matching(".*,.*").any():
+        if not decimal and style != SEMICOLONS and not profile.column.matching(".*,.*").any():
             return "point"
         return decimal
 
-    def values(self, survey: Survey, advice: str) -> np.ndarray:
+    def values(self, profile: ColumnProfile, advice: str) -> np.ndarray:
         """Each row's number."""
-        values = np.empty(len(survey.column.codes))
+        values = np.empty(len(profile.column.codes))
         for style, rows in self._rows.items():
-            part = self._part(survey, style)
+            part = self._part(profile, style)
             distinct = part.values(self._decimal(part, style), advice, self._flag)
             values[slice(None) if rows is None else rows] = distinct[part.column.codes]
         return values

@@ -15,10 +15,10 @@ import numpy as np
 from fedopt.data import cache, fingerprint
 from fedopt.data.clients import GroupedClients, Records
 from fedopt.data.copies import COPY_GROUP
-from fedopt.data.formats.finding import Found, find
-from fedopt.data.formats.kinds import Kind
-from fedopt.data.formats.splits import POOL, Splits
 from fedopt.data.holdout import TEST_FRACTION, with_test_split
+from fedopt.data.io.finding import Found, find
+from fedopt.data.io.kinds import Kind
+from fedopt.data.io.splits import POOL, Splits
 from fedopt.data.tables.rows import SPLITS, Layout, Plan, Rows, Schema, Source
 from fedopt.errors import FlagError, InputError
 
@@ -58,9 +58,9 @@ def _digest(rows: Rows) -> str:
 
 
 def _interpreted(found: "Gathered", plan: Plan) -> tuple[Rows, str]:
-    from fedopt.data.tables import meaning
+    from fedopt.data.tables import schema
 
-    rows = meaning.interpret(found.table, plan)
+    rows = schema.interpret(found.table, plan)
     return rows._replace(warnings=found.warnings + rows.warnings), _digest(rows)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from fedopt.data.formats.splits import UNSPLIT, is_split, split_of
+from fedopt.data.io.splits import UNSPLIT, is_split, split_of
 from fedopt.data.spelling import shown, some_of, word_of
 from fedopt.data.tables.columns import Column, Table
 from fedopt.data.tables.rows import Layout

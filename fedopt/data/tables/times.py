@@ -7,19 +7,19 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from fedopt.data.tables.columns import Column
-from fedopt.data.tables.numbers import Marks, Survey
+from fedopt.data.tables.numbers import ColumnProfile, NumberReader
 from fedopt.errors import InputError
 
 _FORM = "Write numbers, or dates such as 2024-01-31 or 2024-01-31 14:30."
 
 
-def ranks(survey: Survey, marks: Marks) -> np.ndarray:
+def ranks(profile: ColumnProfile, number_reader: NumberReader) -> np.ndarray:
     """Each row's place among the distinct times, so that their spelling does not count."""
-    column = survey.column
-    if (absent := ~(survey.numbers | survey.words)).any():
+    column = profile.column
+    if (absent := ~(profile.numbers | profile.words)).any():
         raise InputError(f"{column.first(absent)}. Every row needs its time.")
-    if survey.is_numeric:
-        return _ranked(marks.values(survey, _FORM))
+    if profile.is_numeric:
+        return _ranked(number_reader.values(profile, _FORM))
     return _of_dates(column)[column.codes]
 
 

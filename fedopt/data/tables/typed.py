@@ -1,6 +1,7 @@
 """Tables whose cells have types: Parquet, DataFrames, spreadsheets, JSON and ARFF.
 
-Their cells pass through text, so that a table reads the same in any format.
+Parquet's and DataFrames' numbers stay numbers. In the other formats a column may mix types, so its
+cells pass through text.
 """
 
 import dataclasses
@@ -14,12 +15,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fedopt.data.formats.archives import decompressed
-from fedopt.data.formats.kinds import content_of, damaged, opened, text_of
-from fedopt.data.formats.leaf import without_repeats
+from fedopt.data.io.archives import decompressed
+from fedopt.data.io.kinds import content_of, damaged, opened, text_of
+from fedopt.data.io.leaf import without_repeats
 from fedopt.data.spelling import key_of, shown
 from fedopt.data.tables import headers
-from fedopt.data.tables.columns import Origin, Places, Table, check_size
+from fedopt.data.tables.columns import Origin, RowIndex, Table, check_size
 from fedopt.errors import InputError
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def _of_arrow(path: str, form: str, names: Sequence[str], cells: Sequence[Any]) 
         for name, kind in types.items()
         if pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     )
-    places = Places.within(Origin(path), np.arange(1, len(cells[0]) + 1))
+    places = RowIndex.within(Origin(path), np.arange(1, len(cells[0]) + 1))
     return Table(Path(path), names, cells, places, form, categorical, typed)
 
 
@@ -161,8 +162,8 @@ def workbook(path: Path) -> Workbook:
 def has_name(rows: Sequence[Sequence[Any]], name: str) -> bool:
     """Whether a row near a sheet's top could be a header with this name in it."""
     top = rows[: headers.SAMPLE_ROWS]
-    merits = (headers.merit_of(list(map(text_in, row)), [key_of(name)]) for row in top)
-    return any(merit and merit.matches for merit in merits)
+    scores = (headers.score_of(list(map(text_in, row)), [key_of(name)]) for row in top)
+    return any(score and score.matches for score in scores)
 
 
 def sheet(
@@ -170,10 +171,10 @@ def sheet(
 ) -> Table:
     keys = set(map(key_of, expected))
     top = [list(map(text_in, row)) for row in rows[: headers.SAMPLE_ROWS]]
-    merits = {n: merit for n, row in enumerate(top) if (merit := headers.merit_of(row, keys))}
-    if not merits:
+    scores = {n: score for n, row in enumerate(top) if (score := headers.score_of(row, keys))}
+    if not scores:
         raise InputError(f"{where} is not a table: no row near its top has two cells.")
-    start = max(merits, key=merits.__getitem__) if has_header else min(merits)
+    start = max(scores, key=scores.__getitem__) if has_header else min(scores)
     names = headers.names_in(top[start], has_header)
     names += [""] * (len(top[start]) - len(names))
     header_row, first = (start + 1, start + 1) if has_header else (None, start)
@@ -225,7 +226,7 @@ def json_lines(path: Path) -> Table:
         nested if any(isinstance(value, list | dict) for value in values) else texts
         for texts, values in zip(table.cells, columns.values(), strict=True)
     ]
-    places = Places.within(Origin(str(path)), np.array(numbers))
+    places = RowIndex.within(Origin(str(path)), np.array(numbers))
     return dataclasses.replace(table, cells=cells, places=places)
 
 

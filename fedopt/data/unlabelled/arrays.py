@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedopt.data.clients import InMemoryClients, Records, count, join
-from fedopt.data.formats import idx, npz, reading
-from fedopt.data.formats.kinds import Kind, damaged, kind_of, opened
-from fedopt.data.formats.splits import POOL, split_of, without_split
+from fedopt.data.io import idx, npz, reading
+from fedopt.data.io.kinds import Kind, damaged, kind_of, opened
+from fedopt.data.io.splits import POOL, split_of, without_split
 from fedopt.data.spelling import some_of
 from fedopt.errors import InputError
 
 
-class Part(NamedTuple):
+class RecordGroup(NamedTuple):
     """Records that lie together: a split's, or a client's."""
 
     records: Records
@@ -34,7 +34,7 @@ class Unlabelled(NamedTuple):
 def _role(name: str) -> str:
     """`x` for x_test or images, as in training; else the name itself."""
     word = "x" if name == "pixels" else without_split(name).removesuffix("s")
-    return next((role for role, words in npz._ROLES.items() if word in words), name)
+    return next((role for role, words in npz.ROLES.items() if word in words), name)
 
 
 def _npy(path: Path) -> np.ndarray:
@@ -45,7 +45,7 @@ def _npy(path: Path) -> np.ndarray:
             raise damaged(path, error) from error
 
 
-def _npz(path: Path, wanted: Collection[str]) -> list[Part]:
+def _npz(path: Path, wanted: Collection[str]) -> list[RecordGroup]:
     """Unlike in training, the rows keep their order."""
     with opened(path) as file, zipfile.ZipFile(file) as archive:
         members = archive.infolist()
@@ -53,14 +53,14 @@ def _npz(path: Path, wanted: Collection[str]) -> list[Part]:
         raise InputError(f"{path} holds over 8 GiB of arrays, the limit for NPZ.")
     names = [member.filename.removesuffix(".npy") for member in members]
     if len(names) == 1 and len(wanted) == 1:
-        return [Part({min(wanted): npz._array(path, names[0])})]
+        return [RecordGroup({min(wanted): npz.read_array(path, names[0])})]
     used = [name for name in names if name in wanted or _role(name) in (*wanted, "client")]
     if not used:
         raise _lacking(path, min(wanted), names)
     splits: dict[str, Records] = {}
     for name in used:
-        splits.setdefault(split_of(name), {})[name] = npz._array(path, name)
-    return [Part(records, split) for split, records in splits.items()]
+        splits.setdefault(split_of(name), {})[name] = npz.read_array(path, name)
+    return [RecordGroup(records, split) for split, records in splits.items()]
 
 
 def _as_array(values: Any) -> np.ndarray:
@@ -70,18 +70,18 @@ def _as_array(values: Any) -> np.ndarray:
         raise InputError(f"The examples differ in shape: {error}") from error
 
 
-def _parts(source: Any, wanted: Collection[str]) -> list[Part]:
+def _parts(source: Any, wanted: Collection[str]) -> list[RecordGroup]:
     if isinstance(source, Mapping):
-        return [Part(InMemoryClients({"the dict": dict(source)})[0])] if source else []
+        return [RecordGroup(InMemoryClients({"the dict": dict(source)})[0])] if source else []
     if not isinstance(source, Path):
-        return [Part({min(wanted): _as_array(source)})]
+        return [RecordGroup({min(wanted): _as_array(source)})]
     kind = None if source.is_dir() else kind_of(source)
     if kind in (Kind.NPY, Kind.IDX):
-        return [Part({min(wanted): (_npy if kind is Kind.NPY else idx._array)(source)})]
+        return [RecordGroup({min(wanted): (_npy if kind is Kind.NPY else idx.read_array)(source)})]
     if kind is Kind.NPZ:
         return _npz(source, wanted)
     return [
-        Part(clients[index], split, clients.ids[index])
+        RecordGroup(clients[index], split, clients.ids[index])
         for split, clients in reading.read(source).splits.items()
         for index in filter(clients.size, range(len(clients)))
     ]
@@ -101,10 +101,10 @@ def _feature(records: Records, wanted: str, where: object) -> np.ndarray:
     return records[names[0]]
 
 
-def _clients(part: Part, where: object) -> list[str]:
+def _clients(part: RecordGroup, where: object) -> list[str]:
     if "client" not in map(_role, part.records):
         return [part.client] * count(part.records)
-    return [npz._as_id(value) for value in _feature(part.records, "client", where).ravel().tolist()]
+    return [npz.as_id(value) for value in _feature(part.records, "client", where).ravel().tolist()]
 
 
 def read(source: Any, wanted: Collection[str], where: object) -> Unlabelled:

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fedopt.data.formats import image_folder
-from fedopt.data.formats.finding import alone
-from fedopt.data.formats.image_folder import Album, is_image
-from fedopt.data.formats.kinds import Kind, kind_of
-from fedopt.data.image_files import InFolders, Listed
-from fedopt.data.image_tables import finding
-from fedopt.data.image_tables.choices import Choices
-from fedopt.data.images import Images
+from fedopt.data.images.files import InFolders, Listed
+from fedopt.data.images.folders import MOST_IMAGES, ImageFolder, is_image, walk
+from fedopt.data.images.pixels import Images
+from fedopt.data.images.tables import finding
+from fedopt.data.images.tables.choices import Choices
+from fedopt.data.io.finding import alone
+from fedopt.data.io.kinds import Kind, kind_of
 from fedopt.data.spelling import some_of
 from fedopt.data.tables.rows import Layout
 from fedopt.data.unlabelled import tables
@@ -31,24 +30,26 @@ class UnlabelledImages(NamedTuple):
 
 
 def _in_folder(path: Path, root: Path) -> UnlabelledImages | None:
-    folders = list(image_folder.walk(root))
-    albums = [folder._replace(files=list(filter(is_image, folder.files))) for folder in folders]
+    folders = list(walk(root))
+    image_folders = [
+        folder._replace(files=list(filter(is_image, folder.files))) for folder in folders
+    ]
     names = ["/".join((*folder.folders, name)) for folder in folders for name in folder.files]
     images = list(filter(is_image, names))
     if not images:
         return None
-    if len(images) > image_folder.MOST_IMAGES:
-        raise InputError(f"{path} holds over {image_folder.MOST_IMAGES:,} images, the limit.")
+    if len(images) > MOST_IMAGES:
+        raise InputError(f"{path} holds over {MOST_IMAGES:,} images, the limit.")
     if others := [name for name in names if not is_image(name)]:
         _log.warning("Not used, as they are no images (%d): %s.", len(others), some_of(others, 4))
-    files = InFolders(root, [album for album in albums if album.files])
+    files = InFolders(root, [image_folder for image_folder in image_folders if image_folder.files])
     return UnlabelledImages(Images(files), {"file": images})
 
 
 def _in_tables(root: Path, run: Choices) -> UnlabelledImages | None:
     if not (found := finding.candidates(root, is_asked=False)):
         return None
-    from fedopt.data.image_tables import opening
+    from fedopt.data.images.tables import opening
     from fedopt.data.tables.files import Part
 
     usual, is_text = run.image_column or "", all(file.kind is Kind.TEXT for file in found)
@@ -86,9 +87,9 @@ def find(path: Path, table: Choices | None = None) -> UnlabelledImages | None:
     With `table`, which says how the run read its own, those of tables too.
     """
     if path.is_file() and (is_image(path.name) or kind_of(path) is Kind.IMAGE):
-        files = InFolders(path.parent, [Album((), [path.name])])
+        files = InFolders(path.parent, [ImageFolder((), [path.name])])
         return UnlabelledImages(Images(files), {"file": [path.name]})
-    root = image_folder.unpacked(path)
+    root = folders.unpacked(path)
     if root.is_dir() and (found := _in_folder(path, root)):
         return found
     return None if table is None else _in_tables(root, table)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fedopt.data.formats.kinds import Kind, content_of, kind_of
+from fedopt.data.io.kinds import Kind, content_of, kind_of
 from fedopt.data.spelling import key_of
 from fedopt.data.tables import reading
 from fedopt.data.tables.rows import Layout, Source

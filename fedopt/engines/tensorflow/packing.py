@@ -14,7 +14,7 @@ from fedopt.rounds.rows import joined, row_of
 from fedopt.xp.tensorflow import tf
 
 
-class Rows(NamedTuple):
+class PackedRows(NamedTuple):
     """Several clients' inputs and targets, laid end to end."""
 
     x: Tree
@@ -26,8 +26,8 @@ class Rows(NamedTuple):
 
 
 class Packed(NamedTuple):
-    rows: Rows
-    data: Rows | tuple[()]
+    rows: PackedRows
+    data: PackedRows | tuple[()]
     keys: Tensor
     standings: Tensor
     facts: Tensor
@@ -42,15 +42,15 @@ class Packed(NamedTuple):
 
 
 def packed_specs(work: JobData, memory: ClientState) -> Packed:
-    rows = Rows(work.x, work.y, tf.TensorSpec([None], tf.int32))
+    rows = PackedRows(work.x, work.y, tf.TensorSpec([None], tf.int32))
     others = stacked((work.key, work.standing, work.facts, memory))
     return Packed(rows, rows if work.data else (), *others)
 
 
-def _rows(pairs: Sequence[tuple[Tree, np.ndarray]]) -> Rows:
+def _rows(pairs: Sequence[tuple[Tree, np.ndarray]]) -> PackedRows:
     x, y = zip(*pairs, strict=True)
     edges = np.cumsum([0, *map(len, y)], dtype=np.int32)
-    return Rows(trees.map_leaves(runtime.without_copy, joined(x)), np.concatenate(y), edges)
+    return PackedRows(trees.map_leaves(runtime.without_copy, joined(x)), np.concatenate(y), edges)
 
 
 def pack(works: Sequence[JobData], memories: Sequence[ClientState]) -> Packed:

@@ -13,7 +13,7 @@ from fedopt.engines.settings import ExecutionSettings
 from fedopt.engines.tensorflow.engine import FrameworkEngine
 from fedopt.engines.tensorflow.graphs import Signature
 from fedopt.engines.tff.exchange import FederatedExchange
-from fedopt.engines.tff.worker import MOST_MESSAGE_BYTES, Worker
+from fedopt.engines.tff.worker import MOST_MESSAGE_BYTES, TffWorker
 from fedopt.errors import FedoptError
 from fedopt.rounds import blocks
 from fedopt.rounds.messages import Accumulator, Broadcast, RoundInputs, State, Summary
@@ -33,7 +33,7 @@ class TffEngine(Engine):
             for exchange in spec.exchanges
         ]
         self._threads = min(settings.thread_count, runtime.most_threads())
-        self._worker: Worker | None = None
+        self._worker: TffWorker | None = None
 
     def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast:
         return Broadcast(state.weights, (), (), inputs.client_lr, inputs.round_num)
@@ -63,7 +63,7 @@ class TffEngine(Engine):
                     "of data, more than TFF can send. Go on with --engine=native."
                 )
         # Started here, where whoever made the engine is already sure to close it.
-        self._worker = self._worker or Worker(self._threads)
+        self._worker = self._worker or TffWorker(self._threads)
         try:
             with self._worker.in_use():
                 at_server = (state, inputs, self.setup.frozen)

@@ -26,7 +26,7 @@ _PORT = "1"
 _START_SECONDS = 120
 
 
-class Worker:
+class TffWorker:
     """A running worker. It ends with `close`, or else with the thread that made it."""
 
     def __init__(self, threads: int | None) -> None:

@@ -1,1 +1,16 @@
 """Pretrained models. Importing a module of this package imports PyTorch and Transformers."""
+
+from typing import Literal, NamedTuple
+
+Objective = Literal["texts", "language", "images"]
+"""To classify texts, to predict their tokens, or to classify images."""
+
+
+class Tuning(NamedTuple):
+    """The flags of these names."""
+
+    adapter: str
+    lora_rank: int
+    lora_alpha: float
+    lora_targets: tuple[str, ...]
+    lora_dropout: float

@@ -7,9 +7,9 @@ from transformers.pytorch_utils import Conv1D
 
 from fedopt.data.spelling import some_of
 from fedopt.errors import FlagError, did_you_mean
+from fedopt.interop.huggingface import Tuning
 from fedopt.interop.huggingface.loading import Base, is_within
 from fedopt.interop.huggingface.opening import first_line, quietly
-from fedopt.tasks.pretrained import FineTuning
 from fedopt.xp.torch import torch
 
 LINEAR = (torch.nn.Linear, Conv1D)
@@ -49,13 +49,13 @@ def _targets(base: Base, asked: tuple[str, ...]) -> list[str] | str:
     )
 
 
-def lora_config(base: Base, task: FineTuning) -> Any:
+def lora_config(base: Base, tuning: Tuning) -> Any:
     return peft.LoraConfig(
         task_type=_PEFT_TASKS[base.objective],
-        r=task.lora_rank,
-        lora_alpha=task.lora_alpha,
-        lora_dropout=task.lora_dropout,
-        target_modules=_targets(base, task.lora_targets),
+        r=tuning.lora_rank,
+        lora_alpha=tuning.lora_alpha,
+        lora_dropout=tuning.lora_dropout,
+        target_modules=_targets(base, tuning.lora_targets),
         exclude_modules=[n for n, _ in base.module.named_modules() if is_within(n, base.head)],
     )
 
@@ -64,16 +64,18 @@ def is_lora(name: str) -> bool:
     return ".lora_" in name
 
 
-def adapted(base: Base, task: FineTuning) -> Any:
+def adapted(base: Base, tuning: Tuning) -> Any:
     """A copy of the model in which just the weights that are trained require a gradient."""
     module = base.copy()
-    if task.adapter == "lora":
-        config = lora_config(base, task)
+    if tuning.adapter == "lora":
+        config = lora_config(base, tuning)
         try:
             with quietly():
                 peft.inject_adapter_in_model(config, module)
         except ValueError as error:
             raise FlagError("lora_targets", f"does not fit: {first_line(error)}") from error
     for name, weight in module.named_parameters():
-        weight.requires_grad_(task.adapter == "full" or is_lora(name) or is_within(name, base.head))
+        weight.requires_grad_(
+            tuning.adapter == "full" or is_lora(name) or is_within(name, base.head)
+        )
     return module

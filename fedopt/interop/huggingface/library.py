@@ -1,18 +1,17 @@
-"""All that a task asks of Hugging Face's libraries: see `fedopt.tasks.pretrained.Library`."""
+"""All that a task asks of Hugging Face's libraries."""
 
 from collections.abc import Sequence
 
-from fedopt.data.hub import Snapshot
-from fedopt.interop.huggingface import loading, preprocessing
-from fedopt.interop.huggingface.model import LanguageModel, PretrainedModel
-from fedopt.tasks.pretrained import FineTuning, Objective
+from fedopt.data.io.hub import Snapshot
+from fedopt.interop.huggingface import Objective, Tuning, loading, preprocessing
+from fedopt.interop.huggingface.model import PretrainedLanguageModel, PretrainedModel
 
-tokenizer = preprocessing.Tokenizer
+tokenizer = preprocessing.PretrainedTokenizer
 image_processor = preprocessing.ImageProcessor
 
 
 def model(
-    snapshot: Snapshot, task: FineTuning, objective: Objective, classes: Sequence[str]
+    snapshot: Snapshot, tuning: Tuning, objective: Objective, classes: Sequence[str]
 ) -> PretrainedModel:
-    kind = LanguageModel if objective == "language" else PretrainedModel
-    return kind(loading.load(snapshot, objective, classes, task.adapter == "full"), task)
+    kind = PretrainedLanguageModel if objective == "language" else PretrainedModel
+    return kind(loading.load(snapshot, objective, classes, tuning.adapter == "full"), tuning)

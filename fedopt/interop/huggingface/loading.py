@@ -7,15 +7,15 @@ from typing import Any
 
 import transformers
 
-from fedopt.data.hub import Snapshot
+from fedopt.data.io.hub import Snapshot
 from fedopt.data.spelling import some_of
 from fedopt.engines.torch.runtime import one_thread
+from fedopt.interop.huggingface import Objective
 from fedopt.interop.huggingface.opening import config_of, first_line, opened, quietly
-from fedopt.interop.huggingface.preprocessing import ImageProcessor, Tokenizer
+from fedopt.interop.huggingface.preprocessing import ImageProcessor, PretrainedTokenizer
 from fedopt.interop.torch.module import named_weights
 from fedopt.machine import GIB, total_memory
 from fedopt.rounds.rows import ALIGNMENT
-from fedopt.tasks.pretrained import Objective
 from fedopt.xp.torch import torch
 
 _KINDS = {
@@ -35,7 +35,7 @@ class Base:
     snapshot: Snapshot
     objective: Objective
     module: Any
-    preprocessor: Tokenizer | ImageProcessor
+    preprocessor: PretrainedTokenizer | ImageProcessor
     head: tuple[str, ...]
     """The layers that a classifier has on top of the pretrained ones."""
     new: tuple[str, ...]
@@ -110,7 +110,7 @@ def _configure(config: Any, classes: Sequence[str], preprocessor: object) -> Non
         config.id2label = dict(enumerate(classes))
         config.label2id = {name: number for number, name in enumerate(classes)}
         config.problem_type = "single_label_classification"
-    if isinstance(preprocessor, Tokenizer):
+    if isinstance(preprocessor, PretrainedTokenizer):
         # A decoder finds a text's last token by this.
         config.get_text_config().pad_token_id = preprocessor.padding
 
@@ -132,7 +132,7 @@ def load(
         raise snapshot.error(f"a model of the type {config.model_type}, which cannot {purpose}.")
     if getattr(config, "quantization_config", None):
         raise snapshot.error("which is quantized. Name the model that it was made from.")
-    preprocessor = (ImageProcessor if objective == "images" else Tokenizer)(snapshot)
+    preprocessor = (ImageProcessor if objective == "images" else PretrainedTokenizer)(snapshot)
     has_these_classes = config.id2label == dict(enumerate(classes))
     _configure(config, classes, preprocessor)
     outline = _outline(snapshot, kind, config)

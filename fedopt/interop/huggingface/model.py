@@ -8,14 +8,13 @@ from typing import Any
 
 from fedopt.backend import Params, Tensor
 from fedopt.engines.torch import draws
-from fedopt.interop.huggingface import adapters, dropout, networks, probing, saving
+from fedopt.interop.huggingface import Tuning, adapters, dropout, networks, probing, saving
 from fedopt.interop.huggingface.loading import Base, is_within
-from fedopt.interop.torch.module import Habits, named_weights
-from fedopt.interop.torch.probing import habits_of
-from fedopt.interop.torch_model import TorchModel
+from fedopt.interop.torch.model import TorchModel
+from fedopt.interop.torch.module import ModuleProperties, named_weights
+from fedopt.interop.torch.probing import properties_of
 from fedopt.models.base import Arrays, Score
 from fedopt.rounds.scoring import Exponential
-from fedopt.tasks.pretrained import FineTuning
 from fedopt.xp.torch import device
 
 
@@ -25,30 +24,30 @@ class PretrainedModel(TorchModel):
     export_format = "folder"
     _text_network = networks.TextClassifier
 
-    def __init__(self, base: Base, task: FineTuning) -> None:
+    def __init__(self, base: Base, tuning: Tuning) -> None:
         super().__init__(self._network, "cross_entropy", ["accuracy"])
-        self._base, self._task, self.snapshot = base, task, base.snapshot
+        self._base, self._tuning, self.snapshot = base, tuning, base.snapshot
         self._skipper = None if base.objective == "images" else probing.skipper_for(base)
 
-    def _network(self) -> networks.Network:
-        model = adapters.adapted(self._base, self._task)
+    def _network(self) -> networks.TransformerModule:
+        model = adapters.adapted(self._base, self._tuning)
         last_layer = networks.last_layer_of(model, self._base.head)
         if self._base.objective == "images":
-            network = networks.Network(model, last_layer)
+            network = networks.TransformerModule(model, last_layer)
         else:
             network = self._text_network(model, last_layer, self._skipper)
         network.freeze_statistics()
         return network
 
-    def _habits_of(self, module: Any) -> Habits:
+    def _properties_of(self, module: Any) -> ModuleProperties:
         """Transformers' own layers leave their weights alone, so threads share the frozen ones."""
         self._purity = "is one of Transformers', which are not traced"
-        return habits_of(module, self._sample, changes_itself=False)
+        return properties_of(module, self._sample, changes_itself=False)
 
-    def _take_up(self, module: Any, habits: Habits) -> None:
+    def _take_up(self, module: Any, properties: ModuleProperties) -> None:
         # The network notes its features itself.
-        super()._take_up(module, dataclasses.replace(habits, head=None))
-        self._is_watched = bool(habits.draws)
+        super()._take_up(module, dataclasses.replace(properties, head=None))
+        self._is_watched = bool(properties.draws)
         weights, _ = named_weights(module)
         self.restorable_weights = frozenset(
             name for name in weights if not (adapters.is_lora(name) or name in self._base.new)
@@ -78,17 +77,17 @@ class PretrainedModel(TorchModel):
         return {**super().weight_groups(names), "head": self._head}
 
     def export_to(self, path: Path, weights: Arrays) -> None:
-        saving.save(self._base, self._task, weights, path)
+        saving.save(self._base, self._tuning, weights, path)
 
 
-class LanguageModel(PretrainedModel):
+class PretrainedLanguageModel(PretrainedModel):
     """Its targets `y` are only each row's number of scored tokens: those are in the inputs."""
 
     _text_network = networks.TokenPredictor
 
-    def __init__(self, base: Base, task: FineTuning) -> None:
+    def __init__(self, base: Base, tuning: Tuning) -> None:
         probing.check_causal(base)
-        super().__init__(base, task)
+        super().__init__(base, tuning)
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
         loss, hits = (outputs * mask[:, None]).sum(0)

@@ -20,7 +20,7 @@ def _note_input(layer: Any, inputs: tuple) -> None:
     note_features(inputs[0])
 
 
-class Network(torch.nn.Module):
+class TransformerModule(torch.nn.Module):
     """It holds the model's layers as its own, so that the weights keep their names."""
 
     def __init__(self, model: Any, last_layer: Any) -> None:
@@ -29,7 +29,7 @@ class Network(torch.nn.Module):
         self.__dict__.update({name: vars(model)[name] for name in shared}, whole=model)
         last_layer.register_forward_pre_hook(_note_input)
 
-    def train(self, mode: bool = True) -> "Network":
+    def train(self, mode: bool = True) -> "TransformerModule":
         self.training = mode
         self.whole.train(mode)
         for layer in self.modules():
@@ -47,7 +47,7 @@ class Network(torch.nn.Module):
         return self.whole(**x).logits
 
 
-class TextClassifier(Network):
+class TextClassifier(TransformerModule):
     """Without a `skipper`, only rows of one length run together."""
 
     def __init__(self, model: Any, last_layer: Any, skipper: padding.Skipper | None) -> None:

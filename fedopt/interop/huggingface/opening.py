@@ -7,7 +7,7 @@ from typing import Any
 
 import transformers
 
-from fedopt.data.hub import Snapshot
+from fedopt.data.io.hub import Snapshot
 
 
 @contextlib.contextmanager

@@ -8,15 +8,15 @@ import numpy as np
 import transformers
 
 from fedopt.data import fingerprint
-from fedopt.data.hub import Snapshot
+from fedopt.data.io.hub import Snapshot
 from fedopt.interop.huggingface.opening import config_of, opened
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 
-class Tokenizer:
-    """See `fedopt.data.tokens.Tokenizer`."""
+class PretrainedTokenizer:
+    """See `fedopt.data.text.tokens.PretrainedTokenizer`."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, config = snapshot, config_of(snapshot).get_text_config()

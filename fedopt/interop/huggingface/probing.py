@@ -10,7 +10,7 @@ from fedopt.errors import FlagError
 from fedopt.interop.huggingface import packing, padding
 from fedopt.interop.huggingface.loading import Base
 from fedopt.interop.huggingface.opening import first_line, quietly
-from fedopt.interop.huggingface.preprocessing import Tokenizer
+from fedopt.interop.huggingface.preprocessing import PretrainedTokenizer
 from fedopt.xp.dispatch import setting
 from fedopt.xp.torch import torch
 
@@ -31,7 +31,7 @@ def _agree(first: Tensor, second: Tensor) -> bool:
 
 def _rows(base: Base) -> tuple[Tensor, Tensor]:
     """As many rows as tokens, which shows up a model that has those two axes the other way."""
-    assert isinstance(base.preprocessor, Tokenizer)
+    assert isinstance(base.preprocessor, PretrainedTokenizer)
     rows, _ = base.preprocessor.framed(_TEXTS, min(base.preprocessor.most_tokens, 8))
     width = max(map(len, rows))
     rows = [rows[number % len(rows)] for number in range(width)]

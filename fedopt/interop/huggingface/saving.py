@@ -8,12 +8,11 @@ import numpy as np
 import peft
 
 from fedopt.errors import FlagError
-from fedopt.interop.huggingface import adapters
+from fedopt.interop.huggingface import Tuning, adapters
 from fedopt.interop.huggingface.loading import Base, is_within
 from fedopt.interop.huggingface.opening import quietly
 from fedopt.interop.torch.module import named_weights
 from fedopt.models.base import Arrays
-from fedopt.tasks.pretrained import FineTuning
 from fedopt.xp.torch import torch
 
 
@@ -25,7 +24,7 @@ def _filled(base: Base, weights: Arrays) -> Any:
     return module
 
 
-def _with_adapter(base: Base, task: FineTuning, weights: Arrays) -> Any:
+def _with_adapter(base: Base, tuning: Tuning, weights: Arrays) -> Any:
     plain = {name.replace(".base_layer.", "."): values for name, values in weights.items()}
     for name, weight in named_weights(base.module)[0].items():
         if not is_within(name, base.head) and not np.array_equal(plain[name], weight.detach()):
@@ -34,7 +33,7 @@ def _with_adapter(base: Base, task: FineTuning, weights: Arrays) -> Any:
                 f"names a folder, but --initial_weights changed {name}, which an adapter cannot "
                 "hold. Export to .safetensors.",
             )
-    config = adapters.lora_config(base, task)
+    config = adapters.lora_config(base, tuning)
     config = dataclasses.replace(config, modules_to_save=list(base.head) or None)
     module = _filled(base, plain)
     module.name_or_path = base.snapshot.name
@@ -45,10 +44,10 @@ def _with_adapter(base: Base, task: FineTuning, weights: Arrays) -> Any:
     return model
 
 
-def save(base: Base, task: FineTuning, weights: Arrays, folder: Path) -> None:
+def save(base: Base, tuning: Tuning, weights: Arrays, folder: Path) -> None:
     with quietly(), torch.random.fork_rng(devices=[]):
-        if task.adapter == "lora":
-            model = _with_adapter(base, task, weights)
+        if tuning.adapter == "lora":
+            model = _with_adapter(base, tuning, weights)
             # By default PEFT asks the hub whether the vocabulary has changed.
             model.save_pretrained(str(folder), save_embedding_layers=False)
             if base.head:

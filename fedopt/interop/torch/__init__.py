@@ -1,1 +1,1 @@
-"""The parts of `TorchModel`. Importing a module of this package imports PyTorch."""
+"""`TorchModel` and its parts. Importing any module here but `model` imports PyTorch."""

@@ -28,7 +28,7 @@ _EVERYWHERE = frozenset({"device", "host"})
 
 
 @dataclass(frozen=True)
-class Habits:
+class ModuleProperties:
     """What a module does in a forward pass. The defaults are right for any module."""
 
     changes_itself: bool = True
@@ -133,10 +133,10 @@ def _stand_in(tensor: Tensor) -> Tensor:
 
 
 class FunctionalModule:
-    def __init__(self, module: Any, habits: Habits) -> None:
+    def __init__(self, module: Any, properties: ModuleProperties) -> None:
         weights, self.tied = named_weights(module)
-        self.habits = habits
-        self.statistics = _statistics(module, weights, habits.changes_itself)
+        self.properties = properties
+        self.statistics = _statistics(module, weights, properties.changes_itself)
         self._shapes = {name: tensor.shape for name, tensor in weights.items()}
         untrained = [name for name, tensor in weights.items() if not tensor.requires_grad]
         self.frozen = tuple(name for name in untrained if name not in self.statistics)
@@ -146,7 +146,9 @@ class FunctionalModule:
         names = {id(tensor): name for name, tensor in weights.items()}
         slots = [(layer, names.get(id(holder[key]))) for layer, holder, key in _slots(module)]
         self._names = [name for _, name in slots]
-        head = [] if habits.head is None else list(module.get_submodule(habits.head).modules())
+        head = (
+            [] if properties.head is None else list(module.get_submodule(properties.head).modules())
+        )
         self.groups = {
             "head": [name for layer, name in slots if name and layer in head],
             "batch_norm": [name for layer, name in slots if name and isinstance(layer, _BatchNorm)],
@@ -170,7 +172,7 @@ class FunctionalModule:
 
     def call(self, params: Params, x: Tree, key: Tensor, training: bool) -> tuple[Tensor, Params]:
         """The outputs, and the new values of the statistics."""
-        if not self.habits.changes_itself:
+        if not self.properties.changes_itself:
             own = self._threads_copy()
         elif training and (ours := in_training.get()) is not None:
             own = ours
@@ -181,13 +183,13 @@ class FunctionalModule:
     def call_copy(
         self, own: Copy, params: Params, x: Tree, key: Tensor, training: bool
     ) -> tuple[Tensor, Params]:
-        habits = self.habits
+        properties = self.properties
         own.prepare(self._for_call(params, training), training)
         with contextlib.ExitStack() as stack:
-            if places := habits.draws if training else habits.draws_in_evaluation:
+            if places := properties.draws if training else properties.draws_in_evaluation:
                 stack.enter_context(draws.keyed(key, places))
-            if habits.head is not None and wants_features():
-                head = own.module.get_submodule(habits.head)
+            if properties.head is not None and wants_features():
+                head = own.module.get_submodule(properties.head)
                 stack.enter_context(head.register_forward_pre_hook(_note_input))
             outputs = self._outputs(own.module, x)
         if not (training and self.statistics):
@@ -206,9 +208,9 @@ class FunctionalModule:
 
     def _outputs(self, module: Any, x: Tree) -> Tensor:
         if len(nest.leaves(x)[0]) > 1:
-            return building.call(module, x, self.habits.by_keywords)
+            return building.call(module, x, self.properties.by_keywords)
         try:
-            outputs = building.call(module, x, self.habits.by_keywords)
+            outputs = building.call(module, x, self.properties.by_keywords)
         except InputError:
             raise
         except (RuntimeError, ValueError, IndexError) as error:
@@ -218,7 +220,7 @@ class FunctionalModule:
                 "another size, or layers that take one row, such as GroupNorm."
             ) from error
         # `squeeze()` takes the batch's axis too.
-        usual = self.habits.outputs
+        usual = self.properties.outputs
         is_squeezed = usual is not None and outputs.ndim < usual.ndim
         return outputs[None] if is_squeezed else outputs
 
@@ -226,10 +228,10 @@ class FunctionalModule:
         given = dict(params)
         if training:
             given |= {name: params[name].clone() for name in self.statistics}
-        if self.habits.channels_last and device().type == "cpu" and not is_stacked.get():
+        if self.properties.channels_last and device().type == "cpu" and not is_stacked.get():
             layout = torch.channels_last
             given |= {name: params[name].to(memory_format=layout) for name in self._kernels}
-        if device().type == "cuda" or self.habits.changes_itself:
+        if device().type == "cuda" or self.properties.changes_itself:
             # `w.data = v` must not reach our tensor, nor cuDNN's moving of a recurrent layer's.
             given = {n: w if w.requires_grad else w.detach() for n, w in given.items()}
         return given

@@ -18,9 +18,9 @@ from fedopt.engines.seeding import seeded
 from fedopt.engines.torch import draws, runtime
 from fedopt.engines.torch.draws import NotingDraws
 from fedopt.errors import InputError, cause_of
-from fedopt.interop.misfit import Misfit, shape_of
+from fedopt.interop.checks import ShapeError, shape_of
 from fedopt.interop.torch import building
-from fedopt.interop.torch.module import FunctionalModule, Habits, named_weights
+from fedopt.interop.torch.module import FunctionalModule, ModuleProperties, named_weights
 from fedopt.rounds.rows import row_of
 from fedopt.xp.torch import device, torch
 
@@ -35,14 +35,14 @@ def few_rows(x: Tree, y: np.ndarray) -> tuple[Tree, Tensor]:
     return runtime.placed(row_of((x, y), np.arange(_ROWS) % len(y)))
 
 
-def habits_of(module: Any, x: Tree, changes_itself: bool) -> Habits:
+def properties_of(module: Any, x: Tree, changes_itself: bool) -> ModuleProperties:
     with draws.globally_seeded(0), seeded(0):
         try:
             return _observed(module, x, changes_itself)
         except InputError:
             raise
         except (RuntimeError, ValueError, TypeError, IndexError, KeyError, AssertionError) as error:
-            raise Misfit(shape_of(x), cause_of(error)) from error
+            raise ShapeError(shape_of(x), cause_of(error)) from error
 
 
 def _detached(module: Any, copy: bool = False) -> Params:
@@ -50,10 +50,12 @@ def _detached(module: Any, copy: bool = False) -> Params:
     return {name: tensor.detach().to(device(), copy=copy) for name, tensor in weights.items()}
 
 
-def _observed(module: Any, x: Tree, changes_itself: bool) -> Habits:
+def _observed(module: Any, x: Tree, changes_itself: bool) -> ModuleProperties:
     nowhere: frozenset[str] = frozenset()
-    habits = Habits(changes_itself, nowhere, nowhere, building.takes_keywords(module, x))
-    functional = FunctionalModule(module, habits)
+    properties = ModuleProperties(
+        changes_itself, nowhere, nowhere, building.takes_keywords(module, x)
+    )
+    functional = FunctionalModule(module, properties)
     own, weights = functional.fresh_copy(), _detached(module, copy=changes_itself)
     called: list[tuple[str, list[Any]]] = []
     for name, layer in own.module.named_modules():
@@ -73,7 +75,7 @@ def _observed(module: Any, x: Tree, changes_itself: bool) -> Habits:
     with NotingDraws() as in_evaluation:
         outputs, _ = functional.call(weights | moved, x, None, False)
     return dataclasses.replace(
-        habits,
+        properties,
         draws=frozenset(in_training.places),
         draws_in_evaluation=frozenset(in_evaluation.places),
         head=head,
@@ -141,11 +143,11 @@ def _check_backward(outputs: Tensor, watched: Params) -> None:
         )
 
 
-def takes_channels_last(module: Any, x: Tree, habits: Habits) -> bool:
+def takes_channels_last(module: Any, x: Tree, properties: ModuleProperties) -> bool:
     """Not if it views a convolution's output in another shape."""
     if not any(isinstance(layer, torch.nn.Conv2d) for layer in module.modules()):
         return False
-    trial = dataclasses.replace(habits, channels_last=True)
+    trial = dataclasses.replace(properties, channels_last=True)
     functional = FunctionalModule(module, trial)
     try:
         for training in (True, False):

@@ -13,8 +13,12 @@ import numpy as np
 
 from fedopt.backend import Tensor
 from fedopt.errors import InputError, did_you_mean
-from fedopt.interop.metric_names import check_metric_names
-from fedopt.interop.targets import are_distributions, have_several_labels, unclear_accuracy
+from fedopt.interop.checks import (
+    are_distributions,
+    check_metric_names,
+    have_several_labels,
+    unclear_accuracy,
+)
 from fedopt.interop.torch import measures
 from fedopt.interop.torch.measures import Measure
 from fedopt.models.base import Outputs, Score, SplitMetric

@@ -9,15 +9,15 @@ import numpy as np
 
 from fedopt.backend import Tree
 from fedopt.data.clients import FederatedData, Records, count, take
-from fedopt.data.formats.kinds import Kind, head_of, kind_of
-from fedopt.data.image_tables.choices import Choices
+from fedopt.data.images.tables.choices import Choices
+from fedopt.data.io.kinds import Kind, head_of, kind_of
 from fedopt.data.tables.rows import Layout
 from fedopt.data.unlabelled import arrays, tables
 from fedopt.data.unlabelled import images as image_files
 from fedopt.data.unlabelled.arrays import Unlabelled
 from fedopt.data.unlabelled.images import UnlabelledImages
 from fedopt.errors import InputError
-from fedopt.tasks.predictors import outline
+from fedopt.tasks.predictors import feature_spec
 from fedopt.tasks.predictors.base import Columns, Encoder, Inputs, Outputs, Predictor, Source
 
 _TABLES = (Kind.TEXT, Kind.PARQUET, Kind.SPREADSHEET, Kind.ARFF, Kind.JSON)
@@ -51,7 +51,7 @@ class ArrayPredictor(Predictor):
         self.features: dict[str, Any] = {name: kept["features"][name] for name in inputs}
 
     def stand_in(self) -> FederatedData:
-        return outline.stand_in(self.kept)
+        return feature_spec.stand_in(self.kept)
 
     def read(self, source: Source, encode: Encoder) -> Inputs:
         if odd := [name for name, form in self.features.items() if form["type"] == "other"]:
@@ -75,7 +75,9 @@ class ArrayPredictor(Predictor):
 
     def _completed(self, records: Records) -> Records:
         absent = {name: form for name, form in self.kept["features"].items() if name not in records}
-        return records | {n: outline.made_up(form, count(records)) for n, form in absent.items()}
+        return records | {
+            n: feature_spec.made_up(form, count(records)) for n, form in absent.items()
+        }
 
     def checked(self, name: str, values: np.ndarray, where: object) -> np.ndarray:
         """A feature of new data, in the shape and type that it had in training."""
@@ -119,7 +121,7 @@ class ArrayPredictor(Predictor):
 
     def _of_table(self, source: Source) -> Unlabelled:
         """A column for each feature; or, for one of several numbers, a column for each of those."""
-        from fedopt.data.tables.numbers import Marks, Survey
+        from fedopt.data.tables.numbers import ColumnProfile, NumberReader
 
         is_wide = self.features.keys() == {"x"} and bool(self.features["x"]["shape"])
         names = self.kept["input_names"] if is_wide else list(self.features)
@@ -134,8 +136,8 @@ class ArrayPredictor(Predictor):
         table = new.table
 
         def numbers(name: str) -> np.ndarray:
-            survey = Survey(table.column(table.input_name(name)))
-            return Marks(table, {name: survey}, None, table.typed).values(survey, "")
+            profile = ColumnProfile(table.column(table.input_name(name)))
+            return NumberReader(table, {name: profile}, None, table.typed).values(profile, "")
 
         if is_wide:
             unnamed = [name for name in table.named_columns() if name != "client_id"]

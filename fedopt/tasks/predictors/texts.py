@@ -10,7 +10,7 @@ import numpy as np
 from fedopt.backend import Tree
 from fedopt.data.clients import FederatedData
 from fedopt.data.tables.rows import Layout
-from fedopt.data.tokens import Encoding
+from fedopt.data.text.tokens import TokenEncoding
 from fedopt.data.unlabelled import tables
 from fedopt.errors import InputError
 from fedopt.models.probabilities import probabilities
@@ -30,7 +30,7 @@ class TextPredictor(Predictor):
     """
 
     def __init__(
-        self, kept: Mapping[str, Any], layout: Layout, encoding: Encoding, data: FederatedData
+        self, kept: Mapping[str, Any], layout: Layout, encoding: TokenEncoding, data: FederatedData
     ) -> None:
         super().__init__(kept)
         self._layout, self._encoding, self._data = layout, encoding, data

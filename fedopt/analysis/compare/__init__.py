@@ -1,0 +1,1 @@
+"""From runs to each method's best setting and its figures."""

@@ -1,0 +1,117 @@
+"""`fedopt run`, as a function."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from fedopt.data.clients import FederatedData
+from fedopt.errors import InputError
+from fedopt.experiment.build import in_memory
+from fedopt.experiment.loop import Observer, execute
+from fedopt.experiment.progress import ProgressDisplay, is_in_notebook
+from fedopt.experiment.storage import stored
+from fedopt.flags.config import Config
+from fedopt.flags.sections import CHOICES
+from fedopt.records.metrics import Row
+from fedopt.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_log = logging.getLogger(__name__)
+
+
+def run(
+    *,
+    data: "pd.DataFrame | None" = None,
+    on_round: Callable[[dict[str, float]], object] | None = None,
+    progress: bool | None = None,
+    **flags: Any,
+) -> Result:
+    """Runs one experiment, as `fedopt run` does. With no arguments: FedAvg on handwritten digits.
+
+    The run is saved as it goes. The same call again resumes it after an interrupt or a crash, or
+    returns at once if it is done; a higher `total_rounds` extends it.
+
+    Args:
+        data: A table for `task="tabular"` or `"text"`, in place of `data_path`.
+        on_round: Is called with each new round's row of `Result.metrics`, as a dict. Round 0 only
+            evaluates, and the last row has the `test/*` columns too.
+        progress: Whether to show how the run goes; by default only in a notebook.
+        **flags: Any flag of `fedopt run --help`, or of a component in `fedopt list`. The commonest:
+
+            - What is learnt: `task`, `data_path`, `partition`, `num_clients`, `model`.
+            - The method: `algorithm`, `client_optimizer`, `client_learning_rate`,
+              `server_optimizer`, `server_learning_rate`, `aggregator`.
+            - How long: `total_rounds`, `clients_per_round`, `client_epochs_per_round`,
+              `client_batch_size`, `seed`.
+            - Where it is saved: `root_output_dir`, `experiment_name`.
+            - A stored run: `resume`, its folder or its `Result`; and `restart`.
+
+            Some take more than a command line can give. `model` may be a function that returns a
+            `torch.nn.Module` or a Keras model; `initial_weights`, a `Result` or a dict of arrays
+            such as a `state_dict()`; and a component, an object in place of its name.
+
+    Returns:
+        The run, with its `metrics`, `params`, `predict` and `export`. One that diverges returns
+        too, with that as its `status`.
+
+    Raises:
+        InputError: For a flag that is unknown, out of range or unused, for data that cannot be
+            read, or if `experiment_name` holds another experiment.
+
+    Example:
+        >>> result = fedopt.run(
+        ...     data=patients,
+        ...     task="tabular",
+        ...     tabular_label_column="outcome",
+        ...     tabular_client_column="hospital",
+        ...     server_optimizer="adam",
+        ...     server_learning_rate=0.01,
+        ...     total_rounds=50,
+        ... )
+        >>> result.metrics.plot(x="round_num", y="eval/accuracy")
+        >>> result.predict(new_patients)
+    """
+    if on_round is not None and not callable(on_round):
+        raise InputError(f"on_round= must be a function, not a {type(on_round).__name__}.")
+    if isinstance(flags.get("resume"), Result):
+        flags = flags["resume"].objects | flags
+    is_shown = is_in_notebook() if progress is None else progress
+    with in_memory.as_flags(data, flags) as given, contextlib.closing(ProgressDisplay()) as shown:
+        config, start = stored.asked(given)
+        try:
+            result = execute(
+                config, _Relay(shown if is_shown else Observer(), on_round), start=start
+            )
+        except KeyboardInterrupt as stop:
+            again = "The same call, without restart=," if start.restart else "The same call"
+            stop.add_note(f"The finished rounds are saved. {again} goes on from there.")
+            raise
+    if result.status == "diverged":
+        _log.warning("%s diverged: %s.", result.name, result.reason)
+    return Result(result.folder, _objects_among(flags))
+
+
+def _objects_among(flags: dict[str, Any]) -> dict[str, Any]:
+    names = flags.keys() & {"model", *(choice.attribute for choice in CHOICES)}
+    return {name: flags[name] for name in names if not isinstance(flags[name], str | None)}
+
+
+class _Relay(Observer):
+    """Tells another observer, and the user's function."""
+
+    def __init__(self, other: Observer, on_round: Callable[[Row], object] | None) -> None:
+        self._other, self._on_round = other, on_round
+
+    def started(self, config: Config, data: FederatedData, rows: list[Row]) -> None:
+        self._other.started(config, data, rows)
+
+    def finished_round(self, row: Row) -> None:
+        self._other.finished_round(row)
+        if self._on_round is not None:
+            self._on_round(dict(row))
+
+    def tested(self, clients: int, total: int) -> None:
+        self._other.tested(clients, total)

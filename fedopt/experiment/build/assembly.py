@@ -1,0 +1,230 @@
+"""Puts a config's components together into what an engine runs."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedopt import rng, xp
+from fedopt.data.clients import ClientData, FederatedData, InMemoryClients, join
+from fedopt.data.spelling import some_of
+from fedopt.engines import devices, runtime
+from fedopt.errors import FlagError, InputError
+from fedopt.experiment.build import aggregation, modelling
+from fedopt.experiment.build.modelling import Network
+from fedopt.experiment.evaluation import backdoor
+from fedopt.experiment.storage import preprocessing
+from fedopt.flags.config import Config
+from fedopt.optimizers.exclusions import DecayingOptimizer
+from fedopt.rounds.loader import ClientLoader, Job
+from fedopt.rounds.messages import JobData
+from fedopt.rounds.round_spec import RoundSpec
+from fedopt.rounds.rows import size_of, sliced
+from fedopt.rounds.training_setup import TrainingSetup
+from fedopt.tasks.base import Compactable, Preprocessor, is_plain, prepare
+from fedopt.usercode import objects
+
+_log = logging.getLogger(__name__)
+
+_MOST_POOLED_BYTES = 8 * 2**30
+
+
+class Prepared(NamedTuple):
+    """A run's model and rows, before anything is placed on a device."""
+
+    network: Network
+    loader: ClientLoader
+
+
+def load_data(config: Config) -> FederatedData:
+    return prepare(config.task, config.data, config.partition)
+
+
+def fitted(config: Config, data: FederatedData) -> Config:
+    """The config, with a cohort that the population can fill."""
+    return config.fitted_to(1 if config.algorithm.pools_clients else len(data.train))
+
+
+def _pooled(clients: ClientData) -> ClientData:
+    parts, size = [], 0
+    for index in filter(clients.size, range(len(clients))):
+        parts.append(clients[index])
+        size += size_of(parts[-1])
+        if size > _MOST_POOLED_BYTES:
+            raise FlagError(
+                "algorithm", "pools all training rows in memory, and they are over 8 GiB."
+            )
+    return InMemoryClients({"all": join(parts)})
+
+
+def _cuts_each_epoch(config: Config) -> bool:
+    """Only where some client makes several passes, since it costs a little in each step."""
+    algorithm, training = config.algorithm, config.training
+    passes = [exchange.own_epochs() or 1 for exchange in (*algorithm.preliminaries(), algorithm)]
+    passes += [training.client_epochs_per_round, config.personalization.finetune_epochs]
+    return training.client_batching == "per_epoch" and max(passes) > 1
+
+
+def _takes_median_of_statistics(config: Config, network: Network) -> bool:
+    is_defended = not config.aggregator.is_mean or config.clipping.clip_norm is not None
+    wants_median = config.statistics.statistics_aggregation == "median"
+    return is_defended and wants_median and bool(network.roles.statistics)
+
+
+def _loader(config: Config, data: FederatedData, preprocess: Preprocessor) -> ClientLoader:
+    training, pools = config.training, config.algorithm.pools_clients
+    return ClientLoader(
+        clients=_pooled(data.train) if pools else data.train,
+        preprocess=preprocess,
+        epochs=training.client_epochs_per_round,
+        max_records=training.max_elements_per_client,
+        shuffle_buffer=None if pools else config.task.shuffle_buffer,
+        shuffle_seed=config.task.weights_and_shuffle_seed(training.seed),
+        seed=training.seed,
+        batch_size=training.client_batch_size,
+        steps=training.client_steps_per_round,
+        per_epoch=_cuts_each_epoch(config),
+        is_plain=is_plain(preprocess),
+    )
+
+
+def _sample(loader: ClientLoader) -> JobData:
+    """The first client's first batches."""
+    job = next(job for job in map(Job, range(len(loader.clients))) if loader.size(job))
+    brief = dataclasses.replace(loader, max_records=min(loader.max_records or 64, 64))
+    work = brief.load(0, job)
+    if not isinstance(work.y, np.ndarray):
+        raise InputError(f"A task's targets must be one NumPy array, not {type(work.y).__name__}.")
+    return work
+
+
+def prepared(config: Config, data: FederatedData) -> Prepared:
+    task = preprocessing.task_of(config, data)
+    uses_gpus = not devices.keeps_to_cpus(config.execution.devices)
+    is_torch = config.modelling.backend == "torch"
+    with contextlib.nullcontext() if is_torch else runtime.ready_for_tensorflow(uses_gpus):
+        task_model = task.model(data)
+        preprocess = task.preprocessor(data)
+        if isinstance(preprocess, Compactable):
+            task_model, preprocess = preprocess.expanding(task_model), preprocess.compact
+        loader = _loader(config, data, preprocess)
+        sample = _sample(loader)
+        model = modelling.chosen_model(config, task_model, sample.x, sample.y)
+    network = modelling.network_of(config, model, sample.x, sample.y)
+    algorithm = config.algorithm
+    if needed_by := _flag_needing_classes(config):
+        loader = dataclasses.replace(loader, classes=_count_classes(network, sample, *needed_by))
+    if algorithm.uses_label_counts and network.model.gives_logits is False:
+        raise FlagError("algorithm", "changes the logits, but the model gives probabilities.")
+    loader = dataclasses.replace(
+        loader,
+        counts_labels=algorithm.uses_label_counts,
+        gives_data=algorithm.uses_client_loss,
+        poison=backdoor.poison(config, data, loader, sample),
+    )
+    return Prepared(network, loader)
+
+
+def _flag_needing_classes(config: Config) -> tuple[str, str] | None:
+    """A flag that needs one class for each example, and its value."""
+    if config.attack is not None and config.attack.needs_classes:
+        return "corruption", config.resolved.selected["corruption"]
+    if config.algorithm.uses_label_counts:
+        return "algorithm", config.resolved.selected["algorithm"]
+    if config.monitoring.metrics:
+        return "metrics", ",".join(config.monitoring.metrics)
+    return None
+
+
+def _count_classes(network: Network, sample: JobData, flag: str, value: str) -> int:
+    if sample.y.size != len(sample.y) or not np.issubdtype(sample.y.dtype, np.integer):
+        raise FlagError(flag, f"is {value}, but this task's targets are not one class each.")
+    library = runtime.of(network.backend)
+    with library.on("cpu:0"):
+        weights, x = library.placed((network.weights | network.frozen, sliced(sample.x, 0, 1)))
+        outputs = network.model.apply(weights, x, xp.random.as_key(rng.key(0, "trial")), False)
+        # One logit tells two classes apart.
+        return max(xp.to_numpy(outputs).size, 2)
+
+
+def _spec(config: Config, network: Network, population: int) -> RoundSpec:
+    weighting = config.training.client_weighting
+    if weighting == "examples" and config.algorithm.weighs_by_size:
+        weighting = "size"
+    return RoundSpec(
+        model=network.model,
+        roles=network.roles,
+        algorithm=config.algorithm,
+        client_optimizer=config.client_transforms.around(config.client_optimizer),
+        server_optimizer=config.server_transforms.around(config.server_optimizer),
+        aggregator=aggregation.aggregator_of(config, population),
+        batch_size=config.training.client_batch_size,
+        weighting=weighting,
+        population=population,
+        private_cohort=config.training.clients_per_round if config.privacy.flag else None,
+        finetunes=bool(config.personalization.finetune_epochs),
+        finetune_rate=config.personalization.finetune_learning_rate,
+        corruption=config.attack if config.attack and config.attack.changes_updates else None,
+        stale=config.protocol.stale,
+        per_epoch=_cuts_each_epoch(config),
+        takes_median_of_statistics=_takes_median_of_statistics(config, network),
+        has_attackers=config.attack is not None,
+        code=tuple(config.code.values()),
+    )
+
+
+def _check_exclusions(config: Config, side: str, names: Sequence[str]) -> None:
+    """A preset's patterns are for any model, but the user's were meant for this one."""
+    attribute = f"{side}_optimizer"
+    optimizer = getattr(config, attribute)
+    if isinstance(optimizer, DecayingOptimizer) and config.extensions.preset is None:
+        for field in optimizer.unmatched_fields(names):
+            flag = f"{side}_{config.resolved.selected[attribute]}_{field}"
+            raise FlagError(flag, f"matches no parameter. They are {some_of(list(names), 12)}.")
+
+
+def assemble(config: Config, network: Network, loader: ClientLoader) -> TrainingSetup:
+    spec, roles = _spec(config, network, len(loader.clients)), network.roles
+    for side, optimizer, names in (
+        ("client", spec.client_optimizer, roles.params + roles.personal_params),
+        ("server", spec.server_optimizer, roles.params),
+    ):
+        _check_exclusions(config, side, names)
+        for warning in optimizer.warnings(list(names)):
+            _log.warning("--%s_optimizer: %s", side, warning)
+    library = runtime.of(network.backend)
+    with library.on(network.devices[0]):
+        weights = library.placed(network.weights)
+        state = spec.initial_state(
+            weights,
+            lambda number: library.placed(modelling.drawn_weights(config, network.model, number)),
+        )
+        memory = spec.initial_memory(weights)
+    setup = TrainingSetup(
+        spec,
+        loader,
+        network.backend,
+        network.devices,
+        state,
+        memory,
+        network.frozen,
+        _sample(loader),
+    )
+    aggregation.check_privacy(config, setup)
+    aggregation.check_room(config, setup)
+    return setup
+
+
+def rebuild(flags: Mapping[str, Any], code: Mapping[str, str], device: str) -> TrainingSetup:
+    """The workload of `Config.portable()` flags, for another process."""
+    config = Config.from_flags({**flags, "devices": device})
+    for flag, digest in code.items():
+        # An object comes along as it is, but a file is read again.
+        if config.code.get(flag) != digest and not digest.startswith(objects.PREFIX):
+            raise FlagError(flag, "has other code on a worker than the run began with.")
+    data = load_data(config)
+    config = fitted(config, data)
+    return assemble(config, *prepared(config, data))

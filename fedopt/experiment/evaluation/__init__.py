@@ -1,0 +1,1 @@
+"""Scores a run's models, and judges whether it has diverged."""

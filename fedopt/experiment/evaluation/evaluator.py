@@ -1,0 +1,185 @@
+"""Scores a model on a split, pooled over its clients."""
+
+import functools
+import math
+import time
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fedopt.backend import Params
+from fedopt.data.clients import FederatedData
+from fedopt.engines.base import Engine
+from fedopt.engines.devices import is_accelerator
+from fedopt.errors import FlagError, InputError, cause_of
+from fedopt.experiment.evaluation.metrics import MOST_VALUES, check_size, class_metrics
+from fedopt.experiment.evaluation.personal import PersonalModels, index_of
+from fedopt.experiment.evaluation.splits import Split
+from fedopt.flags.config import Config
+from fedopt.models.probabilities import probabilities
+from fedopt.protocols.cohorts import corrupted_clients
+from fedopt.records.metrics import Row
+from fedopt.rounds.messages import Broadcast, RoundInputs, State
+from fedopt.rounds.rows import row_of, sliced
+from fedopt.rounds.state_store import ClientStateStore
+from fedopt.tasks.base import Examples
+
+_BATCHES_PER_CHUNK = 8
+_FEWEST_WEIGHTS_FOR_SINGLE_BATCHES = 500_000
+_NONE = np.zeros(0)
+
+
+class Scored(NamedTuple):
+    """What a model made of some rows."""
+
+    sums: np.ndarray
+    outputs: np.ndarray
+    """These and `labels` are kept only for metrics of a whole split, and else empty."""
+    labels: np.ndarray
+
+
+def prefixed(group: str, metrics: dict[str, float]) -> Row:
+    return {f"{group}/{name}": value for name, value in metrics.items()}
+
+
+class Evaluator:
+    def __init__(
+        self, config: Config, data: FederatedData, engine: Engine, memory: ClientStateStore
+    ) -> None:
+        self.scoring, self._setup = engine.scoring, engine.setup
+        self.batch_size = config.task.eval_batch_size
+        self.chunk_size = self.batch_size * _BATCHES_PER_CHUNK
+        monitoring = config.monitoring
+        self._extra_metrics = monitoring.metrics
+        self._split_metrics = self._setup.spec.model.split_metrics
+        if taken := set(self._extra_metrics).intersection(self._split_metrics):
+            raise FlagError("metrics", f"has {min(taken)}, and so has the model. Drop one.")
+        split_of = functools.partial(
+            Split,
+            preprocess=self._setup.loader.preprocess,
+            seed=config.data.partition_seed,
+            most_clients=monitoring.max_eval_clients,
+        )
+        self.test = self.validation = split_of(data.test)
+        rows = monitoring.num_validation_examples
+        most_rows = rows if rows > 0 else None
+        if data.validation is not None or most_rows:
+            self.validation = split_of(data.validation or data.test, most_rows=most_rows)
+        splits = {"test": self.test}
+        if data.validation:
+            splits["validation"] = self.validation
+        self.personal = (
+            PersonalModels(config, data.train, engine, memory) if config.is_personal else None
+        )
+        for name, split in splits.items():
+            if self.personal:
+                self.personal.check(name, split.clients, split.chosen)
+            if self._extra_metrics:
+                records = sum(map(split.clients.size, split.chosen))
+                check_size(records, self._setup.loader.classes)
+        self._train, self._attackers = data.train, None
+        if fraction := config.behaviour.corrupted_fraction:
+            self._attackers = corrupted_clients(len(data.train), fraction, config.training.seed)
+        self.listed = self.test
+        """The clients of client_metrics.csv. `test` has those of them that count in test/*."""
+        if self.personal:
+            self._leave_out_clients(self.personal, config.behaviour.score_corrupted_clients)
+
+    def is_corrupted(self, client_id: str) -> bool:
+        index = None if self._attackers is None else index_of(self._train, client_id)
+        return index is not None and self._attackers is not None and bool(self._attackers[index])
+
+    def _leave_out_clients(self, personal: PersonalModels, scores_attackers: bool) -> None:
+        """An attacker's own model, or one that never trained, says nothing of the method."""
+
+        def counts(client_id: str) -> bool:
+            is_honest = scores_attackers or not self.is_corrupted(client_id)
+            return is_honest and personal.has_model(client_id)
+
+        is_shared = self.validation is self.test
+        self.listed, self.test = self.test.narrowed(personal.has_model), self.test.narrowed(counts)
+        self.validation = self.test if is_shared else self.validation.narrowed(counts)
+        if not self.test.chosen or not self.validation.chosen:
+            raise FlagError(
+                "corrupted_fraction",
+                "leaves no honest client to score. Lower it, or set --score_corrupted_clients.",
+            )
+
+    def validate(self, state: State, inputs: RoundInputs) -> Row:
+        """The columns `eval/*`."""
+        start, split = time.perf_counter(), self.validation
+        if self.personal is None:
+            chunks = split.pooled(self._rows_per_call())
+            parts = self.scoring.map(self.scored, state.weights, chunks)
+        else:
+
+            def of_client(sent: Broadcast, job: tuple[int, Examples]) -> Scored:
+                index, examples = job
+                return self.scored(self.own_weights(sent, inputs, split, index), examples)
+
+            parts = self.scoring.map(of_client, self.sent(state, inputs), split.by_client())
+        row = prefixed("eval", self.metrics_of(parts))
+        return row | {"time/eval_seconds": time.perf_counter() - start}
+
+    def _rows_per_call(self) -> int:
+        """One batch of a large model pays for a call, and keeps all cores busy to the end."""
+        is_large = self._setup.model_size >= _FEWEST_WEIGHTS_FOR_SINGLE_BATCHES
+        if is_large and not is_accelerator(self._setup.devices[0]):
+            return self.batch_size
+        return self.chunk_size
+
+    def sample_rows(self, rows: int) -> Examples:
+        sample = self._setup.sample
+        return row_of((sample.x, sample.y), np.arange(rows) % len(sample.y))
+
+    def sent(self, state: State, inputs: RoundInputs) -> Broadcast:
+        return self.scoring.broadcast(len(self._setup.spec.exchanges) - 1, state, inputs)
+
+    def own_weights(self, sent: Broadcast, inputs: RoundInputs, split: Split, index: int) -> Params:
+        assert self.personal is not None
+        return self.personal.weights(sent, int(inputs.round_num), split.clients.ids[index])
+
+    def scored(self, weights: Params, examples: Examples) -> Scored:
+        """For a function that `Scoring.map` calls."""
+        x, y = examples
+        if not (self._extra_metrics or self._split_metrics):
+            return Scored(self.scoring.evaluate(weights, x, y, self.batch_size), _NONE, _NONE)
+        parts = []
+        for start in range(0, len(y), self.batch_size):
+            inputs, labels = sliced(examples, start, start + self.batch_size)
+            parts.append(Scored(*self.scoring.scored_outputs(weights, inputs, labels), labels))
+        return _together(parts)
+
+    def metrics_of(self, parts: Iterable[Scored]) -> dict[str, float]:
+        sums, outputs, labels = _together(list(_within_limit(parts)))
+        metrics = self.scoring.scorer.read(sums)
+        for name, metric in self._split_metrics.items():
+            try:
+                metrics[name] = metric(labels, outputs)
+            except (ValueError, TypeError, RuntimeError, ZeroDivisionError) as error:
+                # The model may have diverged, which is a result and no fault of the metric.
+                if np.isfinite(outputs).all():
+                    raise InputError(f"The metric {name} fails: {cause_of(error)}") from error
+                metrics[name] = math.nan
+        if not self._extra_metrics:
+            return metrics
+        probs = probabilities(outputs, self._setup.spec.model.gives_logits)
+        return metrics | class_metrics(self._extra_metrics, labels, probs)
+
+
+def _within_limit(parts: Iterable[Scored]) -> Iterator[Scored]:
+    held = 0
+    for part in parts:
+        if (held := held + part.outputs.size) > MOST_VALUES:
+            raise InputError(
+                "A metric that gives one number gets all the outputs of a split, and the most is "
+                f"{MOST_VALUES:,} values. Let it give one value for each example, "
+                "or set --max_eval_clients."
+            )
+        yield part
+
+
+def _together(parts: list[Scored]) -> Scored:
+    sums, outputs, labels = zip(*parts, strict=True)
+    return Scored(np.sum(sums, 0), np.concatenate(outputs), np.concatenate(labels))
