@@ -25,6 +25,7 @@ from fedopt.tasks.pretrained import is_pretrained
 
 PATH_FLAGS = ("data_path", "initial_weights", "model", "client_speeds")
 """Flags that name files. A run is known by the files' contents, so they may move."""
+Entry = tuple[str, Any, Any]
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,17 @@ class Config(Parts):
         resolved = resolve(flags)
         if unused := resolved.unused():
             raise unused[0]
+        return cls.from_resolved(resolved)
+
+    @classmethod
+    def from_resolved(cls, resolved: Resolved) -> "Config":
         values = dict(resolved.values)
         parts: dict[str, Any] = {}
         for section in SECTIONS:
             if isinstance(section, ScheduleChoice):
                 flag = section.attribute.replace("schedule", "total_steps")
                 values.setdefault(flag, max(parts["training"].total_rounds, 1))
-            parts[section.attribute] = _build(section, resolved, values)
+            parts[section.attribute] = _shared(section, resolved, values)
         training = parts["training"]
         if training.client_datasets_random_seed is None:
             seed = parts["dp_mechanism"].dp_seed
@@ -61,27 +66,34 @@ class Config(Parts):
         combinations.check(config)
         return config.named(config.name)
 
-    def _entries(self, *, identifying: bool) -> Iterator[tuple[str, Any, Any]]:
+    def _entries(self, *, identifying: bool) -> list[Entry]:
         """The name, value and default of each flag that applies."""
-        entries = self._selected_entries(identifying)
-        return (entry for entry in entries if self.resolved.is_logged(entry[0]))
-
-    def _selected_entries(self, identifying: bool) -> Iterator[tuple[str, Any, Any]]:
+        entries, known = [], self.resolved.parts
         for section in SECTIONS:
-            if isinstance(section, Choice):
-                name = section.attribute
-                if self.resolved.table[name].section is section:
-                    yield name, self.resolved.selected[name], section.default
-            elif identifying and not section.identifies:
-                continue
-            part = getattr(self, section.attribute)
-            for name, spec in _fields(section, self.resolved).items():
-                value, default = (_plain(v) for v in (getattr(part, spec.name), spec.default))
-                if identifying and name == "backend":
-                    value = self.identifying_backend(value)
-                if name == "client_batching":
-                    default = self.task.defaults.get(name, default)
-                yield name, value, default
+            if not identifying or isinstance(section, Choice) or section.identifies:
+                part = getattr(self, section.attribute)
+                key = section.attribute, identifying
+                if key not in known or known[key][0] is not part:
+                    found = self._entries_of(section, part, identifying)
+                    known[key] = part, [e for e in found if self.resolved.is_logged(e[0])]
+                entries += known[key][1]
+        return entries
+
+    def _entries_of(
+        self, section: FlagGroup | Choice, part: Settings, identifying: bool
+    ) -> Iterator[Entry]:
+        if (
+            isinstance(section, Choice)
+            and self.resolved.table[section.attribute].section is section
+        ):
+            yield section.attribute, self.resolved.selected[section.attribute], section.default
+        for name, spec in _fields(section, self.resolved).items():
+            value, default = _plain(getattr(part, spec.name)), _plain(spec.default)
+            if identifying and name == "backend":
+                value = self.identifying_backend(value)
+            if name == "client_batching":
+                default = self.task.defaults.get(name, default)
+            yield name, value, default
 
     def identifying_backend(self, backend: str | None) -> str | None:
         """To name the framework that a run has anyway makes no other experiment."""
@@ -219,6 +231,16 @@ def _fields(section: FlagGroup | Choice, resolved: Resolved) -> dict[str, Settin
         for name, spec in specs.items()
         if (section, component) in resolved.table[name].owners
     }
+
+
+def _shared(section: FlagGroup | Choice, resolved: Resolved, values: Mapping[str, Any]) -> Settings:
+    known, name = resolved.parts, section.attribute
+    if name not in known:
+        known[name] = tuple(_fields(section, resolved))
+    key = name, repr([values.get(flag) for flag in known[name]])
+    if key not in known:
+        known[key] = _build(section, resolved, values)
+    return known[key]
 
 
 def _build(section: FlagGroup | Choice, resolved: Resolved, values: Mapping[str, Any]) -> Settings:

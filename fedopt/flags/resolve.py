@@ -1,7 +1,8 @@
 """Lays the user's flags over a preset and the task's defaults, and finds those that are unused."""
 
+import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,6 +43,14 @@ class Resolved:
     """The flags that have no say in this run, though their component may be selected."""
     build: Callable[..., Any] | None
     """The function that `model` was given as, from Python."""
+    parts: dict[Hashable, Any] = dataclasses.field(default_factory=dict, compare=False)
+    """Components and their entries, which `with_values` shares, so that a grid makes each once."""
+
+    def with_values(self, values: Mapping[str, Any]) -> "Resolved":
+        """With other values of given flags that have no say in which flags apply."""
+        return dataclasses.replace(
+            self, given={**self.given, **values}, values={**self.values, **values}
+        )
 
     def unused(self) -> list[FlagError]:
         """An error for each given flag that this run would ignore."""

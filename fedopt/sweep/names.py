@@ -30,9 +30,8 @@ class StoredRuns:
         for folder in self.folders:
             self._by_digest[_ending(folder).partition("_")[0]].append(folder)
 
-    def name_for(self, config: Config, method: str) -> str:
+    def name_for(self, config: Config, digest: str, method: str) -> str:
         """Names owe nothing to the rest of the grid, and a run on disk keeps its own."""
-        digest = config.digest
         namesakes = self._by_digest[digest]
         if found := _holding(config, namesakes):
             return found.name

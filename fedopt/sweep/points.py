@@ -3,13 +3,13 @@
 import json
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedopt.analysis.sweeps import FOLLOWS_SEED, PARTITION_LABEL, RATES, SEEDS, duplicate_methods
 from fedopt.data.settings import VALIDATION_FRACTION
 from fedopt.errors import FlagError, InputError
 from fedopt.flags.config import Config
-from fedopt.flags.resolve import resolve
+from fedopt.flags.resolve import Resolved, resolve
 from fedopt.sweep.grid import Axes, Axis, Grid
 from fedopt.sweep.launching import iter_grid
 from fedopt.sweep.names import StoredRuns
@@ -98,8 +98,8 @@ def expand(grid: Grid) -> list[Point]:
     for problem in duplicate_methods(by_method):
         raise grid.source.error((), problem)
     stored = StoredRuns(next(iter(points.values())).config.files.root, grid.name)
-    for point in points.values():
-        point.config = point.config.named(stored.name_for(point.config, point.methods[0]))
+    for digest, point in points.items():
+        point.config = point.config.named(stored.name_for(point.config, digest, point.methods[0]))
     return list(points.values())
 
 
@@ -108,7 +108,7 @@ def _configs(
 ) -> Iterator[tuple[str, Config]]:
     """Each point with its method. `holds_out` asks for validation rows, unless the grid decides."""
     for method, axes in grid.methods.items():
-        known: dict[str, dict[str, str]] = {}
+        known: dict[str, _Kind] = {}
         for values in iter_grid({name: axis.values for name, axis in axes.items()}):
             if "seed" in values:
                 # The spread over seeds should include the luck of the partition and the split.
@@ -116,12 +116,25 @@ def _configs(
             yield method, _config(grid, method, values, unused, known, holds_out)
 
 
-def _inapplicable(values: Mapping[str, Any]) -> dict[str, str]:
-    """The flags that a run would ignore, and why. Dropping one may leave another without a say."""
+class _Kind(NamedTuple):
+    """What points share that differ only in seeds and rates."""
+
+    dropped: dict[str, str]
+    """The flags that a run would ignore, and why."""
+    resolved: Resolved
+
+
+def _kind_of(values: Mapping[str, Any], holds_out: bool) -> _Kind:
+    flags = dict(values)
     dropped: dict[str, str] = {}
-    while errors := resolve({k: v for k, v in values.items() if k not in dropped}).unused():
+    # Dropping one flag may leave another without a say.
+    while errors := (resolved := resolve(flags)).unused():
         dropped |= {error.name: error.problem for error in errors}
-    return dropped
+        flags = {name: value for name, value in flags.items() if name not in dropped}
+    # A task or a preset may have a share of its own.
+    if holds_out and "validation_fraction" not in resolved.values:
+        resolved = resolve(flags | {"validation_fraction": VALIDATION_FRACTION})
+    return _Kind(dropped, resolved)
 
 
 def _config(
@@ -129,7 +142,7 @@ def _config(
     method: str,
     values: Mapping[str, Any],
     unused: dict[Axis, str],
-    known: dict[str, dict[str, str]],
+    known: dict[str, _Kind],
     holds_out: bool,
 ) -> Config:
     """Drops the flags that the point's components do not read, and notes the others as used."""
@@ -138,13 +151,10 @@ def _config(
     kind = repr([item for item in values.items() if item[0] not in _NEVER_DECIDING])
     try:
         if kind not in known:
-            known[kind] = _inapplicable(values)
-        dropped = known[kind]
-        flags = {k: v for k, v in values.items() if k not in dropped}
-        # A task or a preset may have a share of its own.
-        if holds_out and "validation_fraction" not in resolve(flags).values:
-            flags["validation_fraction"] = VALIDATION_FRACTION
-        config = Config.from_flags(flags)
+            known[kind] = _kind_of(values, holds_out)
+        dropped, resolved = known[kind]
+        own = {k: values[k] for k in _NEVER_DECIDING if k in values and k not in dropped}
+        config = Config.from_resolved(resolved.with_values(own))
     except FlagError as error:
         follows_seed = error.name == "partition_seed" and error.name not in axes
         if axis := axes.get("seed" if follows_seed else error.name):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedopt.data.images.files import InFolders, Listed
-from fedopt.data.images.folders import MOST_IMAGES, ImageFolder, is_image, walk
+from fedopt.data.images.folders import MOST_IMAGES, ImageFolder, is_image, unpacked, walk
 from fedopt.data.images.pixels import Images
 from fedopt.data.images.tables import finding
 from fedopt.data.images.tables.choices import Choices
@@ -89,7 +89,7 @@ def find(path: Path, table: Choices | None = None) -> UnlabelledImages | None:
     if path.is_file() and (is_image(path.name) or kind_of(path) is Kind.IMAGE):
         files = InFolders(path.parent, [ImageFolder((), [path.name])])
         return UnlabelledImages(Images(files), {"file": [path.name]})
-    root = folders.unpacked(path)
+    root = unpacked(path)
     if root.is_dir() and (found := _in_folder(path, root)):
         return found
     return None if table is None else _in_tables(root, table)
