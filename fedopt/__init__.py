@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fedopt import xp
-from fedopt.backend import tf
-from fedopt.errors import InputError
+from fedopt import trees, xp
+from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt.errors import FlagError, InputError, SettingError
 from fedopt.settings import REQUIRED, setting
 
 if TYPE_CHECKING:
@@ -16,7 +16,21 @@ if TYPE_CHECKING:
     from fedopt.result import Result
 
 __version__ = "0.2.0"
-__all__ = ["REQUIRED", "InputError", "Result", "run", "setting", "tf", "xp"]
+__all__ = [
+    "REQUIRED",
+    "FlagError",
+    "InputError",
+    "Params",
+    "Result",
+    "SettingError",
+    "Tensor",
+    "Tree",
+    "run",
+    "setting",
+    "tf",
+    "trees",
+    "xp",
+]
 
 _HOMES = {"run": "fedopt.api", "Result": "fedopt.result"}
 _SUBMODULES = {

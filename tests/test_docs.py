@@ -6,9 +6,10 @@ import sys
 import types
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-from tests.support import ROOT
+from tests.support import FIXTURES, ROOT, finish, start
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: [^\n]+ -->\n+)?^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -26,13 +27,30 @@ def test_examples_run(page, cli, monkeypatch):
     if page.name == "pytorch.md":
         pytest.importorskip("torch")
     Path("experiments").symlink_to(ROOT / "experiments")
+    if page.name == "first-experiment.md":
+        Path("hospitals").symlink_to(FIXTURES / "inputs" / "csv-per-client")
+        rows = pd.read_csv("hospitals/hospital_east.csv").drop(columns="outcome")
+        rows.rename_axis("patient_id").to_csv("new_patients.csv")
+        (grid,) = (code for _, kind, code in BLOCK.findall(page.read_text()) if kind == "toml")
+        Path("grid.toml").write_text(grid.replace("total_rounds = 20", "total_rounds = 2"))
     module = types.ModuleType(f"docs_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     for kind, code in examples_of(page):
         if kind == "python":
             exec(compile(code, page.name, "exec"), vars(module))  # noqa: S102
             continue
+        if "--plugin=my_ditto.py" in code:
+            blocks = [text for kind, text in examples_of(page) if kind == "python"]
+            imports = re.findall(r"^(?:from|import) .*", "".join(blocks), re.MULTILINE)
+            (own,) = re.findall(
+                r'@algorithms.register\("my_ditto.*?\n\n\n', "\n\n".join(blocks), re.S
+            )
+            Path("my_ditto.py").write_text("\n".join([*imports, own]))
+            assert finish(start(*shlex.split(code)[1:], "--total_rounds=2")).status == 0
+            continue
         for line in code.replace("\\\n", " ").splitlines():
+            if "runs/results/NAME" in line:
+                line = line.replace("NAME", next(Path("runs/results").glob("*-FedAvg-*")).name)
             if words := shlex.split(line, comments=True):
                 assert words[0] == "fedopt", line
                 status, _, err = cli(*words[1:])

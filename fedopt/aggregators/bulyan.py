@@ -1,15 +1,12 @@
 import math
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.aggregators.base import registry
-from fedopt.aggregators.cohort import BYTES_PER_PAIR, CohortAggregator, squared_distances
+from fedopt import Tensor, setting, xp
+from fedopt.aggregators import BYTES_PER_PAIR, CohortAggregator, register, squared_distances
 from fedopt.aggregators.median import median
-from fedopt.backend import Tensor
-from fedopt.settings import setting
 
 
-@registry.register("bulyan")
+@register("bulyan")
 @dataclass(frozen=True)
 class Bulyan(CohortAggregator):
     """Krum picks n − 2f updates, one by one; each coordinate then averages the n − 4f of their

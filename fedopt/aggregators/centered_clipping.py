@@ -1,13 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import trees, xp
-from fedopt.aggregators.base import Aggregate, registry
-from fedopt.aggregators.cohort import CohortAggregator, as_vector, combined
-from fedopt.backend import Params, Tensor, Tree
-from fedopt.settings import setting
+from fedopt import Params, Tensor, Tree, setting, trees, xp
+from fedopt.aggregators import Aggregate, CohortAggregator, as_vector, combined, register
 
 
-@registry.register("centered_clipping")
+@register("centered_clipping")
 @dataclass(frozen=True)
 class CenteredClipping(CohortAggregator):
     """Moves a centre by the mean of the updates' clipped offsets from it (Karimireddy et al.,

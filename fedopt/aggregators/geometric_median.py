@@ -1,15 +1,12 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import xp
-from fedopt.aggregators.base import registry
-from fedopt.aggregators.cohort import CohortAggregator
+from fedopt import Tensor, setting, xp
+from fedopt.aggregators import CohortAggregator, register
 from fedopt.aggregators.median import median
-from fedopt.backend import Tensor
-from fedopt.settings import setting
 
 
-@registry.register("geometric_median")
+@register("geometric_median")
 @dataclass(frozen=True)
 class GeometricMedian(CohortAggregator):
     """The point of least weighted distance to the updates (Pillutla et al., 2022). Holds the

@@ -1,13 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.aggregators.base import registry
-from fedopt.aggregators.cohort import BYTES_PER_PAIR, CohortAggregator
-from fedopt.backend import Tensor
-from fedopt.settings import setting
+from fedopt import Tensor, setting, xp
+from fedopt.aggregators import BYTES_PER_PAIR, CohortAggregator, register
 
 
-@registry.register("krum")
+@register("krum")
 @dataclass(frozen=True)
 class Krum(CohortAggregator):
     """The update nearest to its n − f − 2 neighbours (Blanchard et al., 2017). Holds the cohort

@@ -1,12 +1,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import trees, xp
-from fedopt.aggregators.base import Aggregate, Aggregator, registry
-from fedopt.backend import Params, Tensor, Tree
+from fedopt import Params, Tensor, Tree, trees, xp
+from fedopt.aggregators import Aggregate, Aggregator, register
 
 
-@registry.register("mean")
+@register("mean")
 @dataclass(frozen=True)
 class Mean(Aggregator):
     """The mean of the updates, weighted as --client_weighting says."""

@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.aggregators.base import registry
-from fedopt.aggregators.cohort import CohortAggregator
-from fedopt.backend import Tensor
-from fedopt.settings import setting
+from fedopt import Tensor, setting, xp
+from fedopt.aggregators import CohortAggregator, register
 
 
 def _mean_of_middle(updates: Tensor, cut: Tensor) -> Tensor:
@@ -19,7 +16,7 @@ def median(updates: Tensor) -> Tensor:
     return _mean_of_middle(updates, (xp.rows(updates) - 1) // 2)
 
 
-@registry.register("median")
+@register("median")
 @dataclass(frozen=True)
 class Median(CohortAggregator):
     """Each coordinate's median (Yin et al., 2018). Holds the cohort in memory."""
@@ -28,7 +25,7 @@ class Median(CohortAggregator):
         return median(updates)
 
 
-@registry.register("trimmed_mean")
+@register("trimmed_mean")
 @dataclass(frozen=True)
 class TrimmedMean(CohortAggregator):
     """Each coordinate's mean less its extremes (Yin et al., 2018). Holds the cohort in memory."""

@@ -2,21 +2,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt.algorithms.base import (
+from fedopt import Params, Tree
+from fedopt.algorithms import (
     Algorithm,
     Batch,
     Client,
+    Local,
     Received,
     Reply,
     Server,
     Traffic,
-    registry,
+    register,
 )
-from fedopt.algorithms.fedavg import Local
-from fedopt.backend import Params, Tree
 
 
-@registry.register("central")
+@register("central")
 @dataclass(frozen=True)
 class Central(Algorithm):
     """All data pooled: a round is one pass over all training rows, shuffled together.

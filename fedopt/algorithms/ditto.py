@@ -2,14 +2,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fedopt import trees, xp
-from fedopt.algorithms.base import Algorithm, Batch, Client, Reply, registry
-from fedopt.algorithms.fedavg import FedAvg, Local
-from fedopt.backend import Params, Tree
-from fedopt.settings import setting
+from fedopt import Params, Tree, setting, trees, xp
+from fedopt.algorithms import Algorithm, Batch, Client, FedAvg, Local, Reply, register
 
 
-@registry.register("ditto")
+@register("ditto")
 @dataclass(frozen=True)
 class Ditto(Algorithm):
     """Ditto (Li et al., 2021): FedAvg, beside a personal model u that steps along g + λ(u − w₀).

@@ -1,14 +1,21 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import trees
-from fedopt.algorithms.base import Batch, Client, Received, Reply, Server, Traffic, registry
-from fedopt.algorithms.fedavg import FedAvg, Local
-from fedopt.backend import Params
-from fedopt.settings import setting
+from fedopt import Params, setting, trees
+from fedopt.algorithms import (
+    Batch,
+    Client,
+    FedAvg,
+    Local,
+    Received,
+    Reply,
+    Server,
+    Traffic,
+    register,
+)
 
 
-@registry.register("feddyn")
+@register("feddyn")
 @dataclass(frozen=True)
 class FedDyn(FedAvg):
     """FedDyn (Acar et al., 2021): clients step along g + α(w − w₀ + dᵢ), and so agree in the end.

@@ -2,14 +2,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fedopt import trees, xp
-from fedopt.algorithms.base import Client, Received, Reply, Server, Traffic, registry
-from fedopt.algorithms.fedavg import FedAvg, Local
-from fedopt.backend import Params, Tensor
-from fedopt.settings import setting
+from fedopt import Params, Tensor, setting, trees, xp
+from fedopt.algorithms import Client, FedAvg, Local, Received, Reply, Server, Traffic, register
 
 
-@registry.register("fedexp")
+@register("fedexp")
 @dataclass(frozen=True)
 class FedExP(FedAvg):
     """FedExP (Jhunjhunwala et al., 2023): the more the updates disagree, the longer the step.

@@ -1,14 +1,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import xp
-from fedopt.algorithms.base import Batch, Client, Forward, registry
-from fedopt.algorithms.fedavg import FedAvg
-from fedopt.backend import Params, Tensor
-from fedopt.settings import setting
+from fedopt import Params, Tensor, setting, xp
+from fedopt.algorithms import Batch, Client, FedAvg, Forward, register
 
 
-@registry.register("fedlc")
+@register("fedlc")
 @dataclass(frozen=True)
 class FedLC(FedAvg):
     """FedLC (Zhang et al., 2022): in training, the logit of class c is lowered by τ · n_c^(−¼).

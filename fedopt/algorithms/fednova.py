@@ -1,19 +1,16 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import trees, xp
-from fedopt.algorithms.base import Algorithm, Batch, Client, Received, Reply, Server, registry
-from fedopt.algorithms.fedavg import FedAvg
-from fedopt.backend import Tree
-from fedopt.optimizers.base import Optimizer
-from fedopt.optimizers.transforms import Transformed
+from fedopt import Tree, trees, xp
+from fedopt.algorithms import Algorithm, Batch, Client, FedAvg, Received, Reply, Server, register
+from fedopt.optimizers import Optimizer, Transformed
 
 
 def _bare(optimizer: Optimizer) -> Optimizer:
     return optimizer.inner if isinstance(optimizer, Transformed) else optimizer
 
 
-@registry.register("fednova")
+@register("fednova")
 @dataclass(frozen=True)
 class FedNova(Algorithm):
     """FedNova (Wang et al., 2020): a client that takes more steps gets no more say.

@@ -1,13 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import trees
-from fedopt.algorithms.base import Batch, Client, registry
-from fedopt.algorithms.fedavg import FedAvg
-from fedopt.backend import Params
-from fedopt.settings import setting
+from fedopt import Params, setting, trees
+from fedopt.algorithms import Batch, Client, FedAvg, register
 
 
-@registry.register("fedprox")
+@register("fedprox")
 @dataclass(frozen=True)
 class FedProx(FedAvg):
     """FedProx (Li et al., 2020): FedAvg, with μ/2 · ‖w − w₀‖² added to each client's loss."""

@@ -2,11 +2,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt.algorithms.base import Exchange, registry
-from fedopt.algorithms.fedavg import FedAvg
+from fedopt import InputError, setting
+from fedopt.algorithms import Exchange, FedAvg, register
 from fedopt.algorithms.local import PersonalTraining
-from fedopt.errors import InputError
-from fedopt.settings import setting
 
 
 @dataclass(frozen=True)
@@ -17,7 +15,7 @@ class _HeadTraining(PersonalTraining):
         return self.epochs
 
 
-@registry.register("fedrep")
+@register("fedrep")
 @dataclass(frozen=True)
 class FedRep(FedAvg):
     """FedRep (Collins et al., 2021): a client trains its own last layer, and then the shared body.

@@ -1,13 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import trees
-from fedopt.algorithms.base import Batch, Client, registry
-from fedopt.algorithms.fedavg import FedAvg
-from fedopt.backend import Params
-from fedopt.settings import setting
+from fedopt import Params, setting, trees
+from fedopt.algorithms import Batch, Client, FedAvg, register
 
 
-@registry.register("fedsam")
+@register("fedsam")
 @dataclass(frozen=True)
 class FedSAM(FedAvg):
     """FedSAM (Qu et al., 2022; Caldarola et al., 2022): clients step along g(w + ρ · g / ‖g‖).

@@ -1,9 +1,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import trees
-from fedopt.algorithms.base import Algorithm, Batch, Client, Reply, registry
-from fedopt.backend import Params
+from fedopt import Params, trees
+from fedopt.algorithms import Algorithm, Batch, Client, Reply, register
 
 
 def add_share(total: Params, client: Client, batch: Batch) -> Params:
@@ -11,7 +10,7 @@ def add_share(total: Params, client: Client, batch: Batch) -> Params:
     return trees.add(total, trees.scale(batch.gradient(client.params), batch.rows / client.rows))
 
 
-@registry.register("fedsgd")
+@register("fedsgd")
 @dataclass(frozen=True)
 class FedSGD(Algorithm):
     """FedSGD (McMahan et al., 2017): clients send their full gradient, and take no step."""

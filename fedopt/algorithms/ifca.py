@@ -3,23 +3,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fedopt import trees, xp
-from fedopt.algorithms.base import (
+from fedopt import Params, Tensor, Tree, setting, trees, xp
+from fedopt.algorithms import (
     Algorithm,
     Batch,
     Client,
+    FedAvg,
+    Local,
     Received,
     Reply,
     Server,
     Traffic,
-    registry,
+    register,
 )
-from fedopt.algorithms.fedavg import FedAvg, Local
-from fedopt.backend import Params, Tensor, Tree
-from fedopt.settings import setting
 
 
-@registry.register("ifca")
+@register("ifca")
 @dataclass(frozen=True)
 class Ifca(Algorithm):
     """IFCA (Ghosh et al., 2020): each client trains whichever of k models has its lowest loss.

@@ -2,18 +2,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from fedopt.algorithms.base import (
-    Algorithm,
-    Batch,
-    Client,
-    Exchange,
-    Received,
-    Reply,
-    Server,
-    registry,
-)
-from fedopt.backend import Tree
-from fedopt.settings import setting
+from fedopt import Tree, setting
+from fedopt.algorithms import Algorithm, Batch, Client, Exchange, Received, Reply, Server, register
 
 
 class PersonalTraining(Exchange):
@@ -34,7 +24,7 @@ class PersonalTraining(Exchange):
         return server
 
 
-@registry.register("local")
+@register("local")
 @dataclass(frozen=True)
 class LocalOnly(PersonalTraining, Algorithm):
     """Each client alone: in every round, it goes on with its own model.

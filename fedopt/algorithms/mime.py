@@ -3,21 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import trees
-from fedopt.algorithms.base import (
-    Algorithm,
-    Batch,
-    Client,
-    Exchange,
-    Received,
-    Reply,
-    Server,
-    registry,
-)
+from fedopt import Params, Tree, trees
+from fedopt.algorithms import Algorithm, Batch, Client, Exchange, Received, Reply, Server, register
 from fedopt.algorithms.fedsgd import add_share
-from fedopt.backend import Params, Tree
-from fedopt.optimizers.base import Optimizer
-from fedopt.optimizers.transforms import Transformed
+from fedopt.optimizers import Optimizer, Transformed
 
 
 @dataclass(frozen=True)
@@ -55,7 +44,7 @@ class _Mimicking(Algorithm):
         return server.replace(params=params, optimizer_state=state)
 
 
-@registry.register("mimelite")
+@register("mimelite")
 @dataclass(frozen=True)
 class MimeLite(_Mimicking):
     """Mime Lite (Karimireddy et al., 2021): clients step with the server's optimizer and state.
@@ -99,7 +88,7 @@ class _FullGradient(Exchange):
         return server.replace(state=received.means)
 
 
-@registry.register("mime")
+@register("mime")
 @dataclass(frozen=True)
 class Mime(_Mimicking):
     """Mime (Karimireddy et al., 2021): Mime Lite, stepping along g(w) − g(w₀) + c.

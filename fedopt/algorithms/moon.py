@@ -1,11 +1,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import xp
-from fedopt.algorithms.base import Batch, Client, Forward, Reply, registry
-from fedopt.algorithms.fedavg import FedAvg, Local
-from fedopt.backend import Params, Tensor, Tree
-from fedopt.settings import setting
+from fedopt import Params, Tensor, Tree, setting, xp
+from fedopt.algorithms import Batch, Client, FedAvg, Forward, Local, Reply, register
 
 
 def _cosine(a: Tensor, b: Tensor) -> Tensor:
@@ -14,7 +11,7 @@ def _cosine(a: Tensor, b: Tensor) -> Tensor:
     return xp.sum(a * b, 1)
 
 
-@registry.register("moon")
+@register("moon")
 @dataclass(frozen=True)
 class Moon(FedAvg):
     """MOON (Li et al., 2021): features are drawn to the server's, and from the client's last ones.

@@ -2,14 +2,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from fedopt import trees, xp
-from fedopt.algorithms.base import Algorithm, Batch, Client, Reply, registry
-from fedopt.algorithms.fedavg import FedAvg
-from fedopt.backend import Params, Tensor, Tree
-from fedopt.settings import setting
+from fedopt import Params, Tensor, Tree, setting, trees, xp
+from fedopt.algorithms import Algorithm, Batch, Client, FedAvg, Reply, register
 
 
-@registry.register("pfedme")
+@register("pfedme")
 @dataclass(frozen=True)
 class PFedMe(Algorithm):
     """pFedMe (Dinh et al., 2020): a personal model u does the learning, and w follows it.

@@ -1,13 +1,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import trees, xp
-from fedopt.algorithms.base import Client, Received, Reply, Server, registry
-from fedopt.algorithms.fedavg import FedAvg, Local
-from fedopt.settings import setting
+from fedopt import setting, trees, xp
+from fedopt.algorithms import Client, FedAvg, Local, Received, Reply, Server, register
 
 
-@registry.register("qffl")
+@register("qffl")
 @dataclass(frozen=True)
 class QFedAvg(FedAvg):
     """q-FedAvg (Li et al., 2020): the higher a client's loss f before training, the more its say.

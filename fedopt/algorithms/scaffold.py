@@ -1,13 +1,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import trees, xp
-from fedopt.algorithms.base import Algorithm, Batch, Client, Received, Reply, Server, registry
-from fedopt.algorithms.fedavg import FedAvg
-from fedopt.backend import Params, Tree
+from fedopt import Params, Tree, trees, xp
+from fedopt.algorithms import Algorithm, Batch, Client, FedAvg, Received, Reply, Server, register
 
 
-@registry.register("scaffold")
+@register("scaffold")
 @dataclass(frozen=True)
 class Scaffold(Algorithm):
     """SCAFFOLD (Karimireddy et al., 2020): clients step along g − cᵢ + c, and so do not drift.

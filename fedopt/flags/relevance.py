@@ -19,6 +19,30 @@ class Ignored(NamedTuple):
     """The value that holds all the same, if any. It may be given, and it is logged."""
 
 
+def _by_aggregation(
+    table: Mapping[str, Flag],
+    values: Mapping[str, Any],
+    selected: Mapping[str, str],
+    classes: Mapping[str, Any],
+) -> dict[str, Ignored]:
+    ignored = {}
+    if privacy.is_on(values):
+        ignored["client_weighting"] = Ignored("privacy needs uniform weights. Drop it.", "uniform")
+    elif not classes["aggregator"].is_weighted:
+        reason = f"--aggregator={selected['aggregator']} weighs all clients alike. Drop it."
+        ignored["client_weighting"] = Ignored(reason, "uniform")
+    is_defended = not classes["aggregator"].is_mean or values.get("clip_norm") is not None
+    if (privacy.is_on(values) or not is_defended) and _is_ours(table["statistics_aggregation"]):
+        reason = (
+            "only a robust aggregator or clipping, without privacy, gives that choice. Drop it."
+        )
+        ignored["statistics_aggregation"] = Ignored(reason)
+    if privacy.is_on(values) and values.get("dp_seed") is None:
+        reason = "a private run's cohorts must be secret. Drop it, or set --dp_seed too."
+        ignored["client_datasets_random_seed"] = Ignored(reason)
+    return ignored
+
+
 def ignored_flags(
     table: Mapping[str, Flag],
     values: Mapping[str, Any],
@@ -42,20 +66,7 @@ def ignored_flags(
         ignored["compression_error_feedback"] = Ignored(reason, False)
     for name, reason in classes["protocol"].ignored_flags(values).items():
         ignored[name] = Ignored(reason, classes["protocol"].fixed_flags().get(name))
-    if privacy.is_on(values):
-        ignored["client_weighting"] = Ignored("privacy needs uniform weights. Drop it.", "uniform")
-    elif not classes["aggregator"].is_weighted:
-        reason = f"--aggregator={selected['aggregator']} weighs all clients alike. Drop it."
-        ignored["client_weighting"] = Ignored(reason, "uniform")
-    is_defended = not classes["aggregator"].is_mean or values.get("clip_norm") is not None
-    if (privacy.is_on(values) or not is_defended) and _is_ours(table["statistics_aggregation"]):
-        reason = (
-            "only a robust aggregator or clipping, without privacy, gives that choice. Drop it."
-        )
-        ignored["statistics_aggregation"] = Ignored(reason)
-    if privacy.is_on(values) and values.get("dp_seed") is None:
-        reason = "a private run's cohorts must be secret. Drop it, or set --dp_seed too."
-        ignored["client_datasets_random_seed"] = Ignored(reason)
+    ignored |= _by_aggregation(table, values, selected, classes)
     for parts, lack in _lacks(algorithm, values):
         for name, flag in table.items():
             if name in parts or flag.section.attribute in parts:

@@ -193,8 +193,10 @@ def _set_default_rates(
             defaults[rate] = 0.0
 
 
-def resolve(flags: Mapping[str, Any]) -> Resolved:
-    """Loads the plug-ins, and works out which components are selected."""
+def _with_plain_extensions(
+    flags: Mapping[str, Any],
+) -> tuple[dict[str, Any], Extensions, Callable[..., Any] | None]:
+    """The flags, with a label in place of a function for `model`; the extensions; that function."""
     given = dict(flags)
     try:
         extensions = Extensions(given.get("preset"), given.get("plugin") or ())
@@ -205,6 +207,12 @@ def resolve(flags: Mapping[str, Any]) -> Resolved:
     build = given["model"] if callable(given.get("model")) else None
     if build is not None:
         given["model"] = modelling.label_of(build)
+    return given, extensions, build
+
+
+def resolve(flags: Mapping[str, Any]) -> Resolved:
+    """Loads the plug-ins, and works out which components are selected."""
+    given, extensions, build = _with_plain_extensions(flags)
     programs = plugins.load(extensions.plugin)
     extras = {
         choice.attribute: _unfold(choice, given[choice.attribute], given)

@@ -1,12 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, registry, zeros
-from fedopt.settings import setting
+from fedopt import Tensor, Tree, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zeros
 
 
-@registry.register("adadelta")
+@register("adadelta")
 @dataclass(frozen=True)
 class Adadelta(ElementwiseOptimizer):
     """Adadelta (Zeiler, 2012, where lr is 1): d = g · √(x + ε) / √(v + ε); w −= lr · d."""

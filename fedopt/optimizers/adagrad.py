@@ -2,13 +2,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fedopt import xp
-from fedopt.backend import Tensor
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, filled, registry
-from fedopt.settings import setting
+from fedopt import Tensor, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, filled, register
 
 
-@registry.register("adagrad")
+@register("adagrad")
 @dataclass(frozen=True)
 class Adagrad(ElementwiseOptimizer):
     """Adagrad (Duchi et al., 2011): v += g²; w −= lr · g / (√v + ε)."""

@@ -1,12 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, moments, registry, zeros
-from fedopt.settings import setting
+from fedopt import Tensor, Tree, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, moments, register, zeros
 
 
-@registry.register("adam")
+@register("adam")
 @dataclass(frozen=True)
 class Adam(ElementwiseOptimizer):
     """Adam (Kingma and Ba, 2015): w −= lr · √(1 − β₂ᵗ) / (1 − β₁ᵗ) · m / (√v + ε)."""

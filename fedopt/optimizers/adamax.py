@@ -1,12 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, registry, zeros
-from fedopt.settings import setting
+from fedopt import Tensor, Tree, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zeros
 
 
-@registry.register("adamax")
+@register("adamax")
 @dataclass(frozen=True)
 class Adamax(ElementwiseOptimizer):
     """AdaMax (Kingma and Ba, 2015): v = max(β₂ · v, |g|); w −= lr / (1 − β₁ᵗ) · m / (v + ε)."""

@@ -2,14 +2,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import Step, moments, registry, zeros
-from fedopt.optimizers.exclusions import DecayingOptimizer
-from fedopt.settings import setting
+from fedopt import Tensor, Tree, setting, xp
+from fedopt.optimizers import DecayingOptimizer, Step, moments, register, zeros
 
 
-@registry.register("adamw")
+@register("adamw")
 @dataclass(frozen=True)
 class AdamW(DecayingOptimizer):
     """AdamW (Loshchilov and Hutter, 2019): w −= lr · (m / (√v + ε) + decay · w)."""

@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, registry
+from fedopt import Tensor, Tree
+from fedopt.optimizers import ElementwiseOptimizer, Step, register
 
 
-@registry.register("dummy")
+@register("dummy")
 @dataclass(frozen=True)
 class Dummy(ElementwiseOptimizer):
     """Never changes a parameter: a control, or a way to evaluate fixed weights."""

@@ -2,14 +2,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, filled, registry, shrink
-from fedopt.settings import setting
+from fedopt import Tensor, Tree, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, filled, register, shrink
 from fedopt.trees import choose
 
 
-@registry.register("ftrl")
+@register("ftrl")
 @dataclass(frozen=True)
 class Ftrl(ElementwiseOptimizer):
     """FTRL-Proximal (McMahan et al., 2013), which recomputes w from sums of the gradients.

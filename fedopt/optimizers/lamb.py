@@ -1,13 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import Step, moments, registry, zeros
-from fedopt.optimizers.exclusions import LayerwiseOptimizer
-from fedopt.settings import setting
+from fedopt import Tensor, Tree, setting, xp
+from fedopt.optimizers import LayerwiseOptimizer, Step, moments, register, zeros
 
 
-@registry.register("lamb")
+@register("lamb")
 @dataclass(frozen=True)
 class LAMB(LayerwiseOptimizer):
     """LAMB (You et al., 2020): u = m̂ / (√v̂ + ε) + decay · w; w −= lr · ‖w‖ / ‖u‖ · u."""

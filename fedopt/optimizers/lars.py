@@ -1,13 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.backend import Tensor
-from fedopt.optimizers.base import Step, average, registry
-from fedopt.optimizers.exclusions import LayerwiseOptimizer
-from fedopt.settings import setting
+from fedopt import Tensor, setting, xp
+from fedopt.optimizers import LayerwiseOptimizer, Step, average, register
 
 
-@registry.register("lars")
+@register("lars")
 @dataclass(frozen=True)
 class LARS(LayerwiseOptimizer):
     """LARS (You et al., 2017): m averages g + decay · w; w −= lr · ‖w‖ / (‖m‖ + ε) · m."""

@@ -1,13 +1,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import xp
-from fedopt.backend import Tensor
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, registry
-from fedopt.settings import setting
+from fedopt import Tensor, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, register
 
 
-@registry.register("momentum")
+@register("momentum")
 @dataclass(frozen=True)
 class Momentum(ElementwiseOptimizer):
     """Momentum with the rate outside the velocity: u = momentum · u + g; w −= lr · u."""

@@ -1,12 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.backend import Params, Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, moments, registry, zeros
-from fedopt.settings import setting
+from fedopt import Params, Tensor, Tree, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, moments, register, zeros
 
 
-@registry.register("nadam")
+@register("nadam")
 @dataclass(frozen=True)
 class Nadam(ElementwiseOptimizer):
     """Nadam (Dozat, 2016): Adam with Nesterov's look-ahead, its momentum rising towards β₁."""

@@ -1,12 +1,10 @@
 from dataclasses import dataclass
 
-from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, registry, zeros
-from fedopt.settings import setting
+from fedopt import Tensor, Tree, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zeros
 
 
-@registry.register("rmsprop")
+@register("rmsprop")
 @dataclass(frozen=True)
 class RMSprop(ElementwiseOptimizer):
     """RMSprop (Tieleman and Hinton, 2012): v averages g²; w −= lr · g / (√v + ε)."""

@@ -1,13 +1,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, registry
-from fedopt.settings import setting
+from fedopt import Tensor, Tree, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, register
 
 
-@registry.register("sgd")
+@register("sgd")
 @dataclass(frozen=True)
 class SGD(ElementwiseOptimizer):
     """Gradient descent, the rate inside the velocity: u = momentum · u − lr · g; w += u."""

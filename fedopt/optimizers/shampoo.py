@@ -4,16 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from fedopt import trees, xp
-from fedopt.backend import Tensor, Tree
-from fedopt.errors import SettingError
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, filled, registry
-from fedopt.settings import setting
+from fedopt import SettingError, Tensor, Tree, setting, trees, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, average, filled, register
 
 _SMALLEST_NORM = 1e-30
 
 
-@registry.register("shampoo")
+@register("shampoo")
 @dataclass(frozen=True)
 class Shampoo(ElementwiseOptimizer):
     """Shampoo (Gupta et al., 2018): g preconditioned along each axis, at Adagrad's step length."""

@@ -2,13 +2,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.optimizers.base import ElementwiseOptimizer, Step, average, filled, registry, shrink
-from fedopt.settings import setting
+from fedopt import Tensor, Tree, setting, xp
+from fedopt.optimizers import ElementwiseOptimizer, Step, average, filled, register, shrink
 
 
-@registry.register("yogi")
+@register("yogi")
 @dataclass(frozen=True)
 class Yogi(ElementwiseOptimizer):
     """Yogi (Zaheer et al., 2018): Adam with v += (1 − β₂) · sign(g² − v) · g²."""

@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fedopt.schedules.base import Number, WarmupSchedule, registry
+from fedopt.schedules import Number, WarmupSchedule, register
 
 
-@registry.register("constant")
+@register("constant")
 @dataclass(frozen=True)
 class Constant(WarmupSchedule):
     """The base rate in every round after the warmup."""

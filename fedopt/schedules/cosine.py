@@ -2,11 +2,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from fedopt.schedules.base import Number, WarmupSchedule, registry, total_steps
-from fedopt.settings import setting
+from fedopt import setting
+from fedopt.schedules import Number, WarmupSchedule, register, total_steps
 
 
-@registry.register("cosine")
+@register("cosine")
 @dataclass(frozen=True)
 class Cosine(WarmupSchedule):
     """Half a cosine wave, from lr after the warmup down to lr · final_fraction at total_steps."""

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from fedopt.schedules.base import Number, WarmupSchedule, registry
-from fedopt.settings import REQUIRED, setting
+from fedopt import REQUIRED, setting
+from fedopt.schedules import Number, WarmupSchedule, register
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Decay(WarmupSchedule):
     def after(self, periods: Number, ops: Any) -> Number: ...
 
 
-@registry.register("exp_decay")
+@register("exp_decay")
 @dataclass(frozen=True)
 class ExponentialDecay(Decay):
     """lr · decay_rate^x, where x is rounds since the warmup / decay_steps."""
@@ -31,7 +31,7 @@ class ExponentialDecay(Decay):
         return self.decay_rate**periods
 
 
-@registry.register("inv_lin_decay")
+@register("inv_lin_decay")
 @dataclass(frozen=True)
 class InverseLinearDecay(Decay):
     """lr / (1 + decay_rate · x), where x is rounds since the warmup / decay_steps."""
@@ -40,7 +40,7 @@ class InverseLinearDecay(Decay):
         return 1 / (1 + self.decay_rate * periods)
 
 
-@registry.register("inv_sqrt_decay")
+@register("inv_sqrt_decay")
 @dataclass(frozen=True)
 class InverseSqrtDecay(Decay):
     """lr / √(1 + decay_rate · x), where x is rounds since the warmup / decay_steps."""

@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fedopt.schedules.base import Formula, Number, registry
-from fedopt.settings import setting
+from fedopt import setting
+from fedopt.schedules import Formula, Number, register
 
 
-@registry.register("noam")
+@register("noam")
 @dataclass(frozen=True)
 class Noam(Formula):
     """The Transformer's: lr / √dim · min(1 / √s, s / warmup_steps^1.5), where s = r + 1."""

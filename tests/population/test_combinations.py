@@ -6,54 +6,64 @@ import pytest
 
 import fedopt
 from fedopt import backend, protocols
+from fedopt.flags.config import Config
 from fedopt.models.mlp import MLP
 from fedopt.population import corruption, selection
-from tests.support import ROOT, task_of
+from tests.support import ROOT, assert_same_run, task_of
 
 _DRAWS = np.random.default_rng(0)
 CLIENTS = {
     f"{i}": {"x": _DRAWS.random((2, 3, 3), np.float32), "y": np.array([i % 2, 2], np.int32)}
-    for i in range(8)
+    for i in range(12)
 }
 TASK = task_of(CLIENTS, {"0": CLIENTS["0"]}, MLP((9, 2, 3)))
 PRIVATE = {"clip_norm": 1, "dp_noise_multiplier": 0.5}
+CHOICES = [
+    [{"protocol": name} for name in protocols.names()],
+    [{"selection": name} for name in selection.names()],
+    [{"algorithm": name} for name in fedopt.algorithms.names()],
+    [{"aggregator": name} for name in fedopt.aggregators.names()],
+    [{"corruption": name, "corrupted_fraction": 0.3} for name in corruption.names()],
+    [{"dp_mechanism": name, **PRIVATE} for name in fedopt.privacy.names()],
+    [{"compression": "top_k"}, {"dropout_probability": 0.2}, {"straggler_probability": 0.5}],
+]
 
 
-def drawn(seed):
-    """Half of the choices stay plain, or nearly all combinations would be refused."""
-    draws = random.Random(seed)
-    choices = [
-        [{"protocol": name} for name in protocols.names()],
-        [{"selection": name} for name in selection.names()],
-        [{"algorithm": name} for name in fedopt.algorithms.names()],
-        [{"aggregator": name} for name in fedopt.aggregators.names()],
-        [{"corruption": name, "corrupted_fraction": 0.3} for name in corruption.names()],
-        [{"dp_mechanism": name, **PRIVATE} for name in fedopt.privacy.names()],
-    ]
-    # TensorFlow traces each anew, which takes about a second.
-    flags = {"backend": "tensorflow" if draws.random() < 0.2 else "torch"}
-    for options in choices:
-        flags |= draws.choice(options) if draws.random() < 0.6 else {}
-    return flags
-
-
-COMBINATIONS = [drawn(seed) for seed in range(100)]
-
-
-@pytest.mark.parametrize("flags", COMBINATIONS, ids=map(str, range(100)))
-def test_each_runs_or_is_refused_in_one_message(flags, tmp_path):
-    if not backend.is_installed(flags["backend"]):
-        pytest.skip("needs PyTorch")
+def is_accepted(flags):
     try:
-        result = fedopt.run(task=TASK, total_rounds=2, threads=1, **flags)
+        Config.from_flags(flags)
     except fedopt.InputError as refusal:
         message = str(refusal)
         assert message.startswith(tuple(f"--{flag} is" for flag in flags))
         assert message.endswith(".") and "\n" not in message
-        assert not (tmp_path / "runs").exists()
-    else:
-        assert result.status == "done" and result.metrics["train/num_clients"].sum() > 0
-        assert np.isfinite(result.metrics["test/loss"].iloc[-1])
+        return False
+    return True
+
+
+def drawn(seed):
+    """Adds choices in a random order, each unless the flags refuse it in one message."""
+    draws, flags = random.Random(seed), {}
+    for options in draws.sample(CHOICES, len(CHOICES)):
+        if is_accepted(more := flags | draws.choice(options)):
+            flags = more
+    # TensorFlow traces each anew, which takes about a second.
+    return flags | {"backend": "tensorflow" if draws.random() < 0.2 else "torch"}
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_drawn_combination_trains_and_resumes_exactly(seed):
+    flags = drawn(seed) | {"task": TASK, "threads": 1}
+    if not backend.is_installed(flags["backend"]):
+        pytest.skip("needs PyTorch")
+    if flags.get("corruption") == "alie":
+        flags["alie_z"] = 1
+    if "dp_mechanism" in flags:
+        flags["dp_seed"] = 1
+    result = fedopt.run(total_rounds=2, **flags)
+    assert result.status == "done" and result.metrics["train/num_clients"].sum() > 0
+    assert np.isfinite(result.metrics["test/loss"].iloc[-1])
+    fedopt.run(total_rounds=1, root_output_dir="resumed", **flags)
+    assert_same_run(fedopt.run(total_rounds=2, root_output_dir="resumed", **flags), result)
 
 
 @pytest.mark.parametrize(

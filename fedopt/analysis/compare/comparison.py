@@ -173,6 +173,19 @@ def _caption(comparison: Comparison) -> Iterator[str]:
     yield from captions.of_the_marks(rankings)
 
 
+def _cheapest_cells(
+    rankings: Sequence[Ranking], rows: list[list[str]], unit: Any
+) -> set[tuple[int, int]]:
+    bold = set()
+    for column, ranking in enumerate(rankings, 1):
+        costs = {o.method.name: mean(ranking.costs_to_target(o)) for o in ranking.finished}
+        least = min(filter(math.isfinite, costs.values()), default=None)
+        if least is not None and len(costs) > 1:
+            text = ranking.cost.text(least, unit)
+            bold |= {(i, column) for i, r in enumerate(rows) if r[0] in costs and r[column] == text}
+    return bold
+
+
 def cost_table_of(comparison: Comparison) -> TextTable | None:
     """The same rows and columns, with what it took to reach the target."""
     rankings = comparison.rankings
@@ -185,13 +198,7 @@ def cost_table_of(comparison: Comparison) -> TextTable | None:
         cells = comparison.row(method)
         texts = (o.failure or tables.cost_text(r, o, unit) if o else NOTHING for r, o in cells)
         rows.append([method, *texts])
-    bold = set()
-    for column, ranking in enumerate(rankings, 1):
-        costs = {o.method.name: mean(ranking.costs_to_target(o)) for o in ranking.finished}
-        least = min(filter(math.isfinite, costs.values()), default=None)
-        if least is not None and len(costs) > 1:
-            text = ranking.cost.text(least, unit)
-            bold |= {(i, column) for i, r in enumerate(rows) if r[0] in costs and r[column] == text}
+    bold = _cheapest_cells(rankings, rows, unit)
     goal = tables.cost_heading(aiming[0], unit)
     if len({tables.target_text(ranking) for ranking in aiming}) > 1:
         goal = goal.replace(tables.target_text(aiming[0]), "the target")

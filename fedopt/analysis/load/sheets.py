@@ -120,15 +120,7 @@ def _ungrouped(number: str, decimal: str) -> str:
     return digits.replace(",", ".").replace("−", "-")
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """`hparams.csv`, which has a name and a value on each line, and no header to find it by."""
-    _require_text(path)
-    content, _ = delimited.as_utf8(path, _content(path))
-    lines = io.StringIO(content.decode()).readlines()
-    try:
-        rows = list(delimited.split(lines, delimited.delimiter_of(lines) or ","))
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read: {error}.") from error
+def _named_cells(path: Path, rows: list[list[str]]) -> dict[str, str]:
     cells: dict[str, str] = {}
     is_past_title = False
     for number, row in enumerate(rows, 1):
@@ -145,6 +137,19 @@ def read_settings(path: Path) -> dict[str, Any]:
         is_past_title |= is_setting or (name, value) == ("", "0")
     if not cells:
         raise InputError(f"{path} holds no settings, such as `total_rounds,200`.")
+    return cells
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """`hparams.csv`, which has a name and a value on each line, and no header to find it by."""
+    _require_text(path)
+    content, _ = delimited.as_utf8(path, _content(path))
+    lines = io.StringIO(content.decode()).readlines()
+    try:
+        rows = list(delimited.split(lines, delimited.delimiter_of(lines) or ","))
+    except csv.Error as error:
+        raise InputError(f"{path} cannot be read: {error}.") from error
+    cells = _named_cells(path, rows)
     has_points = any(re.fullmatch(r"0\.\d+", cell) for cell in cells.values())
     has_commas = any(re.fullmatch(r"0,\d+", cell) for cell in cells.values())
     decimal = "comma" if has_commas and not has_points else "point"

@@ -120,16 +120,7 @@ def find(
 ) -> list[Found]:
     """The files that have one of the `kinds`, which `wanted` puts into words."""
     if not path.is_dir():
-        file = alone(path)
-        if file.kind in kinds:
-            return [file]
-        if file.kind is not Kind.ARCHIVE or not nesting:
-            raise _wrong_kind(file, wanted)
-        folder = extracted(path)
-        try:
-            return find(folder, kinds, wanted, dataset, nesting - 1)
-        except InputError as error:
-            raise InputError(str(error).replace(str(folder), str(path))) from error
+        return _in_file(path, kinds, wanted, dataset, nesting)
     everything = described(path, files_under(path))
     usable = [file for file in everything if is_data(file, kinds) or file.kind is Kind.ARCHIVE]
     usable = _narrowed(usable, dataset)
@@ -141,16 +132,8 @@ def find(
         if files:
             _log.warning("Reading %s, and not %s.", archives[0].path, listed(files))
         return find(archives[0].path, kinds, wanted, dataset, nesting)
-    if usable and not files:
-        raise several_data_sets(path, usable)
     if not files:
-        pointer = next((file for file in everything if file.kind is Kind.LFS_POINTER), None)
-        if pointer:
-            raise not_fetched(pointer.path)
-        hint = _HINTS.get(everything[0].kind, "") if everything else ""
-        raise InputError(
-            f"{path} holds {listed(everything) or 'no data'}; this task reads {wanted}.{hint}"
-        )
+        raise several_data_sets(path, usable) if usable else _no_data(path, everything, wanted)
     _refuse_broken_parts(files, everything, wanted)
     return files
 
@@ -169,3 +152,25 @@ def _refuse_broken_parts(files: list[Found], everything: list[Found], wanted: st
         is_part = is_alike or (other.split != UNSPLIT and other.path.suffix in suffixes)
         if is_part and other.kind not in kinds:
             raise _wrong_kind(other, wanted)
+
+
+def _in_file(
+    path: Path, kinds: Collection[Kind], wanted: str, dataset: str | None, nesting: int
+) -> list[Found]:
+    file = alone(path)
+    if file.kind in kinds:
+        return [file]
+    if file.kind is not Kind.ARCHIVE or not nesting:
+        raise _wrong_kind(file, wanted)
+    folder = extracted(path)
+    try:
+        return find(folder, kinds, wanted, dataset, nesting - 1)
+    except InputError as error:
+        raise InputError(str(error).replace(str(folder), str(path))) from error
+
+
+def _no_data(path: Path, files: list[Found], wanted: str) -> InputError:
+    for pointer in (file for file in files if file.kind is Kind.LFS_POINTER):
+        return not_fetched(pointer.path)
+    hint = _HINTS.get(files[0].kind, "") if files else ""
+    return InputError(f"{path} holds {listed(files) or 'no data'}; this task reads {wanted}.{hint}")

@@ -70,18 +70,22 @@ def _steps(file: Found) -> list[str]:
     return [step for step in steps if not is_split(step) and not _SHARD.search(step)]
 
 
-def clients_of(origin: Path, files: Sequence[Found]) -> list[str]:
-    """Each file's client: its path, less its split and what all paths for training share."""
+def _paths_without_splits(files: Sequence[Found]) -> list[list[str]]:
     paths = [_steps(file) for file in files]
     splits_with = collections.defaultdict(set)
     for file, steps in zip(files, paths, strict=True):
         for step in steps:
             splits_with[step].add(file.split)
     # `test_site` is a client's own name if train/ has it too.
-    paths = [
+    return [
         [step if len(splits_with[step]) > 1 else less_split(step, file.split) for step in steps]
         for file, steps in zip(files, paths, strict=True)
     ]
+
+
+def clients_of(origin: Path, files: Sequence[Found]) -> list[str]:
+    """Each file's client: its path, less its split and what all paths for training share."""
+    paths = _paths_without_splits(files)
     training = [place for place, file in enumerate(files) if file.split not in HELD_OUT]
     training = training or list(range(len(files)))
     shared = set.intersection(*(set(enumerate(paths[place])) for place in training))
@@ -94,10 +98,16 @@ def clients_of(origin: Path, files: Sequence[Found]) -> list[str]:
     if len(trained) == 1:
         return [POOL] * len(files)
     if any(file.is_assumed for file in files):
-        for file, client in zip(files, ids, strict=True):
-            if client not in trained and client != POOL and not any(map(is_split, file.name)):
-                raise InputError(
-                    f"In {origin}, {names_of([file])} could be one more client, or be for "
-                    f"{file.split}. Rename it, or move it into a folder called {file.split}."
-                )
+        _refuse_unclear(origin, files, ids, trained)
     return ids
+
+
+def _refuse_unclear(
+    origin: Path, files: Sequence[Found], ids: list[str], trained: set[str]
+) -> None:
+    for file, client in zip(files, ids, strict=True):
+        if client not in trained and client != POOL and not any(map(is_split, file.name)):
+            raise InputError(
+                f"In {origin}, {names_of([file])} could be one more client, or be for "
+                f"{file.split}. Rename it, or move it into a folder called {file.split}."
+            )

@@ -192,10 +192,9 @@ def _needless(tables: Sequence[Table], layout: Layout) -> set[str]:
     return needless
 
 
-def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: Layout) -> Table:
-    tables = [part.table for part in parts]
-    dropped = _needless(tables, layout)
-    columns = [_columns(part, dropped) for part in parts]
+def _check_same_columns(
+    path: Path, parts: Sequence[Part], columns: Sequence[dict[str, str]], layout: Layout
+) -> None:
     for part, names in zip(parts, columns, strict=True):
         if odd := sorted(names.keys() ^ columns[0].keys()):
             has, lacks = (part, parts[0]) if odd[0] in names else (parts[0], part)
@@ -205,6 +204,25 @@ def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: L
                 f"In {path}, {_name(has)} has a column {shown(name)}, and {_name(lacks)} has not. "
                 f"Give them the same columns{f', or add {drop}' if layout.uses_all else ''}."
             )
+
+
+def _row_index(parts: Sequence[Part], clients: Sequence[str]) -> RowIndex:
+    has_splits = len({part.file.split for part in parts}) > 1
+    origins = [
+        part.table.places.origins[0]._replace(
+            client=client, split=part.file.split if has_splits else UNSPLIT
+        )
+        for part, client in zip(parts, clients, strict=True)
+    ]
+    sources = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part.table) for part in parts])
+    return RowIndex(origins, sources, np.concatenate([part.table.rows for part in parts]))
+
+
+def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: Layout) -> Table:
+    tables = [part.table for part in parts]
+    dropped = _needless(tables, layout)
+    columns = [_columns(part, dropped) for part in parts]
+    _check_same_columns(path, parts, columns, layout)
     sizes = [len(table) for table in tables]
     check_size(path, sum(sizes), len(columns[0]))
     cells, categorical, numeric = {}, [], set()
@@ -220,15 +238,7 @@ def _joined(path: Path, parts: Sequence[Part], clients: Sequence[str], layout: L
     left_out = {key_of(n): n for table in tables for n in table.names if key_of(n) in dropped}
     if layout.uses_all:
         cells |= dict.fromkeys(left_out.values(), pa.chunked_array([pa.nulls(sum(sizes))]))
-    has_splits = len({part.file.split for part in parts}) > 1
-    origins = [
-        part.table.places.origins[0]._replace(
-            client=client, split=part.file.split if has_splits else UNSPLIT
-        )
-        for part, client in zip(parts, clients, strict=True)
-    ]
-    sources = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
-    places = RowIndex(origins, sources, np.concatenate([table.rows for table in tables]))
+    places = _row_index(parts, clients)
     form = f"{len(parts):,} tables: {_listed(parts)}"
     return Table(
         path, list(cells), list(cells.values()), places, form, categorical, frozenset(numeric)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import ticker
@@ -53,6 +53,15 @@ def curve_of(runs: Sequence[Run], measure: Measure, cost: Cost) -> Curve | None:
     return Curve(costs, values * measure.scale) if is_line else None
 
 
+def _caption(ranking: Ranking, measure: Measure, outcomes: list[Any], block: int) -> str:
+    caption = f"The {ranking.label(measure)} of each method's best setting."
+    if any(len(outcome.runs) > 1 for outcome in outcomes):
+        caption += " Lines are means over seeds, and bands span the seeds."
+    if block > 1:
+        caption += f" Each point is the mean of {block} measurements in a row."
+    return caption
+
+
 def learning_curves(ranking: Ranking, measure: Measure, looks: Looks) -> style.Plot | None:
     found = {outcome: curve_of(outcome.runs, measure, ranking.cost) for outcome in ranking.outcomes}
     outcomes, note = drawable(ranking, [one for one in found if found[one] or one.failure])
@@ -84,11 +93,7 @@ def learning_curves(ranking: Ranking, measure: Measure, looks: Looks) -> style.P
     axes.set_ylabel(style.axis_label(ranking.heading(measure)))
     _fit_x_axis(axes, ranking.cost, drawn, max(ends) / unit.size, is_wide)
     _fit_y_axis(axes, measure, drawn)
-    caption = f"The {ranking.label(measure)} of each method's best setting."
-    if any(len(outcome.runs) > 1 for outcome in outcomes):
-        caption += " Lines are means over seeds, and bands span the seeds."
-    if block > 1:
-        caption += f" Each point is the mean of {block} measurements in a row."
+    caption = _caption(ranking, measure, outcomes, block)
     return style.finished(figure, measure.column, caption + note)
 
 

@@ -82,6 +82,13 @@ def tuning_line(outcome: MethodResult, flag: str) -> dict[float, tuple[float, st
     return dict(sorted((same[0].settings[flag], cell_of(outcome, same)) for same in groups))
 
 
+def _scale_scores(axes: Axes, lines: list[dict[float, tuple[float, str]]], sign: int) -> None:
+    every = [score for line in lines for score, _ in line.values() if math.isfinite(score)]
+    if sign < 0 and every and 0 < 5 * min(every) < max(every):
+        axes.set_yscale("log")
+        style.label_logarithms(axes.yaxis, max(every) / min(every))
+
+
 def tuning_lines(
     ranking: Ranking, outcomes: list[MethodResult], flag: str, name: str, looks: Looks
 ) -> style.Plot:
@@ -98,10 +105,7 @@ def tuning_lines(
             axes.scatter(axis.places[best], line[best][0], 50, "none", ec=look.colour, lw=0.7)
         for value, (_, mark) in line.items():
             _mark(axes, axis.beside(value, index, len(lines), 0.03), mark, look)
-    every = [score for line in lines for score, _ in line.values() if math.isfinite(score)]
-    if rule.sign < 0 and every and 0 < 5 * min(every) < max(every):
-        axes.set_yscale("log")
-        style.label_logarithms(axes.yaxis, max(every) / min(every))
+    _scale_scores(axes, lines, rule.sign)
     marks = {mark for line in lines for _, mark in line.values()} - {""}
     axes.margins(y=0.14 if marks else 0.07)
     axes.set_ylabel(style.axis_label(ranking.heading(rule)))
@@ -123,11 +127,8 @@ def _mark(axes: Axes, x: float, mark: str, look: Look) -> None:
 def comparison_lines(comparison: Comparison, looks: Looks) -> style.Plot | None:
     """None unless the flag has several numbers, and all columns one metric."""
     values = [comparison.value(ranking) for ranking in comparison.rankings]
-    numbers = [value for value in values if value is not None]
-    is_numeric = len(numbers) > 1 and all(map(is_number, numbers))
     rows = {name: [outcome for _, outcome in comparison.row(name)] for name in comparison.methods}
-    has_results = any(o and math.isfinite(o.result) for row in rows.values() for o in row)
-    if not (is_numeric and comparison.has_one_metric and has_results):
+    if not (comparison.has_one_metric and _can_be_drawn(values, rows)):
         return None
     first = comparison.rankings[0]
     scale, methods = first.metric.scale, _best_methods(rows, first.metric.sign)
@@ -149,6 +150,12 @@ def comparison_lines(comparison: Comparison, looks: Looks) -> style.Plot | None:
     if has_marks:
         caption += " × marks a value at which all its settings diverged."
     return style.finished(figure, "comparison", caption + omission_note(len(rows)))
+
+
+def _can_be_drawn(values: list[Any], rows: dict[str, list[MethodResult | None]]) -> bool:
+    numbers = [value for value in values if value is not None]
+    has_results = any(o and math.isfinite(o.result) for row in rows.values() for o in row)
+    return len(numbers) > 1 and all(map(is_number, numbers)) and has_results
 
 
 def _draw_results(
