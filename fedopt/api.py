@@ -3,15 +3,14 @@
 import contextlib
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fedopt.data.clients import FederatedData
 from fedopt.errors import InputError
 from fedopt.experiment.build import in_memory
 from fedopt.experiment.loop import Observer, execute
 from fedopt.experiment.progress import ProgressDisplay, is_in_notebook
 from fedopt.experiment.storage import stored
-from fedopt.flags.config import Config
 from fedopt.flags.sections import CHOICES
 from fedopt.records.metrics import Row
 from fedopt.result import Result
@@ -81,10 +80,10 @@ def run(
     is_shown = is_in_notebook() if progress is None else progress
     with in_memory.as_flags(data, flags) as given, contextlib.closing(ProgressDisplay()) as shown:
         config, start = stored.asked(given)
+        observers: list[Observer] = [shown] if is_shown else []
+        observers += [_Callback(on_round)] if on_round else []
         try:
-            result = execute(
-                config, _Relay(shown if is_shown else Observer(), on_round), start=start
-            )
+            result = execute(config, *observers, start=start)
         except KeyboardInterrupt as stop:
             again = "The same call, without restart=," if start.restart else "The same call"
             stop.add_note(f"The finished rounds are saved. {again} goes on from there.")
@@ -99,19 +98,9 @@ def _objects_among(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: flags[name] for name in names if not isinstance(flags[name], str | None)}
 
 
-class _Relay(Observer):
-    """Tells another observer, and the user's function."""
-
-    def __init__(self, other: Observer, on_round: Callable[[Row], object] | None) -> None:
-        self._other, self._on_round = other, on_round
-
-    def started(self, config: Config, data: FederatedData, rows: list[Row]) -> None:
-        self._other.started(config, data, rows)
+@dataclass(frozen=True)
+class _Callback(Observer):
+    on_round: Callable[[Row], object]
 
     def finished_round(self, row: Row) -> None:
-        self._other.finished_round(row)
-        if self._on_round is not None:
-            self._on_round(dict(row))
-
-    def tested(self, clients: int, total: int) -> None:
-        self._other.tested(clients, total)
+        self.on_round(dict(row))

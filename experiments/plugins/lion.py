@@ -7,8 +7,7 @@ fedopt run --plugin=experiments/plugins/lion.py --server_optimizer=lion \
 
 from dataclasses import dataclass
 
-from fedopt import optimizers, schedules, setting, xp
-from fedopt.backend import Tensor
+from fedopt import Tensor, optimizers, schedules, setting, xp
 from fedopt.optimizers import ElementwiseOptimizer, Step
 
 

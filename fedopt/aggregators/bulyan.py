@@ -1,5 +1,4 @@
 import math
-from dataclasses import dataclass
 
 from fedopt import Tensor, setting, xp
 from fedopt.aggregators import BYTES_PER_PAIR, CohortAggregator, register, squared_distances
@@ -7,7 +6,6 @@ from fedopt.aggregators.median import median
 
 
 @register("bulyan")
-@dataclass(frozen=True)
 class Bulyan(CohortAggregator):
     """Krum picks n − 2f updates, one by one; each coordinate then averages the n − 4f of their
     values nearest to its median (El Mhamdi et al., 2018). Holds the cohort in memory.

@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Params, Tensor, Tree, setting, trees, xp
 from fedopt.aggregators import Aggregate, CohortAggregator, as_vector, combined, register
 
 
 @register("centered_clipping")
-@dataclass(frozen=True)
 class CenteredClipping(CohortAggregator):
     """Moves a centre by the mean of the updates' clipped offsets from it (Karimireddy et al.,
     2021). Holds the cohort in memory.

@@ -71,7 +71,6 @@ class Feedback(Settings):
 
 
 @registry.register("none")
-@dataclass(frozen=True)
 class Lossless(Compression):
     """Updates travel as they are."""
 
@@ -86,7 +85,6 @@ class Lossless(Compression):
 
 
 @registry.register("quantize")
-@dataclass(frozen=True)
 class Quantize(Compression):
     """Rounds each tensor at random, without bias, to evenly spaced levels over its range."""
 
@@ -113,7 +111,6 @@ class Quantize(Compression):
 
 
 @registry.register("top_k")
-@dataclass(frozen=True)
 class TopK(Compression):
     """Keeps the numbers of largest magnitude in the whole update."""
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Tensor, setting, xp
@@ -7,7 +6,6 @@ from fedopt.aggregators.median import median
 
 
 @register("geometric_median")
-@dataclass(frozen=True)
 class GeometricMedian(CohortAggregator):
     """The point of least weighted distance to the updates (Pillutla et al., 2022). Holds the
     cohort in memory.

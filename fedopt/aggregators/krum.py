@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Tensor, setting, xp
 from fedopt.aggregators import BYTES_PER_PAIR, CohortAggregator, register
 
 
 @register("krum")
-@dataclass(frozen=True)
 class Krum(CohortAggregator):
     """The update nearest to its n − f − 2 neighbours (Blanchard et al., 2017). Holds the cohort
     in memory.

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Params, Tensor, Tree, trees, xp
@@ -6,7 +5,6 @@ from fedopt.aggregators import Aggregate, Aggregator, register
 
 
 @register("mean")
-@dataclass(frozen=True)
 class Mean(Aggregator):
     """The mean of the updates, weighted as --client_weighting says."""
 

@@ -1,7 +1,5 @@
 """Order statistics of each coordinate (Yin et al., 2018)."""
 
-from dataclasses import dataclass
-
 from fedopt import Tensor, setting, xp
 from fedopt.aggregators import CohortAggregator, register
 
@@ -17,7 +15,6 @@ def median(updates: Tensor) -> Tensor:
 
 
 @register("median")
-@dataclass(frozen=True)
 class Median(CohortAggregator):
     """Each coordinate's median (Yin et al., 2018). Holds the cohort in memory."""
 
@@ -26,7 +23,6 @@ class Median(CohortAggregator):
 
 
 @register("trimmed_mean")
-@dataclass(frozen=True)
 class TrimmedMean(CohortAggregator):
     """Each coordinate's mean less its extremes (Yin et al., 2018). Holds the cohort in memory."""
 

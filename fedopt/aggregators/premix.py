@@ -69,7 +69,6 @@ class Premixed(Wrapper):
 
 
 @registry.register("none")
-@dataclass(frozen=True)
 class Unmixed(Premix):
     """The aggregator gets the updates themselves."""
 
@@ -82,7 +81,6 @@ class Unmixed(Premix):
 
 
 @registry.register("nearest")
-@dataclass(frozen=True)
 class NearestNeighbours(Premix):
     """Each update becomes the mean of the n − f nearest, itself included (Allouah et al., 2023).
 
@@ -111,7 +109,6 @@ class NearestNeighbours(Premix):
 
 
 @registry.register("bucketing")
-@dataclass(frozen=True)
 class Bucketing(Premix):
     """Shuffles the updates, and passes on the mean of every s (Karimireddy et al., 2022)."""
 

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Params, Tree
@@ -17,7 +16,6 @@ from fedopt.algorithms import (
 
 
 @register("central")
-@dataclass(frozen=True)
 class Central(Algorithm):
     """All data pooled: a round is one pass over all training rows, shuffled together.
 

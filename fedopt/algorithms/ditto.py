@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fedopt import Params, Tree, setting, trees, xp
@@ -7,7 +6,6 @@ from fedopt.algorithms import Algorithm, Batch, Client, FedAvg, Local, Reply, re
 
 
 @register("ditto")
-@dataclass(frozen=True)
 class Ditto(Algorithm):
     """Ditto (Li et al., 2021): FedAvg, beside a personal model u that steps along g + λ(u − w₀).
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedopt import trees
@@ -26,7 +25,6 @@ class Local(NamedTuple):
 
 
 @registry.register("fedavg")
-@dataclass(frozen=True)
 class FedAvg(Algorithm):
     """Federated averaging (McMahan et al., 2017) with any two optimizers (Reddi et al., 2021).
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Params, setting, trees
@@ -16,7 +15,6 @@ from fedopt.algorithms import (
 
 
 @register("feddyn")
-@dataclass(frozen=True)
 class FedDyn(FedAvg):
     """FedDyn (Acar et al., 2021): clients step along g + α(w − w₀ + dᵢ), and so agree in the end.
 

@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fedopt import Params, Tensor, setting, trees, xp
@@ -7,7 +6,6 @@ from fedopt.algorithms import Client, FedAvg, Local, Received, Reply, Server, Tr
 
 
 @register("fedexp")
-@dataclass(frozen=True)
 class FedExP(FedAvg):
     """FedExP (Jhunjhunwala et al., 2023): the more the updates disagree, the longer the step.
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Params, Tensor, setting, xp
@@ -6,7 +5,6 @@ from fedopt.algorithms import Batch, Client, FedAvg, Forward, register
 
 
 @register("fedlc")
-@dataclass(frozen=True)
 class FedLC(FedAvg):
     """FedLC (Zhang et al., 2022): in training, the logit of class c is lowered by τ · n_c^(−¼).
 

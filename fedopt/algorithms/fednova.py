@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Tree, trees, xp
@@ -11,7 +10,6 @@ def _bare(optimizer: Optimizer) -> Optimizer:
 
 
 @register("fednova")
-@dataclass(frozen=True)
 class FedNova(Algorithm):
     """FedNova (Wang et al., 2020): a client that takes more steps gets no more say.
 

@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Params, setting, trees
 from fedopt.algorithms import Batch, Client, FedAvg, register
 
 
 @register("fedprox")
-@dataclass(frozen=True)
 class FedProx(FedAvg):
     """FedProx (Li et al., 2020): FedAvg, with μ/2 · ‖w − w₀‖² added to each client's loss."""
 

@@ -16,7 +16,6 @@ class _HeadTraining(PersonalTraining):
 
 
 @register("fedrep")
-@dataclass(frozen=True)
 class FedRep(FedAvg):
     """FedRep (Collins et al., 2021): a client trains its own last layer, and then the shared body.
 

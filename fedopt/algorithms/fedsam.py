@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Params, setting, trees
 from fedopt.algorithms import Batch, Client, FedAvg, register
 
 
 @register("fedsam")
-@dataclass(frozen=True)
 class FedSAM(FedAvg):
     """FedSAM (Qu et al., 2022; Caldarola et al., 2022): clients step along g(w + ρ · g / ‖g‖).
 

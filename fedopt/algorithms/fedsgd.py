@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Params, trees
@@ -11,7 +10,6 @@ def add_share(total: Params, client: Client, batch: Batch) -> Params:
 
 
 @register("fedsgd")
-@dataclass(frozen=True)
 class FedSGD(Algorithm):
     """FedSGD (McMahan et al., 2017): clients send their full gradient, and take no step."""
 

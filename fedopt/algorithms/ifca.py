@@ -1,6 +1,5 @@
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fedopt import Params, Tensor, Tree, setting, trees, xp
@@ -19,7 +18,6 @@ from fedopt.algorithms import (
 
 
 @register("ifca")
-@dataclass(frozen=True)
 class Ifca(Algorithm):
     """IFCA (Ghosh et al., 2020): each client trains whichever of k models has its lowest loss.
 

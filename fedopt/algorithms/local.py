@@ -1,5 +1,4 @@
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from fedopt import Tree, setting
@@ -25,7 +24,6 @@ class PersonalTraining(Exchange):
 
 
 @register("local")
-@dataclass(frozen=True)
 class LocalOnly(PersonalTraining, Algorithm):
     """Each client alone: in every round, it goes on with its own model.
 

@@ -45,7 +45,6 @@ class _Mimicking(Algorithm):
 
 
 @register("mimelite")
-@dataclass(frozen=True)
 class MimeLite(_Mimicking):
     """Mime Lite (Karimireddy et al., 2021): clients step with the server's optimizer and state.
 
@@ -89,7 +88,6 @@ class _FullGradient(Exchange):
 
 
 @register("mime")
-@dataclass(frozen=True)
 class Mime(_Mimicking):
     """Mime (Karimireddy et al., 2021): Mime Lite, stepping along g(w) − g(w₀) + c.
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Params, Tensor, Tree, setting, xp
@@ -12,7 +11,6 @@ def _cosine(a: Tensor, b: Tensor) -> Tensor:
 
 
 @register("moon")
-@dataclass(frozen=True)
 class Moon(FedAvg):
     """MOON (Li et al., 2021): features are drawn to the server's, and from the client's last ones.
 

@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from fedopt import Params, Tensor, Tree, setting, trees, xp
@@ -7,7 +6,6 @@ from fedopt.algorithms import Algorithm, Batch, Client, FedAvg, Reply, register
 
 
 @register("pfedme")
-@dataclass(frozen=True)
 class PFedMe(Algorithm):
     """pFedMe (Dinh et al., 2020): a personal model u does the learning, and w follows it.
 

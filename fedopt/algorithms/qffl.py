@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import setting, trees, xp
@@ -6,7 +5,6 @@ from fedopt.algorithms import Client, FedAvg, Local, Received, Reply, Server, re
 
 
 @register("qffl")
-@dataclass(frozen=True)
 class QFedAvg(FedAvg):
     """q-FedAvg (Li et al., 2020): the higher a client's loss f before training, the more its say.
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Params, Tree, trees, xp
@@ -6,7 +5,6 @@ from fedopt.algorithms import Algorithm, Batch, Client, FedAvg, Received, Reply,
 
 
 @register("scaffold")
-@dataclass(frozen=True)
 class Scaffold(Algorithm):
     """SCAFFOLD (Karimireddy et al., 2020): clients step along g − cᵢ + c, and so do not drift.
 

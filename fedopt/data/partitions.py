@@ -31,7 +31,6 @@ registry: Registry[Partition] = Registry("partition", Partition, "fedopt.data")
 
 
 @registry.register("natural")
-@dataclass(frozen=True)
 class Natural(Partition):
     """The clients that the data comes with."""
 
@@ -85,7 +84,6 @@ class _Dealing(Partition):
 
 
 @registry.register("iid")
-@dataclass(frozen=True)
 class Iid(_Dealing):
     """Shuffled examples in equal parts."""
 
@@ -96,7 +94,6 @@ class Iid(_Dealing):
 
 
 @registry.register("dirichlet")
-@dataclass(frozen=True)
 class Dirichlet(_Dealing):
     """Each class is shared among the clients in proportions drawn from Dirichlet(alpha)."""
 
@@ -119,7 +116,6 @@ class Dirichlet(_Dealing):
 
 
 @registry.register("shards")
-@dataclass(frozen=True)
 class Shards(_Dealing):
     """Examples sorted by class and cut into equal shards, a few to each client.
 

@@ -45,8 +45,7 @@ class Observer:
 
 def execute(
     config: Config,
-    observer: Observer | None = None,
-    *,
+    *observers: Observer,
     data: FederatedData | None = None,
     stop_after: int | None = None,
     labels: Mapping[str, str] | None = None,
@@ -66,7 +65,7 @@ def execute(
     with Signals() as signals:
         data = data or assembly.load_data(config)
         config = assembly.fitted(config, data)
-        run = _Run(config, data, observer or Observer(), signals, stop_after, start)
+        run = _Run(config, data, observers, signals, stop_after, start)
         with contextlib.ExitStack() as stack:
             with atomic.storing(config.files.results):
                 stack.enter_context(config.files.locked())
@@ -88,7 +87,7 @@ def _check_restart(config: Config) -> None:
 class _Run:
     config: Config
     data: FederatedData
-    observer: Observer
+    observers: tuple[Observer, ...]
     signals: Signals
     stop_after: int | None
     start: Starting
@@ -129,6 +128,14 @@ class _Run:
                 manifest.model |= earlier.model
             self._record(trainer, recorder)
 
+    def _tell(self, row: Row) -> None:
+        for observer in self.observers:
+            observer.finished_round(row)
+
+    def _tested(self, clients: int, total: int) -> None:
+        for observer in self.observers:
+            observer.tested(clients, total)
+
     def _engine(self, setup: TrainingSetup) -> Engine:
         rebuild = functools.partial(assembly.rebuild, self.config.portable(), self.config.code)
         return choice.make_engine(setup, self.config.execution, rebuild)
@@ -160,7 +167,8 @@ class _Run:
     def _record(self, trainer: Trainer, recorder: Recorder) -> None:
         try:
             with recorder.recording():
-                self.observer.started(self.config, self.data, recorder.rows)
+                for observer in self.observers:
+                    observer.started(self.config, self.data, recorder.rows)
                 watch = DivergenceWatch(self.config.monitoring, recorder.rows)
                 ending = self._train(trainer, recorder, watch)
                 if ending is None:
@@ -187,7 +195,7 @@ class _Run:
                     else:
                         recorder.commit(finished)
                 if verdict or round_num < total:
-                    self.observer.finished_round(finished.row)
+                    self._tell(finished.row)
                 if verdict:
                     return "diverged", f"in round {round_num}, {verdict}"
         finally:
@@ -201,11 +209,11 @@ class _Run:
         verdict, final = watch.verdict_at_end(), None
         if verdict is None:
             journal = recorder.test_journal()
-            final = trainer.test(recorder.state, recorder.last_row, journal, self.observer.tested)
+            final = trainer.test(recorder.state, recorder.last_row, journal, self._tested)
             verdict = infinite_loss(final.row)
         with self.signals.deferred():
             row = recorder.write_last(final)
-        self.observer.finished_round(row)
+        self._tell(row)
         if verdict:
             return "diverged", f"in round {recorder.round_num}, {verdict}"
         if watch.honest_dropped:

@@ -1,6 +1,5 @@
 """Shows how a run goes: a bar on a terminal or in a notebook, else plain lines."""
 
-import html
 import sys
 import time
 
@@ -11,7 +10,6 @@ from fedopt.records.metrics import Row
 
 _HEADLINES = ("train/loss", "eval/loss", "eval/perplexity", "eval/accuracy", "privacy/epsilon")
 _SECONDS_BETWEEN_LINES = 10
-_SECONDS_BETWEEN_REDRAWS = 0.2
 
 
 def duration(seconds: float) -> str:
@@ -37,44 +35,23 @@ class _Lines:
         pass
 
 
-class _TerminalBar:
-    def __init__(self, done: int, total: int) -> None:
-        from rich.progress import BarColumn, Progress
-
-        self._bar = Progress(BarColumn(bar_width=None), "{task.description}", expand=True)
-        self._task = self._bar.add_task("starting", total=total, completed=done)
-        self._bar.start()
-
-    def update(self, done: int, text: str, is_milestone: bool) -> None:
-        self._bar.update(self._task, completed=done, description=text)
-
-    def close(self) -> None:
-        self._bar.stop()
-
-
-class NotebookBar:
-    """Plain HTML, since rich's bar would need ipywidgets."""
+class Bar:
+    """As text in a notebook too, where tqdm's own bar would need ipywidgets."""
 
     def __init__(self, done: int, total: int) -> None:
-        from IPython.display import display
+        from tqdm import tqdm
 
-        self._done, self._total, self._text = done, total, "starting"
-        self._output = display(self._content(), raw=True, display_id=True)
-        self._shown = time.monotonic()
-
-    def _content(self) -> dict[str, str]:
-        bar = f'<progress value="{self._done}" max="{self._total}"></progress>'
-        text = f'<code style="white-space: pre-wrap">{html.escape(self._text)}</code>'
-        return {"text/html": f"{bar} {text}", "text/plain": self._text}
+        form = "{bar:20} {desc}"
+        self._bar = tqdm(
+            None, "starting", total, file=sys.stdout, initial=done, bar_format=form, miniters=0
+        )
 
     def update(self, done: int, text: str, is_milestone: bool) -> None:
-        self._done, self._text = done, text
-        if is_milestone or time.monotonic() - self._shown > _SECONDS_BETWEEN_REDRAWS:
-            self._output.update(self._content(), raw=True)
-            self._shown = time.monotonic()
+        self._bar.set_description_str(text, refresh=False)
+        self._bar.update(done - self._bar.n)
 
     def close(self) -> None:
-        self._output.update(self._content(), raw=True)
+        self._bar.close()
 
 
 class ProgressDisplay(Observer):
@@ -90,7 +67,7 @@ class ProgressDisplay(Observer):
         cohort = f"{len(data.train):,} clients, {config.training.clients_per_round:,} a round"
         resumed = f", resuming after round {self._first}" if rows else ""
         print(f"{config.name}: {cohort}, {self._total:,} rounds{resumed}", flush=True)
-        view = NotebookBar if is_in_notebook() else _TerminalBar if sys.stdout.isatty() else _Lines
+        view = Bar if is_in_notebook() or sys.stdout.isatty() else _Lines
         self._view, self.has_started = view(self._first, self._total), True
 
     def finished_round(self, row: Row) -> None:

@@ -1,8 +1,5 @@
 """Optimizers, schedules and bookkeeping for users' own absl programs and training loops."""
 
-import importlib
-from typing import Any
-
 from fedopt.optimizer_utils.csv_files import (
     atomic_read_from_csv,
     atomic_write_series_to_csv,
@@ -30,6 +27,7 @@ from fedopt.optimizer_utils.schedule_flags import (
     define_lr_schedule_flags,
 )
 from fedopt.optimizer_utils.stateful import StatefulOptimizer
+from fedopt.sweep import hparams_to_str, iter_grid, launch_experiment
 
 __all__ = [
     "StatefulOptimizer",
@@ -53,10 +51,3 @@ __all__ = [
     "remove_unused_flags",
     "warmup_and_decay_schedule_builder",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # The rest of `__all__` belongs to sweeps, a layer above, and is loaded only on request.
-    if name in __all__:
-        return getattr(importlib.import_module("fedopt.sweep.launching"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

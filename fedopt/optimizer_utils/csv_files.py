@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedopt.errors import InputError
+from fedopt.records.tables import read_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,9 +58,4 @@ def atomic_write_series_to_csv(
 
 def atomic_read_from_csv(csv_file: str | os.PathLike[str]) -> "pd.DataFrame":
     """Reads a table, indexed by its first column, with every digit of its numbers."""
-    import pandas as pd
-
-    path = Path(csv_file).expanduser().absolute()
-    # From 3.1 on pandas is always exact, and warns of the option.
-    is_exact = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
-    return pd.read_csv(path, index_col=0, **{} if is_exact else {"float_precision": "round_trip"})
+    return read_csv(Path(csv_file).expanduser().absolute(), index_col=0)

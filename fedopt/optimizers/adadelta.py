@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Tensor, Tree, setting, xp
 from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zeros
 
 
 @register("adadelta")
-@dataclass(frozen=True)
 class Adadelta(ElementwiseOptimizer):
     """Adadelta (Zeiler, 2012, where lr is 1): d = g · √(x + ε) / √(v + ε); w −= lr · d."""
 

@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fedopt import Tensor, setting, xp
@@ -7,7 +6,6 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, filled, register
 
 
 @register("adagrad")
-@dataclass(frozen=True)
 class Adagrad(ElementwiseOptimizer):
     """Adagrad (Duchi et al., 2011): v += g²; w −= lr · g / (√v + ε)."""
 

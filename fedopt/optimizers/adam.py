@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Tensor, Tree, setting, xp
 from fedopt.optimizers import ElementwiseOptimizer, Step, moments, register, zeros
 
 
 @register("adam")
-@dataclass(frozen=True)
 class Adam(ElementwiseOptimizer):
     """Adam (Kingma and Ba, 2015): w −= lr · √(1 − β₂ᵗ) / (1 − β₁ᵗ) · m / (√v + ε)."""
 

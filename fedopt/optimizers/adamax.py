@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Tensor, Tree, setting, xp
 from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zeros
 
 
 @register("adamax")
-@dataclass(frozen=True)
 class Adamax(ElementwiseOptimizer):
     """AdaMax (Kingma and Ba, 2015): v = max(β₂ · v, |g|); w −= lr / (1 − β₁ᵗ) · m / (v + ε)."""
 

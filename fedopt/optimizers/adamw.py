@@ -1,5 +1,4 @@
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fedopt import Tensor, Tree, setting, xp
@@ -7,7 +6,6 @@ from fedopt.optimizers import DecayingOptimizer, Step, moments, register, zeros
 
 
 @register("adamw")
-@dataclass(frozen=True)
 class AdamW(DecayingOptimizer):
     """AdamW (Loshchilov and Hutter, 2019): w −= lr · (m / (√v + ε) + decay · w)."""
 

@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Tensor, Tree
 from fedopt.optimizers import ElementwiseOptimizer, Step, register
 
 
 @register("dummy")
-@dataclass(frozen=True)
 class Dummy(ElementwiseOptimizer):
     """Never changes a parameter: a control, or a way to evaluate fixed weights."""
 

@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fedopt import Tensor, Tree, setting, xp
@@ -8,7 +7,6 @@ from fedopt.trees import choose
 
 
 @register("ftrl")
-@dataclass(frozen=True)
 class Ftrl(ElementwiseOptimizer):
     """FTRL-Proximal (McMahan et al., 2013), which recomputes w from sums of the gradients.
 

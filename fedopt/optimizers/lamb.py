@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Tensor, Tree, setting, xp
 from fedopt.optimizers import LayerwiseOptimizer, Step, moments, register, zeros
 
 
 @register("lamb")
-@dataclass(frozen=True)
 class LAMB(LayerwiseOptimizer):
     """LAMB (You et al., 2020): u = m̂ / (√v̂ + ε) + decay · w; w −= lr · ‖w‖ / ‖u‖ · u."""
 

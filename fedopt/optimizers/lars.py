@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Tensor, setting, xp
 from fedopt.optimizers import LayerwiseOptimizer, Step, average, register
 
 
 @register("lars")
-@dataclass(frozen=True)
 class LARS(LayerwiseOptimizer):
     """LARS (You et al., 2017): m averages g + decay · w; w −= lr · ‖w‖ / (‖m‖ + ε) · m."""
 

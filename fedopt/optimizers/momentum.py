@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Tensor, setting, xp
@@ -6,7 +5,6 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, register
 
 
 @register("momentum")
-@dataclass(frozen=True)
 class Momentum(ElementwiseOptimizer):
     """Momentum with the rate outside the velocity: u = momentum · u + g; w −= lr · u."""
 

@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Params, Tensor, Tree, setting, xp
 from fedopt.optimizers import ElementwiseOptimizer, Step, moments, register, zeros
 
 
 @register("nadam")
-@dataclass(frozen=True)
 class Nadam(ElementwiseOptimizer):
     """Nadam (Dozat, 2016): Adam with Nesterov's look-ahead, its momentum rising towards β₁."""
 

@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from fedopt import Tensor, Tree, setting, xp
 from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zeros
 
 
 @register("rmsprop")
-@dataclass(frozen=True)
 class RMSprop(ElementwiseOptimizer):
     """RMSprop (Tieleman and Hinton, 2012): v averages g²; w −= lr · g / (√v + ε)."""
 

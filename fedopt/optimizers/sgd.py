@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fedopt import Tensor, Tree, setting, xp
@@ -6,7 +5,6 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, register
 
 
 @register("sgd")
-@dataclass(frozen=True)
 class SGD(ElementwiseOptimizer):
     """Gradient descent, the rate inside the velocity: u = momentum · u − lr · g; w += u."""
 

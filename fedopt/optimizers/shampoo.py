@@ -1,7 +1,6 @@
 """Shampoo. Its statistics and their roots are float64, as they are often close to singular."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 from fedopt import SettingError, Tensor, Tree, setting, trees, xp
@@ -11,7 +10,6 @@ _SMALLEST_NORM = 1e-30
 
 
 @register("shampoo")
-@dataclass(frozen=True)
 class Shampoo(ElementwiseOptimizer):
     """Shampoo (Gupta et al., 2018): g preconditioned along each axis, at Adagrad's step length."""
 

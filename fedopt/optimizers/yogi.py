@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from fedopt import Tensor, Tree, setting, xp
@@ -7,7 +6,6 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, average, filled, regis
 
 
 @register("yogi")
-@dataclass(frozen=True)
 class Yogi(ElementwiseOptimizer):
     """Yogi (Zaheer et al., 2018): Adam with v += (1 − β₂) · sign(g² − v) · g²."""
 

@@ -1,6 +1,5 @@
 """Corruptions that aim to spoil the whole model."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +11,6 @@ from fedopt.settings import setting
 
 
 @register("scale")
-@dataclass(frozen=True)
 class Scale(Corruption):
     """Sends its own update, times s."""
 
@@ -29,7 +27,6 @@ class Scale(Corruption):
 
 
 @register("flip_sign")
-@dataclass(frozen=True)
 class FlipSign(Scale):
     """Sends its own update, times −s."""
 
@@ -38,7 +35,6 @@ class FlipSign(Scale):
 
 
 @register("flip_labels")
-@dataclass(frozen=True)
 class FlipLabels(Corruption):
     """Trains on the class K − 1 − y in place of y."""
 
@@ -52,7 +48,6 @@ class FlipLabels(Corruption):
 
 
 @register("gaussian")
-@dataclass(frozen=True)
 class GaussianAttack(Corruption):
     """Sends independent normal numbers (Blanchard et al., 2017)."""
 
@@ -68,7 +63,6 @@ class GaussianAttack(Corruption):
 
 
 @register("ipm")
-@dataclass(frozen=True)
 class InnerProduct(Corruption):
     """Inner-product manipulation (Xie et al., 2019): sends the honest mean, times −ε."""
 
@@ -83,7 +77,6 @@ class InnerProduct(Corruption):
 
 
 @register("alie")
-@dataclass(frozen=True)
 class LittleIsEnough(Corruption):
     """A little is enough (Baruch et al., 2019): sends the honest mean, less z deviations.
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -34,7 +33,6 @@ def _image_shape(victim: Victim) -> tuple[int, ...]:
 
 
 @register("backdoor")
-@dataclass(frozen=True)
 class Backdoor(Corruption):
     """Marks some of its images and gives them the target class (Gu et al., 2017).
 

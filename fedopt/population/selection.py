@@ -136,7 +136,6 @@ class Urn:
 
 
 @register("uniform")
-@dataclass(frozen=True)
 class Uniform(Selection):
     """All clients are equally likely. The cohorts are those of TFF's sampler for the same seed."""
 
@@ -145,7 +144,6 @@ class Uniform(Selection):
 
 
 @register("uniform_fast")
-@dataclass(frozen=True)
 class UniformFast(Selection):
     """As uniform, but with other cohorts, whose cost does not grow with the population."""
 
@@ -156,7 +154,6 @@ class UniformFast(Selection):
 
 
 @register("round_robin")
-@dataclass(frozen=True)
 class RoundRobin(Selection):
     """Clients take turns, in an order that is shuffled once."""
 
@@ -167,7 +164,6 @@ class RoundRobin(Selection):
 
 
 @register("by_size")
-@dataclass(frozen=True)
 class BySize(Selection):
     """Each draw picks one of the remaining clients, with a chance in proportion to its size."""
 
@@ -190,7 +186,6 @@ class BySize(Selection):
 
 
 @register("power_of_choice")
-@dataclass(frozen=True)
 class PowerOfChoice(BySize):
     """Of d candidates drawn by size, those with the highest loss train (Cho et al., 2022)."""
 

@@ -110,7 +110,6 @@ def _shares(name: str, text: str) -> tuple[float, ...]:
 
 
 @registry.register("blt")
-@dataclass(frozen=True)
 class BufferedToeplitz(Privacy):
     """DP-FTRL: noise that partly cancels over the rounds, and cohorts that keep turns apart.
 

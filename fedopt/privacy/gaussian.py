@@ -1,6 +1,5 @@
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -21,7 +20,6 @@ def poisson_cohort(population: int, size: int, seed: int, round_num: int) -> lis
 
 
 @registry.register("gaussian")
-@dataclass(frozen=True)
 class Gaussian(Privacy):
     """DP-FedAvg (McMahan et al., 2018): Poisson sampling, and fresh noise in each round."""
 

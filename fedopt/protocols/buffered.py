@@ -1,7 +1,6 @@
 """Rounds in which the server steps on the first updates to arrive: FedBuff and FedAsync."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -34,7 +33,6 @@ def _versions_in_use(moment: Moment) -> list[int]:
 
 
 @registry.register("fedbuff")
-@dataclass(frozen=True)
 class FedBuff(Protocol):
     """FedBuff (Nguyen et al., 2022): the server steps on every --clients_per_round arrivals.
 
@@ -167,7 +165,6 @@ class FedBuff(Protocol):
 
 
 @registry.register("fedasync")
-@dataclass(frozen=True)
 class FedAsync(FedBuff):
     """FedAsync (Xie et al., 2019): each arriving model wᵢ is mixed in, as w ← (1 − m)w + m·wᵢ.
 

@@ -1,7 +1,6 @@
 """Federated averaging's round (McMahan et al., 2017)."""
 
 import math
-from dataclasses import dataclass
 
 from fedopt.protocols.base import Partners, Protocol, registry
 from fedopt.protocols.federation import Federation
@@ -11,7 +10,6 @@ from fedopt.settings import setting
 
 
 @registry.register("sync")
-@dataclass(frozen=True)
 class Synchronous(Protocol):
     """A cohort starts together from one model, and the server waits for it."""
 

@@ -13,7 +13,7 @@ from fedopt.errors import InputError
 from fedopt.records import checkpoints, integrity
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
-from fedopt.records.tables import from_text
+from fedopt.records.tables import from_text, read_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,10 +24,9 @@ _RUN_AGAIN = "`fedopt run --resume` with the run's folder writes it anew from th
 
 
 def _read_table(path: Path) -> "pd.DataFrame":
-    import pandas as pd
 
     try:
-        table = pd.read_csv(path, float_precision="round_trip", converters={"client_id": from_text})
+        table = read_csv(path, converters={"client_id": from_text})
         return table.astype(
             {name: float for name in table.select_dtypes(exclude="number") if name != "client_id"}
         )

@@ -36,3 +36,13 @@ def write_client_metrics(path: Path, clients: Sequence[Mapping[str, Any]]) -> No
     )
     rows = ([as_text(client.get(column)) for column in columns] for client in clients)
     atomic.write_text(path, atomic.csv_text([columns, *rows]))
+
+
+def read_csv(path: Path, **options: Any) -> Any:
+    """A DataFrame, with every digit of its numbers."""
+    import pandas as pd
+
+    # From 3.1 on pandas is always exact, and warns of the option.
+    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
+        options["float_precision"] = "round_trip"
+    return pd.read_csv(path, **options)

@@ -1,11 +1,9 @@
-from dataclasses import dataclass
 from typing import Any
 
 from fedopt.schedules import Formula, Number, register, total_steps
 
 
 @register("bert_linear")
-@dataclass(frozen=True)
 class BertLinear(Formula):
     """BERT's: rises from 0 as lr · r / warmup_steps, then falls as lr · (1 − r / total_steps)."""
 

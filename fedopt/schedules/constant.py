@@ -1,11 +1,9 @@
-from dataclasses import dataclass
 from typing import Any
 
 from fedopt.schedules import Number, WarmupSchedule, register
 
 
 @register("constant")
-@dataclass(frozen=True)
 class Constant(WarmupSchedule):
     """The base rate in every round after the warmup."""
 

@@ -1,5 +1,4 @@
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from fedopt import setting
@@ -7,7 +6,6 @@ from fedopt.schedules import Number, WarmupSchedule, register, total_steps
 
 
 @register("cosine")
-@dataclass(frozen=True)
 class Cosine(WarmupSchedule):
     """Half a cosine wave, from lr after the warmup down to lr · final_fraction at total_steps."""
 

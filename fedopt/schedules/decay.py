@@ -23,7 +23,6 @@ class Decay(WarmupSchedule):
 
 
 @register("exp_decay")
-@dataclass(frozen=True)
 class ExponentialDecay(Decay):
     """lr · decay_rate^x, where x is rounds since the warmup / decay_steps."""
 
@@ -32,7 +31,6 @@ class ExponentialDecay(Decay):
 
 
 @register("inv_lin_decay")
-@dataclass(frozen=True)
 class InverseLinearDecay(Decay):
     """lr / (1 + decay_rate · x), where x is rounds since the warmup / decay_steps."""
 
@@ -41,7 +39,6 @@ class InverseLinearDecay(Decay):
 
 
 @register("inv_sqrt_decay")
-@dataclass(frozen=True)
 class InverseSqrtDecay(Decay):
     """lr / √(1 + decay_rate · x), where x is rounds since the warmup / decay_steps."""
 

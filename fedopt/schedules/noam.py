@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import Any
 
 from fedopt import setting
@@ -6,7 +5,6 @@ from fedopt.schedules import Formula, Number, register
 
 
 @register("noam")
-@dataclass(frozen=True)
 class Noam(Formula):
     """The Transformer's: lr / √dim · min(1 / √s, s / warmup_steps^1.5), where s = r + 1."""
 

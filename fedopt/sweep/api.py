@@ -13,7 +13,7 @@ from fedopt import plugins
 from fedopt.analysis.load.reading import read_runs
 from fedopt.errors import InputError
 from fedopt.experiment.build import in_memory
-from fedopt.experiment.progress import NotebookBar, is_in_notebook
+from fedopt.experiment.progress import Bar, is_in_notebook
 from fedopt.flags.resolve import checked, unknown_flag
 from fedopt.flags.table import flag_table
 from fedopt.registry import is_built_in
@@ -151,7 +151,7 @@ def _observer(is_shown: bool) -> SweepObserver:
 
 class _Bar(SweepObserver):
     def started(self, runs: int, settled: int, rung: int | None) -> None:
-        self._bar = NotebookBar(settled, settled + runs)
+        self._bar = Bar(settled, settled + runs)
         self._ended, self._total, self._statuses = settled, settled + runs, Counter[str]()
         self._goal = "" if rung is None else f" to round {rung}"
         self._show()
@@ -165,6 +165,8 @@ class _Bar(SweepObserver):
         odd = (f", {n} {name}" for name in ("diverged", "failed") if (n := self._statuses[name]))
         text = f"{self._ended}/{self._total} runs{self._goal}{''.join(odd)}"
         self._bar.update(self._ended, text, is_milestone=True)
+        if self._ended == self._total:
+            self._bar.close()
 
 
 class _Printer(SweepObserver):

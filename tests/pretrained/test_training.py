@@ -94,7 +94,7 @@ def test_a_language_models_loss_is_transformers_by_token(language_flags, tiny, n
 
 KILLED_AFTER_ROUND_3 = """
 import os, signal, sys
-from fedopt.experiment.progress import Progress
+from fedopt.experiment.progress import ProgressDisplay as Progress
 
 sys.modules["tensorflow"] = None
 

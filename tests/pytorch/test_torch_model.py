@@ -111,7 +111,7 @@ def test_three_rounds_equal_a_loop_written_by_hand(build, make):
 
 KILLED_AFTER_ROUND_3 = """
 import os, signal, sys
-from fedopt.experiment.progress import Progress
+from fedopt.experiment.progress import ProgressDisplay as Progress
 
 sys.modules["tensorflow"] = None
 

@@ -6,9 +6,8 @@ They are gigabytes, so a download that breaks off must go on where it was. pooch
 import contextlib
 import logging
 import os
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -114,6 +113,8 @@ def _continue(address: str, draft: Path, version: Path) -> None:
     import urllib.error
     import urllib.request
 
+    from tqdm import tqdm
+
     known = version.read_text() if version.exists() else ""
     have = _size(draft) if known else 0
     headers = {"Range": f"bytes={have}-", "If-Range": known} if have else {}
@@ -133,31 +134,16 @@ def _continue(address: str, draft: Path, version: Path) -> None:
             version.unlink(missing_ok=True)
             raise _Failure("the server sent the wrong part")
         total = None if response.length is None else have + response.length
-        with draft.open("ab" if have else "wb") as out, _bar(draft.stem, have, total) as advance:
+        bar = tqdm(None, draft.stem, total, initial=have, unit="B", unit_scale=True, disable=None)
+        with draft.open("ab" if have else "wb") as out, bar:
             version.write_text(response.headers["ETag"] or response.headers["Last-Modified"] or "")
             while True:
                 with _network():
                     chunk = response.read1(_CHUNK_BYTES)
                 if not chunk:
                     break
-                advance(out.write(chunk))
+                bar.update(out.write(chunk))
             out.flush()
             os.fsync(out.fileno())
     if total is not None and _size(draft) != total:
         raise _Failure(f"the connection ended after {_size(draft):,} of {total:,} bytes")
-
-
-@contextlib.contextmanager
-def _bar(name: str, done: int, total: int | None) -> Iterator[Callable[[int], None]]:
-    from rich import console, progress
-
-    columns = progress.DownloadColumn, progress.TransferSpeedColumn, progress.TimeRemainingColumn
-    with progress.Progress(
-        name,
-        progress.BarColumn(),
-        *(column() for column in columns),
-        console=console.Console(stderr=True),
-        disable=not sys.stderr.isatty(),
-    ) as bar:
-        task = bar.add_task(name, total=total, completed=done)
-        yield lambda size: bar.advance(task, size)
