@@ -29,9 +29,7 @@ def checked(out: str | os.PathLike[str], run: StoredRun, overwrite: bool) -> Pat
             )
     if os.path.lexists(path) and not overwrite:
         raise FlagError("out", f"names {path}, which exists. Name another, or add --overwrite.")
-    nearest = next(folder for folder in (*place.parents, place) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise FlagError("out", f"needs {nearest} to be a writable folder.")
+    atomic.require_writable(place.parent, "out")
     return path
 
 

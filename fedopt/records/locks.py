@@ -1,7 +1,8 @@
 """Locks between processes, which end with their holder on any file system.
 
 A lock is `flock` on a file. Where the file system has none, it is a lease: a marker beside that
-file, which the holder keeps renewing and which anybody may take once that has stopped.
+file, which the holder keeps renewing and which anybody may take once that has stopped. Without
+it, a Slurm job that was killed could not go on from another node.
 """
 
 import contextlib

@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -27,7 +26,6 @@ def _standardized(images: np.ndarray) -> np.ndarray:
 
 
 @registry.register("cifar100_image")
-@dataclass(frozen=True)
 class Cifar100Image(Task):
     """Classify colour images into 100 classes, over 500 clients of skewed labels; a ResNet."""
 

@@ -1,6 +1,5 @@
 import importlib.util
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -24,7 +23,6 @@ def _read_table() -> np.ndarray:
 
 
 @registry.register("digits")
-@dataclass(frozen=True)
 class Digits(Task):
     """The 1,797 handwritten 8×8 digits in scikit-learn, a fifth of them for testing; an MLP."""
 

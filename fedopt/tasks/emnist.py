@@ -97,7 +97,6 @@ class Emnist(Task):
 
 
 @registry.register("emnist_character")
-@dataclass(frozen=True)
 class EmnistCharacter(Emnist):
     """Recognize handwritten characters, with one client for each writer."""
 
@@ -122,7 +121,6 @@ class EmnistCharacter(Emnist):
 
 
 @registry.register("emnist_autoencoder")
-@dataclass(frozen=True)
 class EmnistAutoencoder(Emnist):
     """Reconstruct handwritten characters from 30 numbers, with one client for each writer."""
 

@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,7 +22,6 @@ _IDS = bytes(_ALPHABET.find(byte) + 1 or _UNKNOWN for byte in range(256))
 
 
 @registry.register("shakespeare_character")
-@dataclass(frozen=True)
 class ShakespeareCharacter(Task):
     """Predict the next character of a play, with one client for each role; two LSTMs."""
 

@@ -114,7 +114,6 @@ class StackOverflow(Task):
 
 
 @registry.register("stackoverflow_word")
-@dataclass(frozen=True)
 class StackOverflowWord(StackOverflow):
     """Predict the next word of a Stack Overflow post, with one client for each user; an LSTM."""
 
@@ -174,7 +173,6 @@ def _tokens(model: WordLSTM, ids: Mapping[bytes, int], words: Sequence[bytes]) -
 
 
 @registry.register("stackoverflow_tag")
-@dataclass(frozen=True)
 class StackOverflowTag(StackOverflow):
     """Predict the tags of a Stack Overflow post from its bag of words; logistic regression."""
 

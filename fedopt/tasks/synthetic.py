@@ -2,7 +2,6 @@ import hashlib
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,7 +21,6 @@ _LOG_SIZE = statistics.NormalDist(4, 2)
 
 
 @registry.register("synthetic")
-@dataclass(frozen=True)
 class Synthetic(Task):
     """FedProx's Synthetic(α, β) (Li et al., 2020), made when needed; logistic regression.
 

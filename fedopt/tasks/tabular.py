@@ -51,7 +51,6 @@ def _stand_in(fitted: FittedTable, records: Records) -> TableData:
 
 
 @registry.register("tabular")
-@dataclass(frozen=True)
 class Tabular(Task):
     """Your own table, or folder of tables: predict one column from the others."""
 

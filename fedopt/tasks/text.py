@@ -40,7 +40,6 @@ class TextData(FederatedData):
 
 
 @registry.register("text")
-@dataclass(frozen=True)
 class Text(FineTuning):
     """Your own table of texts, for a --pretrained model: classify them, or predict their tokens."""
 

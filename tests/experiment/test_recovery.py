@@ -33,7 +33,9 @@ RESULTS = Path("runs/results/x")
 
 
 def run(total_rounds, observer=None, **flags):
-    return execute(Config.from_flags(FLAGS | flags | {"total_rounds": total_rounds}), observer)
+    return execute(
+        Config.from_flags(FLAGS | flags | {"total_rounds": total_rounds}), *filter(None, [observer])
+    )
 
 
 def fresh(total_rounds, **flags):

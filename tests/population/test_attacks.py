@@ -1,3 +1,4 @@
+import types
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,8 @@ from fedopt import trees, xp
 from fedopt.models.mlp import MLP
 from fedopt.population import Victim, corruption
 from fedopt.protocols.cohorts import corrupted_clients
-from fedopt.rounds.messages import Broadcast
-from fedopt.rounds.tampering import tampered
+from fedopt.rounds.messages import Broadcast, Standing, Upload
+from fedopt.rounds.tampering import tamper
 from tests.aggregators.test_aggregators import KEY
 from tests.aggregators.test_defences import GOLDEN
 from tests.support import task_of, toy_task
@@ -48,7 +49,8 @@ def test_attacks_equal_byzfl(case, each_xp):
     shown |= {"count": np.float64(len(honest)), "attackers": np.float64(case["args"].get("f", 1))}
     sent = Broadcast({}, (), (), 0, 1, trees.map_leaves(xp.asarray, shown))
     attack = corruption.get(case["method"], **flags_of(case))
-    forged = tampered(attack, sent, {"w": xp.ones([5])}, xp.asarray(True), KEY)
+    upload = Upload(sent, None, KEY, Standing(xp.ones([2])), {"w": xp.ones([5])}, {}, None)
+    forged = tamper(types.SimpleNamespace(corruption=attack), upload).update
     assert_allclose([forged["w"]], case["expected"], **GOLDEN["tolerance"])
 
 

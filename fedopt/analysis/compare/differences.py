@@ -44,27 +44,22 @@ def _difference(ranking: Ranking, outcome: MethodResult, best: MethodResult) -> 
     own, theirs = _by_seed(ranking, outcome), _by_seed(ranking, best)
     gaps = [own[seed] - theirs[seed] for seed in own if seed in theirs]
     if len(gaps) > 1:
-        centre = mean(gaps)
-        margin = _t_quantile(len(gaps) - 1) * spread(gaps) / math.sqrt(len(gaps))
+        centre, margin = mean(gaps), _margin(gaps)
     else:
         gaps, centre = [], outcome.result - best.result
-        margin = _welch_margin(outcome.finals, best.finals)
+        margin = _margin(outcome.finals, best.finals)
     return Difference(outcome, best, centre, centre - margin, centre + margin, len(gaps))
 
 
-def _t_quantile(degrees: float) -> float:
+def _margin(*samples: Sequence[float]) -> float:
+    """Student's for one sample, and Welch's for two. SciPy's tests fail where seeds all agree."""
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees, 0.975))
-
-
-def _welch_margin(*samples: Sequence[float]) -> float:
     errors = [spread(list(sample)) / math.sqrt(len(sample)) for sample in samples]
-    total = math.hypot(*errors)
-    if not total > 0:
+    if not (total := math.hypot(*errors)) > 0:
         return total
     shares = ((error / total) ** 4 / (len(s) - 1) for error, s in zip(errors, samples, strict=True))
-    return _t_quantile(1 / sum(shares)) * total
+    return float(stdtrit(1 / sum(shares), 0.975)) * total
 
 
 def ties_sentence(differences: Sequence[Difference]) -> str:
