@@ -60,7 +60,8 @@ def plan_of(flags: dict[str, Any]) -> dict[str, Any]:
 
 def train_fedopt(plan: dict[str, Any], finished: Callable[[float], None]) -> None:
     """An ordinary run, with its files."""
-    from fedopt.experiment.loop import Observer, execute
+    from fedopt.experiment.loop import execute
+    from fedopt.experiment.training import Observer
     from fedopt.flags.config import Config
 
     class Timekeeper(Observer):

@@ -13,7 +13,8 @@ import numpy as np
 import psutil
 
 from benchmarks.rounds.contenders.fedopt import MODELS, task_of
-from fedopt.experiment.loop import Observer, execute
+from fedopt.experiment.loop import execute
+from fedopt.experiment.training import Observer
 from fedopt.flags.config import Config
 from fedopt.records.metrics import Row
 

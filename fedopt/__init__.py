@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fedopt import prediction as prediction
     from fedopt import sweep as sweep
     from fedopt.api import run
+    from fedopt.experiment.training import Running
     from fedopt.result import Result
 
 __version__ = "0.2.0"
@@ -22,6 +23,7 @@ __all__ = [
     "InputError",
     "Params",
     "Result",
+    "Running",
     "SettingError",
     "Tensor",
     "Tree",
@@ -32,7 +34,7 @@ __all__ = [
     "xp",
 ]
 
-_HOMES = {"run": "fedopt.api", "Result": "fedopt.result"}
+_HOMES = {"Running": "fedopt.experiment.training", "run": "fedopt.api", "Result": "fedopt.result"}
 _SUBMODULES = {
     "aggregators",
     "algorithms",

@@ -1,30 +1,29 @@
 """`fedopt run`, as a function."""
 
 import contextlib
+import inspect
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fedopt.errors import InputError
 from fedopt.experiment.build import in_memory
-from fedopt.experiment.loop import Observer, execute
+from fedopt.experiment.loop import execute
 from fedopt.experiment.progress import ProgressDisplay, is_in_notebook
 from fedopt.experiment.storage import stored
+from fedopt.experiment.training import Observer
+from fedopt.flags import functions
 from fedopt.flags.sections import CHOICES
 from fedopt.records.metrics import Row
 from fedopt.result import Result
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _log = logging.getLogger(__name__)
 
 
 def run(
     *,
-    data: "pd.DataFrame | None" = None,
-    on_round: Callable[[dict[str, float]], object] | None = None,
+    data: Any = None,
+    on_round: Callable[..., object] | None = None,
     progress: bool | None = None,
     **flags: Any,
 ) -> Result:
@@ -34,9 +33,11 @@ def run(
     returns at once if it is done; a higher `total_rounds` extends it.
 
     Args:
-        data: A table for `task="tabular"` or `"text"`, in place of `data_path`.
+        data: What `fedopt.data.from_torch` gives, or a function that returns that. Or a table for
+            `task="tabular"` or `"text"`: a DataFrame, or a Hugging Face `Dataset` or `DatasetDict`.
         on_round: Is called with each new round's row of `Result.metrics`, as a dict. Round 0 only
-            evaluates, and the last row has the `test/*` columns too.
+            evaluates, and the last row has the `test/*` columns too. If it has a second parameter,
+            that gets the `Running` run, with its weights and a way to end it.
         progress: Whether to show how the run goes; by default only in a notebook.
         **flags: Any flag of `fedopt run --help`, or of a component in `fedopt list`. The commonest:
 
@@ -77,6 +78,8 @@ def run(
         raise InputError(f"on_round= must be a function, not a {type(on_round).__name__}.")
     if isinstance(flags.get("resume"), Result):
         flags = flags["resume"].objects | flags
+    if functions.is_object("data", data) or (isinstance(data, str) and ".py:" in data):
+        flags, data = flags | {"data": data}, None
     is_shown = is_in_notebook() if progress is None else progress
     with in_memory.as_flags(data, flags) as given, contextlib.closing(ProgressDisplay()) as shown:
         config, start = stored.asked(given)
@@ -94,13 +97,19 @@ def run(
 
 
 def _objects_among(flags: dict[str, Any]) -> dict[str, Any]:
-    names = flags.keys() & {"model", *(choice.attribute for choice in CHOICES)}
+    names = flags.keys() & {*functions.FLAGS, *(choice.attribute for choice in CHOICES)}
     return {name: flags[name] for name in names if not isinstance(flags[name], str | None)}
 
 
-@dataclass(frozen=True)
 class _Callback(Observer):
-    on_round: Callable[[Row], object]
+    def __init__(self, on_round: Callable[..., object]) -> None:
+        self._on_round = on_round
+        try:
+            parameters = inspect.signature(on_round).parameters.values()
+        except (TypeError, ValueError):  # Some built-in functions do not say.
+            parameters = {}.values()
+        required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+        self._takes_run = len(required) == 2
 
     def finished_round(self, row: Row) -> None:
-        self.on_round(dict(row))
+        self._on_round(dict(row), *[self.running] * self._takes_run)

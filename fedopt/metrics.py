@@ -2,7 +2,7 @@
 
 import re
 
-_SHARES = {"accuracy", "recall", "precision", "f1", "auc"}
+_SHARES = {"accuracy", "recall", "precision", "f1", "auc", "dice", "iou", "concordance"}
 _SCORES = _SHARES | {"r2"}
 _ERRORS = {"loss", "error", "mse", "mae", "rmse", "perplexity", "crossentropy"}
 _UNWANTED = {"backdoor", "std"}
@@ -10,7 +10,9 @@ _UNWANTED = {"backdoor", "std"}
 
 
 def _words(name: str) -> set[str]:
-    return set(re.split(r"[^a-z0-9]+", name.lower()))
+    return set(
+        re.split(r"[^a-z0-9]+", re.sub(r"(?<![a-z])c[_-]?index", "concordance", name.lower()))
+    )
 
 
 def direction(name: str) -> int | None:

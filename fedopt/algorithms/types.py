@@ -120,6 +120,8 @@ class Batch:
     """The pass at any parameters as in evaluation, without dropout."""
     loss_of: Callable[[Tensor], Tensor]
     """The task's loss for any outputs."""
+    on: Callable[..., "Batch"]
+    """`on(x=..., y=...)` is this batch with other inputs or targets for its rows, as for mixup."""
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean over the real rows, of one value for each row."""

@@ -22,6 +22,8 @@ _MOST_SHARES = 100_000_000
 
 @dataclass(frozen=True)
 class Partition(Settings, ABC):
+    reads_classes: ClassVar[bool] = True
+
     @abstractmethod
     def apply(self, data: FederatedData, label: str | None, seed: int) -> FederatedData:
         """The data with its new clients. `label` is the feature that holds the class, if any."""
@@ -33,6 +35,8 @@ registry: Registry[Partition] = Registry("partition", Partition, "fedopt.data")
 @registry.register("natural")
 class Natural(Partition):
     """The clients that the data comes with."""
+
+    reads_classes: ClassVar[bool] = False
 
     def apply(self, data: FederatedData, label: str | None, seed: int) -> FederatedData:
         if not data.has_natural_clients:
@@ -50,8 +54,6 @@ class _Dealing(Partition):
     num_clients: int = setting(
         REQUIRED, "How many clients to make.", at_least=1, flag="num_clients"
     )
-
-    reads_classes: ClassVar[bool] = True
 
     @abstractmethod
     def owners(self, classes: Sequence[np.ndarray], draws: np.random.Generator) -> list[np.ndarray]:

@@ -65,6 +65,9 @@ class Scoring(Protocol):
     def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[np.ndarray, Tree]:
         """The scorer's sums for one batch, and the outputs."""
 
+    def call(self, function: Callable[[Params], Value], weights: Params) -> Value:
+        """`function` of all the weights, frozen ones too. PyTorch alone runs it."""
+
     def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         """The weights that this client would use."""
 

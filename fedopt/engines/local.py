@@ -13,6 +13,7 @@ from fedopt import backend
 from fedopt.backend import Params, Tree
 from fedopt.engines import devices, runtime
 from fedopt.engines.base import Engine, Group, Item, Value
+from fedopt.engines.debugging import InThisThread
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FlagError
 from fedopt.rounds import blocks as planning
@@ -102,8 +103,8 @@ class LocalEngine(Engine):
         # A second thread prepares a GPU's next block while it works.
         wanted = settings.threads or (2 * len(self._devices) if self.is_accelerated else None)
         threads = min(wanted or settings.thread_count, runtime.most_threads())
-        self._pool = ThreadPoolExecutor(threads, "fedopt")
-        self._ahead = 2 * threads + 4
+        self._pool = InThisThread() if settings.debug else ThreadPoolExecutor(threads, "fedopt")
+        self._ahead = 0 if settings.debug else 2 * threads + 4
         self.parallelism = max(settings.thread_count, settings.workers or 1)
         self.train_blocks: BlockTrainer = self._train_on_threads
         self.closing = contextlib.ExitStack()
@@ -248,6 +249,9 @@ class LocalEngine(Engine):
 
     def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[np.ndarray, Tree]:
         return self.to_host(self.functions.scored_outputs(self._whole(weights), x, y))
+
+    def call(self, function: Callable[[Params], Value], weights: Params) -> Value:
+        raise NotImplementedError
 
     def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         whole = sent._replace(weights=self._whole(sent.weights))

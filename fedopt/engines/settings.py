@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fedopt.engines.devices import parse as parse_devices
+from fedopt.errors import SettingError
 from fedopt.machine import available_cores
 from fedopt.settings import Settings, setting
 
@@ -23,6 +24,9 @@ class ExecutionSettings(Settings):
     stack_clients: bool | None = setting(
         None, "Train several clients in one batched step; by default where that pays."
     )
+    debug: bool = setting(
+        False, "One thread, every step in Python and no trial calls, for breakpoints."
+    )
     executor: Literal["local", "ray", "slurm"] = setting(
         "local", "What spreads the work; slurm is for sweeps."
     )
@@ -33,7 +37,9 @@ class ExecutionSettings(Settings):
     def validate(self) -> None:
         if self.devices is not None:
             parse_devices(self.devices)
+        if self.debug and (self.engine, self.executor) != ("native", "local"):
+            raise SettingError("debug", "runs in this process. Drop --engine and --executor.")
 
     @property
     def thread_count(self) -> int:
-        return self.threads or available_cores()
+        return 1 if self.debug else self.threads or available_cores()

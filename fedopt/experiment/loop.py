@@ -8,39 +8,25 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedopt.data.clients import FederatedData
-from fedopt.engines import choice
+from fedopt.engines import choice, debugging
 from fedopt.engines.base import Engine
-from fedopt.errors import FlagError, Interrupted, StorageError
+from fedopt.errors import FlagError
 from fedopt.experiment.build import assembly
 from fedopt.experiment.build.modelling import Network
-from fedopt.experiment.evaluation.divergence import DivergenceWatch, infinite_loss
 from fedopt.experiment.storage import identity, preprocessing, resume, secret
 from fedopt.experiment.storage.recorder import Recorder
 from fedopt.experiment.trainer import Trainer
+from fedopt.experiment.training import Observer, Training
 from fedopt.flags.config import Config
 from fedopt.flags.general import Starting
 from fedopt.records import atomic, failure_note
 from fedopt.records.manifest import Manifest
-from fedopt.records.metrics import Row
 from fedopt.records.result import StoredResult
 from fedopt.rounds.state_store import ClientStateStore
 from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.signals import Signals
 
 _log = logging.getLogger(__name__)
-
-
-class Observer:
-    """Is told how a run goes. This one does nothing with it."""
-
-    def started(self, config: Config, data: FederatedData, rows: list[Row]) -> None:
-        """`rows` are those that a resumed run has already."""
-
-    def finished_round(self, row: Row) -> None:
-        """The last round's row comes after the test, with its columns."""
-
-    def tested(self, clients: int, total: int) -> None:
-        """The final test has finished another client."""
 
 
 def execute(
@@ -101,7 +87,8 @@ class _Run:
             self._check_settled(earlier)
             return
 
-        network, loader = assembly.prepared(config, self.data)
+        with debugging.unseen(config.execution.debug):
+            network, loader = assembly.prepared(config, self.data)
         self._complete(manifest, earlier, network, labels)
         if earlier and earlier.model.get("frozen") not in (None, manifest.model["frozen"]):
             network = resume.with_stored_frozen_weights(
@@ -114,6 +101,8 @@ class _Run:
             memory = stack.enter_context(contextlib.closing(self._memory(setup)))
             seed = secret.seed_of(config, is_new=earlier is None)
             trainer = Trainer(config, self.data, engine, memory, seed)
+            if earlier is None and not config.execution.debug:
+                trainer.try_evaluation()
             recorder = Recorder(config, manifest, engine, memory, trainer.runner)
             with atomic.storing(files.results):
                 files.make_folders()
@@ -126,15 +115,9 @@ class _Run:
                     secret.keep(config, seed)
             if earlier is not None and recorder.round_num > 0:
                 manifest.model |= earlier.model
-            self._record(trainer, recorder)
-
-    def _tell(self, row: Row) -> None:
-        for observer in self.observers:
-            observer.finished_round(row)
-
-    def _tested(self, clients: int, total: int) -> None:
-        for observer in self.observers:
-            observer.tested(clients, total)
+            Training(config, trainer, recorder, self.observers, self.signals, self.stop_after).run(
+                self.data
+            )
 
     def _engine(self, setup: TrainingSetup) -> Engine:
         rebuild = functools.partial(assembly.rebuild, self.config.portable(), self.config.code)
@@ -163,69 +146,3 @@ class _Run:
             manifest.id = earlier.id
             manifest.started, manifest.finished_round = earlier.started, earlier.finished_round
             manifest.labels = earlier.labels | labels
-
-    def _record(self, trainer: Trainer, recorder: Recorder) -> None:
-        try:
-            with recorder.recording():
-                for observer in self.observers:
-                    observer.started(self.config, self.data, recorder.rows)
-                watch = DivergenceWatch(self.config.monitoring, recorder.rows)
-                ending = self._train(trainer, recorder, watch)
-                if ending is None:
-                    ending = self._finish(trainer, recorder, watch)
-            with self.signals.deferred():
-                recorder.set_status(*ending)
-        except BaseException as error:
-            _record_failure(recorder, error)
-            raise
-
-    def _train(
-        self, trainer: Trainer, recorder: Recorder, watch: DivergenceWatch
-    ) -> tuple[str, str] | None:
-        """The status and reason, if the run ends before its last round. It is saved either way."""
-        total = self.config.training.total_rounds
-        last = max(min(total, self.stop_after or total), recorder.round_num)
-        try:
-            for round_num in range(recorder.round_num + 1, last + 1):
-                finished = trainer.run(round_num, recorder.state)
-                verdict = watch.verdict(finished.row, finished.is_finite)
-                with self.signals.deferred():
-                    if verdict:
-                        recorder.write_diverged(finished.row)
-                    else:
-                        recorder.commit(finished)
-                if verdict or round_num < total:
-                    self._tell(finished.row)
-                if verdict:
-                    return "diverged", f"in round {round_num}, {verdict}"
-        finally:
-            with self.signals.deferred():
-                recorder.save()
-        return None if last == total else ("stopped", f"stopped after round {last}")
-
-    def _finish(
-        self, trainer: Trainer, recorder: Recorder, watch: DivergenceWatch
-    ) -> tuple[str, str]:
-        verdict, final = watch.verdict_at_end(), None
-        if verdict is None:
-            journal = recorder.test_journal()
-            final = trainer.test(recorder.state, recorder.last_row, journal, self._tested)
-            verdict = infinite_loss(final.row)
-        with self.signals.deferred():
-            row = recorder.write_last(final)
-        self._tell(row)
-        if verdict:
-            return "diverged", f"in round {recorder.round_num}, {verdict}"
-        if watch.honest_dropped:
-            _log.warning("%d updates were not finite, and were dropped.", watch.honest_dropped)
-        return "done", ""
-
-
-def _record_failure(recorder: Recorder, error: BaseException) -> None:
-    if isinstance(error, KeyboardInterrupt):
-        ending = "interrupted", error.signal_name if isinstance(error, Interrupted) else "SIGINT"
-    else:
-        ending = "failed", f"{type(error).__name__}: {error}"
-    # With a full disk, the first error says it all.
-    with contextlib.suppress(StorageError):
-        recorder.set_status(*ending)

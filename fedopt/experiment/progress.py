@@ -4,7 +4,7 @@ import sys
 import time
 
 from fedopt.data.clients import FederatedData
-from fedopt.experiment.loop import Observer
+from fedopt.experiment.training import Observer
 from fedopt.flags.config import Config
 from fedopt.records.metrics import Row
 

@@ -9,7 +9,7 @@ import numpy as np
 from fedopt import rng
 from fedopt.data.clients import ClientData, FederatedData
 from fedopt.engines.base import Engine
-from fedopt.experiment.evaluation import backdoor
+from fedopt.experiment.evaluation import backdoor, best
 from fedopt.experiment.evaluation.evaluator import Evaluator
 from fedopt.experiment.evaluation.final_test import Final, FinalTest
 from fedopt.flags.config import Config
@@ -69,10 +69,11 @@ class Trainer:
             clock = Clock(
                 config.speeds.of(setup.loader.clients, config.training.seed), engine, memory
             )
-        sizes = config.training.clients_per_round, config.task.eval_batch_size
+        sizes = config.training.clients_per_round, config.eval_batch_size
         resources = Resources(engine, memory, cohorts, clock, *sizes)
         self.runner = Runner(config.protocol, resources, config.counts_participation)
         self._trigger = backdoor.trigger(config, data, setup.loader, setup.sample)
+        self._first_scores: Row | None = None
         self._evaluator = Evaluator(config, data, engine, memory)
 
     def run(self, round_num: int, state: State) -> Round:
@@ -81,14 +82,30 @@ class Trainer:
         row = trained.row
         row |= self._spent(row)
         if trained.is_finite and self._is_evaluated(round_num):
-            row |= self._evaluator.validate(trained.state, self._inputs(round_num))
+            known = None if round_num else self._first_scores
+            row |= known or self.validate(round_num, trained.state)
         return trained
 
+    def validate(self, round_num: int, state: State) -> Row:
+        return self._evaluator.validate(state, self._inputs(round_num))
+
+    def try_evaluation(self) -> None:
+        """So that a mistake in --evaluate or --keep_best shows before anything is written."""
+        if (goal := self._config.monitoring.goal) or "evaluate" in self._config.code:
+            self._first_scores = self.validate(0, self._engine.setup.state)
+            if goal:
+                best.check_column(goal[0], self._first_scores)
+
     def test(
-        self, state: State, row: Row, journal: Journal, progress: Callable[[int, int], None]
+        self,
+        round_num: int,
+        state: State,
+        row: Row,
+        journal: Journal,
+        progress: Callable[[int, int], None],
     ) -> Final:
         test = FinalTest(self._evaluator)
-        inputs, setup = self._inputs(int(row["round_num"])), self._engine.setup
+        inputs, setup = self._inputs(round_num), self._engine.setup
         columns, clients = test.run(state, inputs, row, journal, progress)
         if self._trigger is not None:
             gives_logits = setup.spec.model.gives_logits

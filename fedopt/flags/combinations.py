@@ -31,6 +31,7 @@ def check(config: Parts) -> None:
             raise FlagError(flag, f"is {selected[flag]}, which {objection}")
     _check_classes(config)
     _check_backend(config)
+    _check_script(config)
     _check_corruption(config)
     _check_format(config)
     if (coverage := config.coverage) is not None:
@@ -143,3 +144,30 @@ def _check_backend(config: Parts) -> None:
                 "backend", "is torch, but --engine=tff runs TensorFlow alone. Drop one."
             )
         backend.require("torch")
+
+
+def _check_script(config: Parts) -> None:
+    flags, algorithm = config.modelling, config.algorithm
+    if config.resolved.selected["task"] == "dataset" and not (flags.data and flags.model):
+        lacking = "model" if flags.data else "data"
+        raise FlagError(lacking, "is required: a run on Datasets needs both --data and --model.")
+    own = [name for name in ("data", "loss", "train_step", "evaluate") if getattr(flags, name)]
+    own += ["client_optimizer"] if config.client_optimizer.is_users else []
+    if own and (flags.backend == "tensorflow" or config.execution.engine == "tff"):
+        raise FlagError(own[0], "is for PyTorch, so TensorFlow cannot run it. Drop one.")
+    if flags.train_step and (algorithm.uses_label_counts or config.monitoring.metrics):
+        needs = "--metrics" if config.monitoring.metrics else _flag(config, "algorithm")
+        raise FlagError(
+            "train_step", f"gives only a loss, but {needs} needs the outputs. Use --loss."
+        )
+    if (flags.data or flags.train_step) and config.attack and config.attack.has_trigger:
+        raise FlagError(
+            "corruption", "puts a trigger into arrays, which --data and --train_step do not show."
+        )
+    if (
+        flags.data
+        and config.attack
+        and config.attack.changes_rows
+        and not config.attack.needs_classes
+    ):
+        raise FlagError("corruption", "changes rows, but of a Dataset it can change only labels.")

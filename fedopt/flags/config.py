@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from fedopt import plugins
 from fedopt.data.io import hub
 from fedopt.errors import FlagError, SettingError
-from fedopt.flags import combinations, modelling
+from fedopt.flags import combinations, functions, modelling
 from fedopt.flags.parts import Parts
 from fedopt.flags.resolve import Resolved, resolve
 from fedopt.flags.sections import CHOICES, SECTIONS, Choice, FlagGroup, ScheduleChoice
@@ -23,7 +24,7 @@ from fedopt.schedules.constant import Constant
 from fedopt.settings import REQUIRED, Setting, Settings, settings_of
 from fedopt.tasks.pretrained import is_pretrained
 
-PATH_FLAGS = ("data_path", "initial_weights", "model", "client_speeds")
+PATH_FLAGS = ("data_path", "initial_weights", "client_speeds")
 """Flags that name files. A run is known by the files' contents, so they may move."""
 Entry = tuple[str, Any, Any]
 
@@ -60,8 +61,13 @@ class Config(Parts):
                 parts["personalization"], parts["client_lr_schedule"]
             )
         code = dict(resolved.code)
-        if model := resolved.build or parts["modelling"].model:
-            code["model"] = modelling.digest_of(model)
+        for flag in functions.FLAGS:
+            if functions.names_one(flag, text := values.get(flag)):
+                try:
+                    functions.check(flag, text)
+                except SettingError as error:
+                    raise FlagError(flag, error.problem) from None
+                code[flag] = functions.digest_of(flag, resolved.objects.get(flag, text))
         config = cls(**parts, resolved=resolved, code=code)
         combinations.check(config)
         return config.named(config.name)
@@ -97,7 +103,31 @@ class Config(Parts):
 
     def identifying_backend(self, backend: str | None) -> str | None:
         """To name the framework that a run has anyway makes no other experiment."""
-        return None if backend == "tensorflow" or self.modelling.model else backend
+        is_given = self.modelling.model or self.needs_torch
+        return None if backend == "tensorflow" or is_given else backend
+
+    def function(self, flag: str) -> Any:
+        """What one of `functions.FLAGS` names, or None."""
+        if flag in self.resolved.objects:
+            return self.resolved.objects[flag]
+        if not functions.names_one(flag, text := self.resolved.values.get(flag)):
+            return None
+        function = functions.named(flag, str(text))
+        if functions.digest_of(flag, text) != self.code[flag]:
+            raise FlagError(flag, "has been edited since this run was named. Run it again.")
+        return function
+
+    @property
+    def needs_torch(self) -> bool:
+        """Whether a flag is set that only PyTorch can serve."""
+        is_own = self.client_optimizer.is_users
+        return is_own or bool(self.code.keys() & {"data", "loss", "train_step", "evaluate"})
+
+    @property
+    def eval_batch_size(self) -> int:
+        """A Dataset's items may be so large that only a training batch fits."""
+        most = self.training.client_batch_size if self.modelling.data else math.inf
+        return int(min(self.task.eval_batch_size, most))
 
     def flatten(self) -> dict[str, Any]:
         """Every flag that applies, with its value, as JSON can hold it."""
@@ -116,8 +146,7 @@ class Config(Parts):
         """Flags that make this config again, from any working directory."""
         flags = {name: _plain(value) for name, value in self.resolved.given.items()}
         flags |= {name: _absolute(name, v) for name, v in flags.items() if is_path(name, v)}
-        if self.resolved.build is not None:
-            flags["model"] = self.resolved.build
+        flags |= self.resolved.objects
         flags["root_output_dir"] = str(self.files.root)
         flags["plugin"] = [plugins.locate(plugin) for plugin in self.extensions.plugin]
         return flags
@@ -128,7 +157,9 @@ class Config(Parts):
         A flag that the earlier settings lack is newer than they are, and counts as its default.
         """
         earlier = {**earlier, "backend": self.identifying_backend(earlier.get("backend"))}
-        known_by_contents = set(PATH_FLAGS)
+        # A function is known by its code, wherever that lies.
+        named = (flag for flag in self.code if functions.names_one(flag, earlier.get(flag)))
+        known_by_contents = {*PATH_FLAGS, *named}
         if earlier.get("pretrained") and is_pretrained(self.task):
             known_by_contents |= {"pretrained", "pretrained_revision"}
         return {
@@ -208,11 +239,13 @@ def _plain(value: Any) -> Any:
 
 def is_path(flag: str, value: Any) -> bool:
     """--pretrained may also be a name on the hub."""
+    if functions.names_one(flag, value):
+        return True
     return bool(value) and (flag in PATH_FLAGS or (flag == "pretrained" and hub.is_folder(value)))
 
 
 def _absolute(flag: str, path: str) -> str:
-    is_name = modelling.is_label(path) or (flag, path) == ("client_speeds", LOGNORMAL)
+    is_name = functions.is_label(path) or (flag, path) == ("client_speeds", LOGNORMAL)
     return path if is_name else str(Path(path).expanduser().resolve())
 
 

@@ -5,6 +5,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 from fedopt.errors import SettingError, did_you_mean
+from fedopt.metrics import direction
 from fedopt.settings import Settings, setting
 
 CLASS_METRICS = ("auc", "balanced_accuracy", "macro_f1")
@@ -121,6 +122,20 @@ class Monitoring(Settings):
     metrics: tuple[str, ...] = setting(
         (), "More columns for a classifier: any of auc, macro_f1 and balanced_accuracy."
     )
+    keep_best: str | None = setting(
+        None,
+        "eval/METRIC, perhaps after min: or max:. The best round's model is tested and kept.",
+        role="method",
+    )
+    early_stopping_rounds: int | None = setting(
+        None,
+        "With --keep_best: end after this many rounds without a gain.",
+        at_least=1,
+        role="tuning",
+    )
+    log_clients: bool = setting(
+        False, "Write client_rounds.csv, with a row for each client's turn."
+    )
     rounds_per_checkpoint: int = setting(50, "Rounds between checkpoints.", at_least=1)
     metrics_format: Literal["fedopt", "reference"] = setting(
         "fedopt", "Our columns, or those of google-research/federated."
@@ -138,7 +153,25 @@ class Monitoring(Settings):
         at_most=1,
     )
 
+    @property
+    def goal(self) -> tuple[str, int] | None:
+        """The column of --keep_best, and 1 if more is better or else -1."""
+        if self.keep_best is None:
+            return None
+        way, _, column = self.keep_best.rpartition(":")
+        if not column.startswith("eval/") or way not in ("", "min", "max"):
+            problem = f"must be eval/METRIC, as in eval/accuracy, not {self.keep_best!r}."
+            raise SettingError("keep_best", problem)
+        if (sign := {"min": -1, "max": 1}.get(way) or direction(column)) is None:
+            problem = f"is {column}, whose name does not tell whether more is better."
+            raise SettingError("keep_best", f"{problem} Write max:{column} or min:{column}.")
+        return column, sign
+
     def validate(self) -> None:
+        if self.goal and self.metrics_format == "reference":
+            raise SettingError("keep_best", "adds a column that --metrics_format=reference lacks.")
+        if (self.early_stopping_rounds or self.rounds_per_eval) < self.rounds_per_eval:
+            raise SettingError("early_stopping_rounds", "must be at least --rounds_per_eval.")
         if self.num_validation_examples == 0:
             raise SettingError("num_validation_examples", "must be at least 1, or -1 for all.")
         names = {name.strip() for text in self.metrics for name in text.split(",")}

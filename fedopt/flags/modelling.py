@@ -1,20 +1,29 @@
 """The flags that choose a model, its framework, and which of its weights change."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from fedopt import plugins
-from fedopt.errors import FlagError, SettingError, did_you_mean
+from fedopt.errors import SettingError
+from fedopt.flags import functions
 from fedopt.settings import Settings, setting
-from fedopt.usercode import objects
 
 
 @dataclass(frozen=True)
 class Modelling(Settings):
     model: str | None = setting(
         None, "FILE.py:NAME, a function that returns a torch.nn.Module or a Keras model."
+    )
+    data: str | None = setting(
+        None, "FILE.py:NAME, a function that returns fedopt.data.from_torch(...).", role="ignored"
+    )
+    loss: str | None = setting(
+        None, "FILE.py:NAME, a function of (outputs, targets): the batch's loss.", role="method"
+    )
+    train_step: str | None = setting(
+        None, "FILE.py:NAME, a function of (module, batch) that returns the loss.", role="method"
+    )
+    evaluate: str | None = setting(
+        None, "FILE.py:NAME, a function of (module, batches) that returns a dict of metrics."
     )
     outputs: Literal["logits", "probabilities"] | None = setting(
         None, "What your network gives, where the loss does not say.", role="method"
@@ -32,15 +41,10 @@ class Modelling(Settings):
     )
 
     def validate(self) -> None:
-        if self.model is None or is_label(self.model):
-            return
-        file, _, name = self.model.rpartition(":")
-        if not file.endswith(".py") or not name.isidentifier():
-            raise SettingError(
-                "model", f"must be FILE.py:NAME, as in cnn.py:build, not {self.model!r}."
-            )
-        if not Path(file).expanduser().is_file():
-            raise SettingError("model", f"names {file}, which is not a file.")
+        for flag in ("data", "model", "loss", "train_step", "evaluate"):
+            functions.check(flag, getattr(self, flag))
+        if self.loss and self.train_step:
+            raise SettingError("loss", "is set, but --train_step returns the loss. Drop one.")
 
 
 @dataclass(frozen=True)
@@ -58,47 +62,3 @@ class Personalization(Settings):
     finetune_learning_rate: float | None = setting(
         None, "The rate of those passes; by default the client's, before any decay.", above=0
     )
-
-
-def is_label(model: str) -> bool:
-    """Whether the flag stands for a function that was given from Python."""
-    return str(model).startswith("<")
-
-
-def _refuse_built_model(build: Callable[..., Any]) -> None:
-    if hasattr(type(build), "state_dict") or hasattr(type(build), "trainable_weights"):
-        raise FlagError(
-            "model",
-            "takes a function that builds the model, so that --seed can draw its weights. "
-            "To start from those of a model that you have, pass `lambda: model`.",
-        )
-
-
-def label_of(build: Callable[..., Any]) -> str:
-    """What stands for a function in a run's settings, such as `<build 1f2e3d4c>`."""
-    _refuse_built_model(build)
-    name = getattr(getattr(build, "func", build), "__name__", type(build).__name__).strip("<>")
-    return f"<{name} {objects.digest_of(build)[-8:]}>"
-
-
-def digest_of(model: str | Callable[..., Any]) -> str:
-    """Of the code that --model uses."""
-    if callable(model):
-        return objects.digest_of(model)
-    file, _, name = model.rpartition(":")
-    return model if is_label(model) else plugins.digest_in_file(file, name, "model")
-
-
-def function_named(model: str) -> Callable[..., Any]:
-    """Runs the file, unless this version of it has run already."""
-    if is_label(model):
-        raise FlagError("model", f"is {model}, a function that only its own Python process has.")
-    file, _, name = model.rpartition(":")
-    members = vars(plugins.module_of_file(file, "model"))
-    if not callable(members.get(name)):
-        functions = [other for other, member in members.items() if callable(member)]
-        raise FlagError(
-            "model", f"names {name}, which {file} lacks.{did_you_mean(name, functions)}"
-        )
-    _refuse_built_model(members[name])
-    return members[name]

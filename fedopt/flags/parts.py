@@ -88,3 +88,14 @@ class Parts:
         """Whether each client is scored with a model of its own."""
         own = self.personalization
         return self.algorithm.is_personal or bool(own.personal_weights or own.finetune_epochs)
+
+    @property
+    def flag_needing_classes(self) -> tuple[str, str] | None:
+        """A flag that needs one class for each example, and its value."""
+        if self.attack is not None and self.attack.needs_classes:
+            return "corruption", self.resolved.selected["corruption"]
+        if self.algorithm.uses_label_counts:
+            return "algorithm", self.resolved.selected["algorithm"]
+        if self.monitoring.metrics:
+            return "metrics", ",".join(self.monitoring.metrics)
+        return None

@@ -135,6 +135,11 @@ def _dependents(table: Mapping[str, Flag], values: Mapping[str, Any]) -> Iterato
     if values.get("client_speeds") != LOGNORMAL:
         for name in settings_of(Speeds).keys() - {"client_speeds"}:
             yield name, f"--client_speeds is not {LOGNORMAL}. Set that, or drop it."
+    if values.get("keep_best") is None:
+        yield "early_stopping_rounds", "no metric is named. Set --keep_best too."
+    if values.get("debug"):
+        for name in ("threads", "stack_clients"):
+            yield name, "--debug trains one client at a time. Drop one."
     if not values.get("finetune_epochs"):
         yield "finetune_learning_rate", "nothing is fine-tuned. Set --finetune_epochs too."
     if values.get("clip_quantile") is None:

@@ -2,17 +2,18 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fedopt import plugins, presets
 from fedopt.errors import FlagError, SettingError, did_you_mean
-from fedopt.flags import modelling
+from fedopt.flags import functions
 from fedopt.flags.general import Extensions
 from fedopt.flags.relevance import Ignored, ignored_flags
 from fedopt.flags.sections import CHOICES, SIDES, Choice
 from fedopt.flags.table import Extras, Flag, flag_table
+from fedopt.interop.torch.optimizer import UsersOptimizer
 from fedopt.registry import is_built_in
 from fedopt.settings import settings_of
 
@@ -41,8 +42,8 @@ class Resolved:
     """A digest of each of the user's own components, by selecting flag."""
     ignored: Mapping[str, Ignored]
     """The flags that have no say in this run, though their component may be selected."""
-    build: Callable[..., Any] | None
-    """The function that `model` was given as, from Python."""
+    objects: Mapping[str, Any]
+    """The functions and data that were given from Python, by flag."""
     parts: dict[Hashable, Any] = dataclasses.field(default_factory=dict, compare=False)
     """Components and their entries, which `with_values` shares, so that a grid makes each once."""
 
@@ -195,8 +196,8 @@ def _set_default_rates(
 
 def _with_plain_extensions(
     flags: Mapping[str, Any],
-) -> tuple[dict[str, Any], Extensions, Callable[..., Any] | None]:
-    """The flags, with a label in place of a function for `model`; the extensions; that function."""
+) -> tuple[dict[str, Any], Extensions, dict[str, Any]]:
+    """The flags, with labels in place of functions and data; the extensions; those objects."""
     given = dict(flags)
     try:
         extensions = Extensions(given.get("preset"), given.get("plugin") or ())
@@ -204,21 +205,24 @@ def _with_plain_extensions(
         raise FlagError(error.name, error.problem) from None
     if "plugin" in given:
         given["plugin"] = extensions.plugin
-    build = given["model"] if callable(given.get("model")) else None
-    if build is not None:
-        given["model"] = modelling.label_of(build)
-    return given, extensions, build
+    objects = {name: value for name, value in given.items() if functions.is_object(name, value)}
+    given |= {name: functions.label_of(name, value) for name, value in objects.items()}
+    if given.get("data") is not None and given.setdefault("task", "dataset") != "dataset":
+        raise FlagError("data", "is set, and so is --task, which it takes the place of. Drop one.")
+    return given, extensions, objects
 
 
 def resolve(flags: Mapping[str, Any]) -> Resolved:
     """Loads the plug-ins, and works out which components are selected."""
-    given, extensions, build = _with_plain_extensions(flags)
+    given, extensions, objects = _with_plain_extensions(flags)
     programs = plugins.load(extensions.plugin)
     extras = {
         choice.attribute: _unfold(choice, given[choice.attribute], given)
         for choice in CHOICES
         if isinstance(given.get(choice.attribute), choice.registry.base)
     }
+    if functions.names_one("client_optimizer", own := given.get("client_optimizer")):
+        extras["client_optimizer"] = str(own), UsersOptimizer
     table = flag_table(extras)
     for name in given:
         if name not in table:
@@ -241,4 +245,4 @@ def resolve(flags: Mapping[str, Any]) -> Resolved:
     given = {
         name: value for name, value in given.items() if value is not None or name not in ignored
     }
-    return Resolved(table, given, defaults | given, selected, classes, code, ignored, build)
+    return Resolved(table, given, defaults | given, selected, classes, code, ignored, objects)

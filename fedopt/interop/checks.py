@@ -1,6 +1,7 @@
 """Checks and messages that PyTorch's and Keras's models share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,10 @@ def batch_shape(shape: tuple[int, ...]) -> str:
 
 
 def shape_of(rows: Tree) -> str:
-    return str(nest.map_leaves(lambda part: batch_shape(part.shape[1:]), rows)).replace("'", "")
+    def of(part: Any) -> str:
+        return batch_shape(part.shape[1:]) if hasattr(part, "shape") else "any"
+
+    return str(nest.map_leaves(of, rows)).replace("'", "")
 
 
 def check_metric_names(names: Sequence[str]) -> None:

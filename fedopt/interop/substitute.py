@@ -63,7 +63,7 @@ class Substitute(Wrapper):
         return self.inner.impurity() or self.task_model.impurity()
 
     def inputs(self, x: Tree) -> Tree:
-        return _inputs_for(self.inner.own_backend, self.task_model, x)
+        return inputs_for(self.inner.own_backend, self.task_model, x)
 
     def outputs(self, outputs: Tree) -> Tree:
         if isinstance(outputs, Regularized):
@@ -83,7 +83,7 @@ class Substitute(Wrapper):
         return self
 
 
-def _inputs_for(framework: Backend | None, task_model: Model, x: Tree) -> Tree:
+def inputs_for(framework: Backend | None, task_model: Model, x: Tree) -> Tree:
     x = task_model.inputs(x) if isinstance(task_model, Wrapper) else x
 
     def channels_first(part: Tensor) -> Tensor:
@@ -137,24 +137,29 @@ def _backend_of(network: Any) -> Backend:
     return found.pop()
 
 
-def _outputs_of(model: Model, x: Tree) -> np.ndarray:
+def outputs_of(model: Model, x: Tree) -> np.ndarray:
     weights = trees.map_leaves(xp.asarray, model.init(rng.generator(0, "weights")))
     return xp.to_numpy(model.apply(weights, x, xp.random.as_key(rng.key(0, "trial")), False))
 
 
-def _bound(build: Callable[..., Any], x: Tree, outputs: int) -> Callable[[], Any]:
-    """The function, with those of `input_shape` and `num_outputs` that it asks for."""
-    offered = {
-        "input_shape": trees.map_leaves(lambda p: tuple(p.shape[1:]), x),
-        "num_outputs": outputs,
-    }
+def shapes_of(x: Tree) -> Tree:
+    """Of one example."""
+    return trees.map_leaves(lambda part: tuple(part.shape[1:]), x)
+
+
+def offered(x: Tree, output_shape: tuple[int, ...]) -> dict[str, Any]:
+    return {"input_shape": shapes_of(x), "num_outputs": output_shape[-1] if output_shape else 1}
+
+
+def bound(build: Callable[..., Any], offered: dict[str, Any]) -> Callable[[], Any]:
+    """The function, with those of the offered arguments that it asks for."""
     signature = inspect.signature(build)
     given = {name: value for name, value in offered.items() if name in signature.parameters}
     try:
         signature.bind(**given)
     except TypeError as error:
         raise FlagError(
-            "model", f"can be given only input_shape and num_outputs, but it is {error}."
+            "model", f"can be given only {' and '.join(offered) or 'nothing'}, but it is {error}."
         ) from None
     return functools.partial(build, **given)
 
@@ -206,10 +211,9 @@ def _on(
     ):
         task_model = task_model.adapted_to(x, y)
         x, y = sliced((x, y), 0, 3)
-        expected = _outputs_of(task_model, library.placed(x)).shape[1:]
-        inputs = _inputs_for(framework, task_model, library.placed(x))
-        bound = _bound(build, inputs, expected[-1] if expected else 1)
-        builder = functools.partial(_checked, bound, framework)
+        expected = outputs_of(task_model, library.placed(x)).shape[1:]
+        inputs = inputs_for(framework, task_model, library.placed(x))
+        builder = functools.partial(_checked, bound(build, offered(inputs, expected)), framework)
         kinds = trees.map_leaves(lambda part: xp.to_numpy(part).dtype.name, inputs)
         _log.info("  --model gets: %s, %s", shape_of(inputs), kinds)
         wanted = (
@@ -221,7 +225,7 @@ def _on(
         network = _Unscored(builder, "mse") if framework == "torch" else KerasModel(builder, "mse")
         try:
             network = network.adapted_to(trees.map_leaves(xp.to_numpy, inputs), y)
-            found = _outputs_of(network, inputs)
+            found = outputs_of(network, inputs)
         except ShapeError as error:
             raise FlagError(
                 "model", f"{wanted}. It fails on them: {error.cause}{advice}"

@@ -60,6 +60,10 @@ class Model(ABC):
     """For a classifier: False if its outputs are probabilities, and None if nothing says."""
     split_metrics: Mapping[str, SplitMetric] = MappingProxyType({})
     """Metrics such as an AUC, which are no sum over rows. Training does not report them."""
+    fewest_rows_at_once: int = 64
+    """How many rows are sure to fit in one pass, whatever the batch size."""
+    has_metrics: bool = True
+    """If not, `score` gives only a loss, so no batch need be tried to learn their names."""
     export_format: str | None = None
     """What `export_to` writes: "folder", or a file's ending such as ".keras". Any model's weights
     can also be had as .npz and .safetensors, without a line here."""
@@ -87,6 +91,30 @@ class Model(ABC):
     def adapted_to(self, x: Tree, y: np.ndarray) -> "Model":
         """The model that a run trains, once it has seen some rows, as NumPy arrays."""
         return self
+
+    def has_whole_targets(self, y: np.ndarray) -> bool:
+        """Whether it is trained on one whole number for each row, given some rows' `y`."""
+        return y.size == len(y) and y.dtype.kind in "biu"
+
+    def loaded(self, x: Tree, y: Tensor) -> tuple[Tree, Tensor]:
+        """The inputs and targets of one batch of rows, if those only say what to load."""
+        return x, y
+
+    def inputs_of(self, x: Tree) -> Tree:
+        """Likewise, for rows that are to be predicted."""
+        return x
+
+    def fold_batches(
+        self,
+        body: Callable[[Tensor, Tree, Tree], Tree],
+        state: Tree,
+        rows: Tree,
+        size: Tensor,
+        epoch: Tensor = None,
+        key: Tensor = None,
+    ) -> Tree:
+        """`xp.fold_batches` over (x, y, mask), each batch `loaded`. Only training has a `key`."""
+        return xp.fold_batches(body, state, rows, size, epoch)
 
     def takes_images(self, x: Tensor) -> bool:
         """Whether it reads this input as (batch, height, width, channels)."""

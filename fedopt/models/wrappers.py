@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _DECLARATIONS = (
     "restorable_weights",
     "gives_logits",
     "split_metrics",
+    "has_metrics",
+    "fewest_rows_at_once",
 )
 
 
@@ -58,6 +61,18 @@ class Wrapper(Model):
         inputs = trees.map_leaves(xp.to_numpy, self.inputs(trees.map_leaves(xp.asarray, x)))
         return replace(self, inner=self.inner.adapted_to(inputs, y))
 
+    def has_whole_targets(self, y: np.ndarray) -> bool:
+        return self.inner.has_whole_targets(y)
+
+    def loaded(self, x: Tree, y: Tensor) -> tuple[Tree, Tensor]:
+        return self.inner.loaded(x, y)
+
+    def inputs_of(self, x: Tree) -> Tree:
+        return self.inner.inputs_of(x)
+
+    def fold_batches(self, *arguments: Any, **options: Any) -> Tree:
+        return self.inner.fold_batches(*arguments, **options)
+
     def takes_images(self, x: Tensor) -> bool:
         return self.inner.takes_images(x)
 
@@ -89,7 +104,10 @@ class InBfloat16(Wrapper):
 
     def outputs(self, outputs: Tree) -> Tree:
         return trees.map_leaves(
-            lambda leaf: xp.astype(leaf, xp.float32) if xp.is_floating(leaf) else leaf, outputs
+            lambda leaf: (
+                xp.astype(leaf, xp.float32) if xp.is_tensor(leaf) and xp.is_floating(leaf) else leaf
+            ),
+            outputs,
         )
 
 

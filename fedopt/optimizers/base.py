@@ -32,6 +32,8 @@ class Optimizer(Settings, ABC):
     """Whether its moves are a fixed combination of the gradients, as FedNova needs."""
     forgets_weights: ClassVar[bool] = False
     """Whether it computes the weights from its state, so that Mime cannot hold the state still."""
+    is_users: ClassVar[bool] = False
+    """Whether it stands for a `torch.optim` optimizer of the user's."""
     run_defaults: ClassVar[Mapping[str, Any]] = {}
     """Fields whose defaults differ in a run, as their source's would hardly train there."""
     server_defaults: ClassVar[Mapping[str, Any]] = {}

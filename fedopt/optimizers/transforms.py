@@ -50,6 +50,10 @@ class Transformed(Optimizer):
     def __post_init__(self) -> None:
         """The fields are checked already, and are no flags."""
 
+    @property
+    def is_users(self) -> bool:  # type: ignore[override]
+        return self.inner.is_users
+
     def init(self, params: Params) -> Tree:
         state = {"inner": self.inner.init(params)}
         zero = xp.zeros([], xp.int64)
@@ -80,8 +84,10 @@ class Transformed(Optimizer):
             factor = xp.where(too_long, threshold / norm, xp.ones_like(norm))
             grads = {name: grad * xp.astype(factor, grad.dtype) for name, grad in grads.items()}
             state["clipped_steps"] = state["clipped_steps"] + xp.astype(too_long & ~skip, xp.int64)
+        if self.is_users and skip:  # Its state changes in place, so the step cannot be undone.
+            return params, state
         stepped = self.inner.update(grads, state["inner"], params, lr * transforms.lr_scale)
-        if transforms.skip_noisy:
+        if transforms.skip_noisy and not self.is_users:
             stepped = choose(skip, (params, state["inner"]), stepped)
         params, state["inner"] = stepped
         return params, state

@@ -57,6 +57,10 @@ class Corruption(Settings):
         return type(self).tamper is not Corruption.tamper
 
     @property
+    def changes_rows(self) -> bool:
+        return type(self).poison is not Corruption.poison
+
+    @property
     def has_trigger(self) -> bool:
         return type(self).trigger is not Corruption.trigger
 

@@ -78,7 +78,7 @@ class Clients:
     def __init__(self, run: StoredRun, model: TrainedModel) -> None:
         self._run, self._config = run, run.config(_SECTIONS)
         if reason := self._reason_to_read_rows():
-            self._data = run.training_data(reason)
+            self._data = run.training_data(reason, self._config.flag_needing_classes)
             self._train = self._data.train
         else:
             self._data, records = model.data, first_records(model.data.train) or {}

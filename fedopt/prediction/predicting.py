@@ -15,7 +15,7 @@ from fedopt.prediction import destination, personal
 from fedopt.prediction.stored import StoredRun
 from fedopt.prediction.trained import TrainedModel
 from fedopt.records.tables import as_text
-from fedopt.tasks.predictors.base import Columns, Inputs, Source
+from fedopt.tasks.predictors.base import Columns, Inputs, Source, number_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,10 +102,12 @@ def _predicted(
     copied = _copied(inputs, [keep] if isinstance(keep, str) else keep)
     columns: Columns = {}
     for own, rows in _groups(run, model, inputs, chosen):
-        apply, size = model.function(own), model.config.task.eval_batch_size
+        apply, size = model.function(own), model.config.eval_batch_size
         for start in range(0, len(rows), size):
             places = rows[start : start + size]
-            batch = model.predictor.columns(apply(inputs.rows(places)))
+            outputs = apply(inputs.rows(places))
+            is_one = isinstance(outputs.values, np.ndarray)
+            batch = model.predictor.columns(outputs) if is_one else number_columns(outputs.values)
             columns = columns or _room_for(batch, inputs.count)
             for name, values in batch.items():
                 columns[name][places] = values

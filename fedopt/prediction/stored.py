@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -13,13 +12,14 @@ from fedopt.errors import FlagError, InputError
 from fedopt.experiment.build import assembly, in_memory
 from fedopt.experiment.storage import identity
 from fedopt.experiment.storage.stored import StoredSettings, config_of
+from fedopt.flags import functions
 from fedopt.flags.config import PATH_FLAGS, Config
 from fedopt.flags.sections import CHOICES
 from fedopt.records import checkpoints
 
 _log = logging.getLogger(__name__)
 
-OVERRIDES = ("training_data", "model", "pretrained", "plugin", "backend", "devices")
+OVERRIDES = ("training_data", *functions.FLAGS, "pretrained", "plugin", "backend", "devices")
 """Where the run's files are now, and where to compute."""
 _MODEL = ("task", "modelling")
 """The sections of the flags that shape a model."""
@@ -43,20 +43,18 @@ class StoredRun(StoredSettings):
         for name, value in self._overrides.items():
             if name not in OVERRIDES and (name not in objects or isinstance(value, str)):
                 raise InputError(f"{name}= cannot change. These can: {', '.join(OVERRIDES)}.")
-            if name in ("model", "pretrained") and not self.settings.get(name):
+            if name in (*functions.FLAGS, "pretrained") and not self.settings.get(name):
                 raise FlagError(name, f"is set, but {self.name} was trained without it.")
         self.round_num = self._chosen_round()
 
     def _chosen_round(self) -> int:
         run, folder = self.manifest, self.files.checkpoints
         is_done = run.status == "done"
-        with checkpoints.newest(
-            (self.files, run), at_most=run.round_num if is_done else math.inf
-        ) as found:
-            if found is None or (is_done and found.round_num != run.round_num):
+        with checkpoints.newest((self.files, run), at_most=run.result_round) as found:
+            if found is None or (is_done and found.round_num != run.result_round):
                 raise InputError(
                     f"The weights of {self.name} are gone: {folder} has no sound checkpoint of its "
-                    "last round. Copy that folder too, or run the same command again."
+                    "result's round. Copy that folder too, or run the same command again."
                 )
             if not is_done:
                 message = "%s is not done but %s. These are its weights after round %d."
@@ -75,8 +73,13 @@ class StoredRun(StoredSettings):
         """The user's files and folders that the run was made from, as far as they are known."""
         flags = [flag for flag in (*PATH_FLAGS, "pretrained") if self.settings.get(flag)]
         named = {flag: [self.found(flag), self._overrides.get(flag)] for flag in flags}
-        models = [self.kept.get("paths", {}).get("model"), self.settings.get("model")]
-        named["model"] = [str(m).rpartition(":")[0] for m in [*models, *named.get("model", ())]]
+        for flag in (f for f in functions.FLAGS if functions.names_one(f, self.settings.get(f))):
+            texts = [
+                self.kept.get("paths", {}).get(flag),
+                self.settings[flag],
+                self._overrides.get(flag),
+            ]
+            named[flag] = [str(text).rpartition(":")[0] for text in texts]
         paths = [path for found in named.values() for path in found]
         paths += [*self.kept.get("plugins", ()), self._overrides.get("training_data")]
         given = [Path(p).expanduser() for p in paths if p and isinstance(p, str | os.PathLike)]
@@ -98,7 +101,9 @@ class StoredRun(StoredSettings):
                 )
         return config
 
-    def training_data(self, reason: str) -> FederatedData:
+    def training_data(
+        self, reason: str, needs_classes: tuple[str, str] | None = None
+    ) -> FederatedData:
         """The data as the run had it. `reason` says why it is needed, as a sentence's start."""
         given, path = self.settings.get("data_path"), self._overrides.get("training_data")
         if given and not path:
@@ -112,7 +117,7 @@ class StoredRun(StoredSettings):
             raise FlagError("training_data", f"names {path}, which does not exist.")
         config = self.config(("data", "partition"), data_path=path and os.fspath(path))
         _log.info("%s, so its training data is read.", reason)
-        data = assembly.load_data(config)
+        data = assembly.load_data(config, needs_classes)
         if data.fingerprint != self.manifest.data.get("fingerprint"):
             raise InputError(
                 f"{reason}, so its training data is needed, but {path or 'the data'} is not what "

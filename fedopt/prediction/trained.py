@@ -1,6 +1,5 @@
 """Builds a stored run's model again, and gives it the run's weights."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -9,10 +8,10 @@ import numpy as np
 
 from fedopt import trees, xp
 from fedopt.backend import Params, Tree
-from fedopt.data.clients import FederatedData, Records, count, take
-from fedopt.engines import devices, runtime
+from fedopt.data.clients import Examples, FederatedData, Preprocessor, Records, count, take
+from fedopt.engines import runtime
 from fedopt.errors import InputError
-from fedopt.experiment.build import modelling
+from fedopt.experiment.build import assembly, modelling
 from fedopt.experiment.build.modelling import Network
 from fedopt.experiment.storage import preprocessing
 from fedopt.models.base import Arrays
@@ -35,6 +34,11 @@ def _follows_predictor(task: Task, method: str) -> bool:
         if method in vars(cls):
             return True
     return False
+
+
+def _first_examples(data: FederatedData, preprocess: Preprocessor) -> Examples:
+    records = first_records(data.train) or {}
+    return preprocess(take(records, np.arange(min(count(records), _SAMPLE_RECORDS))), None)
 
 
 def with_weights(run: StoredRun, network: Network) -> Network:
@@ -81,28 +85,26 @@ class TrainedModel:
                 f"{run.files.checkpoints / preprocessing.FILE} is damaged, at {error}. "
                 "Remove it, and the training data will be read in its place."
             ) from error
+        self.predictor.learn(self.data)
         self.network = with_weights(run, self._built(self.data))
         self._scorer = Scorer(self.predictor.for_prediction(self.network.model))
 
     def _data_to_build_from(self, real: FederatedData | None) -> FederatedData:
         run, task = self._run, self.config.task
+        if self.predictor.needs_training_data:
+            return real or run.training_data(f"{run.name} was trained on Datasets")
         if not any(_follows_predictor(task, method) for method in ("preprocessor", "model")):
             return self.predictor.stand_in()
         # Either may have taken values from the data, which made-up records would get wrong.
         return real or run.training_data(f"The task of {run.name} has no method `predictor`")
 
     def _built(self, data: FederatedData) -> Network:
-        config, task = self.config, preprocessing.task_of(self.config, data)
-        uses_gpus = not devices.keeps_to_cpus(config.execution.devices)
-        is_torch = config.modelling.backend == "torch"
-        with contextlib.nullcontext() if is_torch else runtime.ready_for_tensorflow(uses_gpus):
-            model, self._preprocess = task.model(data), task.preprocessor(data)
-            records = first_records(data.train) or {}
-            few = take(records, np.arange(min(count(records), _SAMPLE_RECORDS)))
-            x, y = self._preprocess(few, None)
-            model = modelling.chosen_model(config, model, x, y)
-        self._has_whole_targets = y.size == len(y) and y.dtype.kind in "biu"
-        return modelling.network_of(config, model, x, y)
+        model, self._preprocess, (x, y) = assembly.model_of(
+            self.config, data, _first_examples, compactly=False
+        )
+        network = modelling.network_of(self.config, model, x, y)
+        self._has_whole_targets = network.model.has_whole_targets(y)
+        return network
 
     def encode(self, records: Records) -> Tree:
         x, y = self._preprocess(records, None)

@@ -19,6 +19,8 @@ class Round(NamedTuple):
     state: State
     row: Row
     is_finite: bool = True
+    turns: Sequence[dict[str, Any]] = ()
+    """For --log_clients."""
 
 
 class Runner:
@@ -48,7 +50,11 @@ class Runner:
         row = fed.tally.row(resources.engine.scoring.scorer, resources.cohorts.behaviour)
         if fed.has_clock:
             row["clock/seconds"] = fed.seconds
-        return Round(state, row, fed.tally.is_finite)
+        setup = resources.engine.setup
+        logged = fed.tally.turns(resources.engine.scoring.scorer) if setup.spec.logs_clients else ()
+        ids = setup.loader.clients.ids
+        turns = [{"round_num": round_num, "client_id": ids[c], **own} for c, own in logged]
+        return Round(state, row, fed.tally.is_finite, turns)
 
     def commit(self) -> None:
         if self._staged is not self._committed and self._turns:

@@ -61,6 +61,23 @@ class Tally:
             raise FlagError("protocol", f"logs {min(taken)}, which is taken. Rename it.")
         return row | self.logged
 
+    def turns(self, scorer: Scorer) -> list[tuple[int, Row]]:
+        """Each client that replied, with its figures. One that was dropped has none."""
+        steps = self.summaries[max(self.summaries)]
+        found: dict[int, list[Row]] = collections.defaultdict(list)
+        for turns in (step.turns for step in steps):
+            for i, client in enumerate(turns["client"].tolist()):
+                metrics = scorer.read(turns["metrics"][i])
+                row = {name: metrics[name] for name in ("num_examples", "loss")}
+                row["update_norm"] = turns["update_norm"][i].item()
+                counters = {n: v[i].item() for n, v in sorted(dict(turns["counters"]).items())}
+                found[client].append(row | counters)
+        names = ("num_examples", "loss", "update_norm", *sorted(dict(steps[0].turns["counters"])))
+        clients = sorted(job.client for job in self.replied)
+        return [
+            (c, found[c].pop(0) if found[c] else dict.fromkeys(names, math.nan)) for c in clients
+        ]
+
     def _clients(self, steps: Sequence[Summary], behaviour: Behaviour) -> Row:
         corrupted = sum(job.is_corrupted for job in self.replied)
         row: Row = {"train/num_clients": len(self.replied)}

@@ -132,10 +132,10 @@ def _digest_of(checksums: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps(checksums).encode()).hexdigest()
 
 
-def prune(folder: Path, spared: int | None) -> None:
-    """Removes all but the newest two, and that of the round that is spared."""
+def prune(folder: Path, *spared: int | None) -> None:
+    """Removes all but the newest two, and those of the rounds that are spared."""
     for round_num, path in list(_newest_first(folder).items())[_KEPT:]:
-        if round_num != spared:
+        if round_num not in spared:
             with atomic.storing(path):
                 path.unlink()
 

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import json
+import math
 import typing
 import uuid
 from dataclasses import dataclass, field
@@ -36,11 +37,13 @@ class Manifest:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Its checkpoints carry it too."""
     reason: str = ""
-    """Why the run is not done."""
+    """Why the run is not done, or is done before its last round."""
     round_num: int = 0
     """The last round that was finished when the status changed."""
     finished_round: int | None = None
     """The round of the last finished result, which an extension keeps until it is done itself."""
+    best_round: int | None = None
+    """With --keep_best, once it is done: the round whose model is its result."""
     tables: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each CSV file, while the run is at rest."""
     model: dict[str, str] = field(default_factory=dict)
@@ -56,6 +59,13 @@ class Manifest:
     """Of the plug-ins' flags, since a report never loads a plug-in."""
     started: str = field(default_factory=_now)
     updated: str = field(default_factory=_now)
+
+    @property
+    def result_round(self) -> float:
+        """That of the model which stands for the run. If it is not done, the newest does."""
+        if self.status != "done":
+            return math.inf
+        return self.round_num if self.best_round is None else self.best_round
 
     def _check_types(self) -> None:
         for entry in dataclasses.fields(self):

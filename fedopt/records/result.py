@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedopt.errors import InputError
-from fedopt.records import checkpoints, integrity
+from fedopt.records import checkpoints, client_log, integrity
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.records.tables import from_text, read_csv
@@ -45,6 +44,8 @@ class StoredResult:
         self.status = manifest.status
         self.reason = manifest.reason
         self.round_num = manifest.round_num
+        self.best_round = manifest.best_round
+        """With `keep_best`, the round whose model was tested and is kept."""
         self.hparams: dict[str, Any] = manifest.settings
 
     def __repr__(self) -> str:
@@ -76,13 +77,18 @@ class StoredResult:
         return _read_table(self._files.client_metrics)
 
     @functools.cached_property
+    def client_rounds(self) -> "pd.DataFrame":
+        """With `log_clients`: a row for each client's turn."""
+        if not (path := self.folder / client_log.FILE).exists():
+            raise InputError(f"{self.name} has no {path.name}. Run it with log_clients=True.")
+        return _read_table(path)
+
+    @functools.cached_property
     def params(self) -> dict[str, np.ndarray]:
         """The model's weights by name; for a diverged run, the last sound ones."""
-        last = self.round_num if self.status == "done" else math.inf
+        last = self._manifest.result_round
         with checkpoints.newest((self._files, self._manifest), at_most=last) as checkpoint:
-            if checkpoint is None or (
-                self.status == "done" and checkpoint.round_num != self.round_num
-            ):
-                folder = self._files.checkpoints
-                raise InputError(f"{folder} has no sound checkpoint of round {self.round_num}.")
+            if checkpoint is None or (self.status == "done" and checkpoint.round_num != last):
+                folder, wanted = self._files.checkpoints, min(last, self.round_num)
+                raise InputError(f"{folder} has no sound checkpoint of round {wanted}.")
             return checkpoint.weights()

@@ -69,7 +69,7 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
     """From a file of named arrays, a checkpoint, or a run's results or checkpoints folder."""
     if path.is_dir():
         run = Manifest.read(path / MANIFEST_FILE) if (path / MANIFEST_FILE).exists() else None
-        last = run.round_num if run and run.status == "done" else math.inf
+        last = run.result_round if run else math.inf
         place = (RunFiles.holding(path), run) if run else path
         with checkpoints.newest(place, at_most=last) as checkpoint:
             if checkpoint is None:

@@ -1,11 +1,12 @@
 """The `Batch` that an algorithm is given, and what its first gradient leaves behind."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fedopt import trees, xp
+from fedopt import xp
 from fedopt.algorithms.base import Batch, Forward
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
@@ -46,19 +47,25 @@ class BatchPasses:
         self._turn, self._numbers = turn, itertools.count()
         self.first: FirstPass | None = None
 
-    def batch(self) -> Batch:
+    def batch(self, x: Tree = None, y: Tensor = None) -> Batch:
+        """With the batch's own inputs and targets, unless others are given."""
+        x, y = self._x if x is None else x, self._y if y is None else y
+
         return Batch(
-            gradient=self.gradient,
+            gradient=functools.partial(self._gradient, x, y),
             rows=self._rows,
-            x=self._x,
-            y=self._y,
+            x=x,
+            y=y,
             mask=self._mask,
             key=xp.random.fold_in(self._key, Stream.BATCH),
-            forward=self._evaluated,
-            loss_of=lambda outputs: self._score(outputs).loss,
+            forward=functools.partial(self._evaluated, x, y),
+            loss_of=lambda outputs: self._score(outputs, y).loss,
+            on=lambda x=x, y=y: self.batch(x, y),
         )
 
-    def gradient(self, params: Params, loss: Callable[[Forward], Tensor] | None = None) -> Params:
+    def _gradient(
+        self, x: Tree, y: Tensor, params: Params, loss: Callable[[Forward], Tensor] | None = None
+    ) -> Params:
         is_first = self.first is None
         if is_first and xp.control.scope() != self._scope:
             raise FlagError(
@@ -68,7 +75,7 @@ class BatchPasses:
             )
 
         def objective(watched: Params, others: Params) -> tuple[Tensor, Tree]:
-            return self._objective(watched, others, loss, is_first)
+            return self._objective((x, y), watched, others, loss, is_first)
 
         watched = {**params, **self._personal} if is_first else dict(params)
         grads, more = self._turn.gradient(next(self._numbers), objective, watched, self._weights)
@@ -80,16 +87,17 @@ class BatchPasses:
 
     def _objective(
         self,
+        rows: tuple[Tree, Tensor],
         params: Params,
         others: Params,
         loss: Callable[[Forward], Tensor] | None,
         is_first: bool,
     ) -> tuple[Tensor, Tree]:
-        weights = {**others, **params}
+        (x, y), weights = rows, {**others, **params}
         with self._noting() as noted:
-            outputs, statistics = self._model.forward(weights, self._x, self._key)
+            outputs, statistics = self._model.forward(weights, x, self._key)
         outputs, added = outputs if isinstance(outputs, Regularized) else (outputs, None)
-        score = self._score(outputs)
+        score = self._score(outputs, y)
         total = score.loss
         if loss is not None:
             total = loss(Forward(params, outputs, score.loss, self._features(noted)))
@@ -97,13 +105,13 @@ class BatchPasses:
             total = total if term is None else total + term
         return total, (statistics, self._scorer.pack(score, self._rows)) if is_first else ()
 
-    def _evaluated(self, params: Params) -> Forward:
+    def _evaluated(self, x: Tree, y: Tensor, params: Params) -> Forward:
         with self._noting() as noted:
-            outputs = self._model.apply({**self._weights, **params}, self._x, self._key, False)
-        return Forward(params, outputs, self._score(outputs).loss, self._features(noted))
+            outputs = self._model.apply({**self._weights, **params}, x, self._key, False)
+        return Forward(params, outputs, self._score(outputs, y).loss, self._features(noted))
 
-    def _score(self, outputs: Tensor) -> Score:
-        return self._model.score(outputs, self._y, self._mask)
+    def _score(self, outputs: Tensor, y: Tensor) -> Score:
+        return self._model.score(outputs, y, self._mask)
 
     def _noting(self) -> contextlib.AbstractContextManager[list[Tensor]]:
         return noting_features() if self._uses_features else contextlib.nullcontext([])
@@ -117,5 +125,5 @@ class BatchPasses:
                 "reads the features before the last layer, but the model has no dense layer. "
                 "A model of your own can name them with fedopt.models.note_features.",
             )
-        examples = xp.rows(trees.leaves(self._x)[0])
+        examples = xp.rows(self._mask)
         return xp.reshape(xp.astype(noted[0], xp.float32), [examples, -1])

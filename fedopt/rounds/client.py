@@ -99,7 +99,9 @@ class ClientSide:
         self, body: Callable[[Tensor, Tree, Tree], Tree], start: Tree, rows: Tree, work: JobData
     ) -> Tree:
         epoch = _epoch(work) if self.spec.per_epoch else None
-        return xp.fold_batches(body, start, rows, self.spec.batch_size, epoch)
+        return self.spec.model.fold_batches(
+            body, start, rows, self.spec.batch_size, epoch, work.key
+        )
 
     def begin(self, sent: Broadcast, client: Client, memory: ClientState) -> Progress:
         roles = self.spec.roles
@@ -130,7 +132,7 @@ class ClientSide:
         passes = BatchPasses(self.spec, self.scorer, weights, trained, batch, key, turn)
         local = self.exchange.step(client, progress.local, passes.batch())
         if passes.first is None:
-            passes.gradient(client.params)
+            passes.batch().gradient(client.params)
         assert passes.first is not None
         moved, metrics, personal_grads = passes.first
         if personal and trained:
@@ -165,7 +167,7 @@ class ClientSide:
         }
         reply = trees.map_leaves(xp.asarray, reply._replace(memory=()))
         kept = trees.map_leaves(xp.asarray, kept)
-        return Outcome(reply, kept, buffer_delta, progress.metrics, client.weight)
+        return Outcome(reply, kept, buffer_delta, progress.metrics, client.weight, client.index)
 
     def _must_keep_memory(self) -> bool:
         """Not if one of the user's earlier exchanges may do it."""

@@ -119,6 +119,7 @@ class Outcome(NamedTuple):
     """Of the shared statistics: start minus end."""
     metrics: Tensor
     weight: Tensor
+    client: Tensor
 
 
 class Upload(NamedTuple):
@@ -144,6 +145,8 @@ class Accumulator(NamedTuple):
     """Everything that simply adds up."""
     statistics: Tree = ()
     """Each client's own, where their median is taken."""
+    turns: Tree = ()
+    """For --log_clients: arrays with a row for each client."""
 
 
 class Summary(NamedTuple):
@@ -161,3 +164,4 @@ class Summary(NamedTuple):
     is_finite: Tensor
     traffic: Tensor
     """A `Traffic`, as a vector."""
+    turns: Tree = ()

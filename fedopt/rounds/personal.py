@@ -11,8 +11,6 @@ from fedopt.rounds.messages import Broadcast, ClientState, JobData
 from fedopt.rounds.round_spec import Roles, RoundSpec
 from fedopt.rounds.scoring import Scorer, full_mask
 
-_FEWEST_ROWS_AT_ONCE = 64
-
 
 def personal_weights(
     spec: RoundSpec, scorer: Scorer, sent: Broadcast, work: JobData, memory: ClientState
@@ -33,19 +31,20 @@ def _gradient(spec: RoundSpec, weights: Params, work: JobData, params: Params) -
     model, rows = spec.model, xp.astype(xp.rows(work.y), xp.float32)
 
     def add_batch(_: Tensor, batch: Tree, total: Params) -> Params:
-        x, y = batch
+        x, y, mask = batch
 
         def share_of_loss(watched: Params) -> tuple[Tensor, Tree]:
             whole = {**weights, **watched}
-            loss = model.score(model.apply(whole, x, work.key, False), y, full_mask(y)).loss
+            loss = model.score(model.apply(whole, x, work.key, False), y, mask).loss
             if (penalty := model.penalty(whole)) is not None:
                 loss = loss + penalty
-            return loss * xp.astype(xp.rows(y), xp.float32) / rows, ()
+            return loss * xp.astype(xp.rows(mask), xp.float32) / rows, ()
 
         return trees.add(total, xp.gradient(share_of_loss, dict(params))[0])
 
-    size = max(spec.batch_size, _FEWEST_ROWS_AT_ONCE)
-    return xp.fold_batches(add_batch, trees.zeros_like(params), (work.x, work.y), size)
+    size = max(spec.batch_size, model.fewest_rows_at_once)
+    every = (work.x, work.y, full_mask(work.y))
+    return model.fold_batches(add_batch, trees.zeros_like(params), every, size)
 
 
 def _finetuned(spec: RoundSpec, scorer: Scorer, sent: Broadcast, work: JobData) -> Params:

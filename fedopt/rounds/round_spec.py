@@ -62,6 +62,7 @@ class RoundSpec:
     """Whether a client may make several passes, each cut into batches on its own."""
     takes_median_of_statistics: bool = False
     has_attackers: bool = False
+    logs_clients: bool = False
     code: tuple[str, ...] = ()
     """Digests of the user's code, as an object may be the same while what it reads has changed."""
 
@@ -76,6 +77,8 @@ class RoundSpec:
     @property
     def step_impurity(self) -> str | None:
         """Why a client's step is not known to be pure, the model aside."""
+        if self.client_optimizer.is_users:
+            return "the optimizer is your own"
         parts = (*self.exchanges, self.client_optimizer, self.server_optimizer)
         own = [type(part).__name__ for part in parts if not is_built_in(type(part))]
         return f"{own[0]} is your own code" if own else None

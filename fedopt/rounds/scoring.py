@@ -39,24 +39,30 @@ class Scorer:
         return list(self._is_ratio)
 
     def outputs(self, weights: Params, x: Tree) -> Tree:
+        return self._outputs(weights, self._model.inputs_of(x))
+
+    def _outputs(self, weights: Params, x: Tree) -> Tree:
         return self._model.apply(weights, x, xp.random.as_key(_EVALUATION_KEY), False)
 
     def scored_outputs(self, weights: Params, x: Tree, y: Tensor) -> tuple[Tensor, Tree]:
         """The sums for one batch, and its outputs."""
-        outputs = self.outputs(weights, x)
-        score = self._model.score(outputs, y, full_mask(y))
+        return self._scored(weights, *self._model.loaded(x, y), full_mask(y))
+
+    def _scored(self, weights: Params, x: Tree, y: Tensor, mask: Tensor) -> tuple[Tensor, Tree]:
+        outputs = self._outputs(weights, x)
+        score = self._model.score(outputs, y, mask)
         if not score.sums.keys() <= self._is_ratio.keys():
             self._is_ratio |= {name: total is not None for name, (_, total) in score.sums.items()}
             self._exponentials = {n for n, s in score.sums.items() if isinstance(s, Exponential)}
-        return self.pack(score, xp.astype(xp.rows(y), xp.float32)), outputs
+        return self.pack(score, xp.astype(xp.rows(mask), xp.float32)), outputs
 
     def evaluate(self, weights: Params, x: Tree, y: Tensor, batch_size: Tensor) -> Tensor:
         """The sums over some rows, taken in batches."""
 
         def add_batch(number: Tensor, batch: Tree, sums: Tensor) -> Tensor:
-            return sums + self.scored_outputs(weights, *batch)[0]
+            return sums + self._scored(weights, *batch)[0]
 
-        return xp.fold_batches(add_batch, self.zero(), (x, y), batch_size)
+        return self._model.fold_batches(add_batch, self.zero(), (x, y, full_mask(y)), batch_size)
 
     def zero(self) -> Tensor:
         return xp.zeros([len(self._is_ratio) + sum(self._is_ratio.values())], xp.float64)

@@ -39,13 +39,18 @@ class ServerSide:
         """The partial of no clients, from the shapes of any client's update and totals."""
         nothing = self.spec.aggregator.zero(trees.zeros_like(update)) if is_used(update) else ()
         statistics = robust_statistics.zero(self.spec, totals["statistics"])
-        return Accumulator(nothing, trees.zeros_like(totals), statistics)
+        zeros = trees.zeros_like(totals)
+        turn = {"client": xp.zeros([], xp.int64), "update_norm": xp.zeros([])}
+        turn |= {name: zeros[name] for name in ("metrics", "counters")}
+        turns = trees.map_leaves(lambda v: v[None][:0], turn) if self.spec.logs_clients else ()
+        return Accumulator(nothing, zeros, statistics, turns)
 
     def merge(self, first: Accumulator, second: Accumulator) -> Accumulator:
         merge = self.spec.aggregator.merge
         update = merge(first.update, second.update) if is_used(first.update) else ()
         statistics = robust_statistics.merge(first.statistics, second.statistics)
-        return Accumulator(update, trees.add(first.totals, second.totals), statistics)
+        turns = trees.map_leaves(lambda *parts: xp.concat(parts), first.turns, second.turns)
+        return Accumulator(update, trees.add(first.totals, second.totals), statistics, turns)
 
     def apply(
         self, state: State, partial: Accumulator, inputs: RoundInputs
@@ -77,6 +82,7 @@ class ServerSide:
             corrupted=totals.get("corrupted", xp.zeros([])),
             is_finite=trees.is_finite(after.weights) & (is_usable | is_idle),
             traffic=xp.asarray(list(self._traffic(state, before, received)), xp.int64),
+            turns=partial.turns,
         )
 
     def _aggregate(

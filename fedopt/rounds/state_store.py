@@ -82,6 +82,8 @@ class ClientStateStore:
                 yield f"memory/{start}{name}", records[name]
 
     def restore(self, read: Callable[[str], np.ndarray]) -> None:
+        while self._kept:
+            self._release(self._kept.popitem()[1])
         clients, start = read("memory_clients").tolist(), 0
         while self.is_used and start < len(clients):
             columns = {name: read(f"memory/{start}{name}") for name in self._record.names or ()}

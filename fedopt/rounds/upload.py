@@ -1,11 +1,12 @@
 """From a client's reply to its part of the round's sums, as a pipeline of steps."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from fedopt import trees, xp
 from fedopt.aggregators.compression import ErrorFeedback
 from fedopt.aggregators.staleness import StaleWeight
-from fedopt.backend import Tensor
+from fedopt.backend import Tensor, Tree
 from fedopt.privacy import checks
 from fedopt.rng import Stream
 from fedopt.rounds import robust_statistics, staleness, tampering
@@ -57,6 +58,16 @@ def _aggregate(spec: RoundSpec, upload: Upload) -> Upload:
     return upload._replace(lifted=lifted, memory=memory)
 
 
+def _turn(outcome: Outcome, update: Tree) -> Tree:
+    turn = {
+        "client": outcome.client,
+        "metrics": outcome.metrics,
+        "update_norm": xp.astype(trees.norm(update), xp.float32) if is_used(update) else math.nan,
+        "counters": outcome.reply.counters,
+    }
+    return trees.map_leaves(lambda value: xp.asarray(value)[None], turn)
+
+
 def contribute(
     spec: RoundSpec, sent: Broadcast, outcome: Outcome, key: Tensor, standing: Tensor
 ) -> tuple[Accumulator, ClientState, Tensor]:
@@ -78,4 +89,5 @@ def contribute(
     sent_up = (upload.update, reply.means, reply.sums, outcome.buffer_delta)
     is_finite = trees.is_finite((*sent_up, memory.personal, memory.residual))
     statistics = robust_statistics.lift(spec, sent, outcome)
-    return Accumulator(upload.lifted, upload.totals, statistics), memory, is_finite
+    turns = _turn(outcome, upload.update) if spec.logs_clients else ()
+    return Accumulator(upload.lifted, upload.totals, statistics, turns), memory, is_finite

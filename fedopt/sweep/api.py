@@ -14,6 +14,7 @@ from fedopt.analysis.load.reading import read_runs
 from fedopt.errors import InputError
 from fedopt.experiment.build import in_memory
 from fedopt.experiment.progress import Bar, is_in_notebook
+from fedopt.flags import functions
 from fedopt.flags.resolve import checked, unknown_flag
 from fedopt.flags.table import flag_table
 from fedopt.registry import is_built_in
@@ -59,6 +60,15 @@ def run(
     """
     source = _source_of(grid)
     load_plugins(source)
+    if isinstance(data, str) and ".py:" in data:
+        flags, data = flags | {"data": data}, None
+    for name in (
+        name for name, v in (flags | {"data": data}).items() if functions.is_object(name, v)
+    ):
+        raise InputError(
+            f"{name}= is an object of this process, and a sweep's workers are others. Put it in a "
+            f'file, and give {name}="FILE.py:NAME".'
+        )
     with in_memory.as_flags(data, flags) as given:
         campaign = Campaign(Grid(source, _checked(given)))
         _refuse_unimportable(campaign.points)
@@ -96,7 +106,7 @@ def _checked(flags: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         if name not in table:
             raise unknown_flag(name, table)
-        if name != "halving_rounds":
+        if name != "halving_rounds" and not functions.names_one(name, value):
             given[name] = checked(table[name], value)
     return given
 

@@ -124,6 +124,8 @@ class SuccessiveHalving:
         if metric not in (columns := reader.fieldnames or ()):
             problem = f"is {metric}, which {point.name} lacks.{did_you_mean(metric, columns)}"
             raise self._grid.option_error("halving_metric", problem)
+        if point.config.monitoring.keep_best and metric.startswith("eval/") and values:
+            return min(values) if self._halving.lower_is_better else max(values)
         window = min(max(len(values) // 10, 1), _LONGEST_WINDOW)
         return sum(values[-window:]) / window if values else math.nan
 

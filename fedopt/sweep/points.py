@@ -69,8 +69,9 @@ def contests(points: Iterable[Point]) -> list[list[Setting]]:
 
 def data_key(config: Config) -> Hashable:
     """Equal for runs whose `load_data` gives the same."""
-    code = config.code.get("task"), config.code.get("partition")
-    return config.task, config.data, config.partition, code
+    code = [config.code.get(flag) for flag in ("task", "partition", "data")]
+    own = config.modelling.data and (config.portable()["data"], config.flag_needing_classes)
+    return config.task, config.data, config.partition, own, *code
 
 
 def edited_flags(before: Mapping[str, str], now: Mapping[str, str]) -> str:

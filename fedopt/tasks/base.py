@@ -51,6 +51,8 @@ class Task(Settings, ABC):
     """The flag, if there is one, that says which client an example belongs to."""
     headline_metric: ClassVar[str | None] = None
     """The metric that reports show and select by, such as `macro_f1`; by default the accuracy."""
+    keeps_clients_apart: ClassVar[bool] = False
+    """Whether clients' rows may differ in shape, so that no batch of a split holds two clients."""
     advice_on_inputs: ClassVar[str] = ""
     """For a user whose --model fails on the task's inputs."""
 
@@ -61,6 +63,9 @@ class Task(Settings, ABC):
     @abstractmethod
     def model(self, data: FederatedData) -> Model:
         """The model, which may take its shape from the data."""
+
+    def partitioned(self, data: FederatedData, partition: Partition, seed: int) -> FederatedData:
+        return partition.apply(data, self.label, seed)
 
     def synthetic(self) -> FederatedData:
         """A few tiny made-up clients, for --use_synthetic_data."""
@@ -148,7 +153,7 @@ def prepare(task: Task, source: DataSettings, partition: Partition) -> Federated
         raise FlagError(
             task.clients_flag, "is required, unless you set --partition and --num_clients."
         )
-    data = partition.apply(data, task.label, source.partition_seed)
+    data = task.partitioned(data, partition, source.partition_seed)
     if source.validation_fraction:
         data = _with_validation(data, source.validation_fraction, source.partition_seed)
     return dataclasses.replace(data, fingerprint=digest)

@@ -34,6 +34,12 @@ def digest_of(given: Any) -> str:
     return f"{PREFIX}{sys.version_info.major}.{sys.version_info.minor}-{digest}"
 
 
+def as_array(tensor: Any) -> np.ndarray:
+    """A PyTorch tensor's values."""
+    tensor = tensor.detach().cpu().to_dense()
+    return (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
+
+
 def _instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
     """Those of inner functions too. Constants stand by value, so a docstring shifts nothing."""
     # Layout leaves empty instructions behind, so a jump is given by its target's place.
@@ -123,7 +129,7 @@ class _Walk:
             # A module's weights are compared once it is built.
             yield repr(value), list(self.parts(tuple(map(type, value.modules()))))
         elif hasattr(kind, "detach"):
-            yield from self.parts(np.array(value.detach().tolist()))
+            yield from self.parts(as_array(value))
         elif self._is_users(kind.__module__) or kind in (types.SimpleNamespace, argparse.Namespace):
             yield from self.parts(getattr(value, "__dict__", None))
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import fedopt
-from fedopt.experiment.loop import Observer, execute
+from fedopt.experiment.loop import execute
+from fedopt.experiment.training import Observer
 from fedopt.flags.config import Config
 from fedopt.rounds import state_store as memory_module
 from fedopt.rounds.state_store import ClientStateStore

@@ -13,7 +13,8 @@ from fedopt import InputError, xp
 from fedopt.errors import Interrupted
 from fedopt.experiment.evaluation import final_test
 from fedopt.experiment.evaluation.evaluator import Evaluator
-from fedopt.experiment.loop import Observer, execute
+from fedopt.experiment.loop import execute
+from fedopt.experiment.training import Observer
 from fedopt.flags.config import Config
 from fedopt.models import Score
 from fedopt.records import atomic, history

@@ -14,7 +14,8 @@ import pytest
 import fedopt
 from fedopt import tf
 from fedopt.errors import Interrupted
-from fedopt.experiment.loop import Observer, execute
+from fedopt.experiment.loop import execute
+from fedopt.experiment.training import Observer
 from fedopt.flags.config import Config
 from fedopt.records.layout import RunFiles, is_locked
 from tests.support import assert_same_run, finish, start, toy_task

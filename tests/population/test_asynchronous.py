@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import fedopt
 from fedopt import protocols
-from fedopt.experiment.loop import Observer, execute
+from fedopt.experiment.loop import execute
+from fedopt.experiment.training import Observer
 from fedopt.flags.config import Config
 from fedopt.protocols.timeline import Moment, Timeline
 from tests.algorithms.papers import gradient, population

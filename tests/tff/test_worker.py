@@ -12,7 +12,8 @@ import pytest
 from fedopt.engines.tff import library
 from fedopt.engines.tff.worker import TffWorker
 from fedopt.errors import FedoptError, Interrupted
-from fedopt.experiment.loop import Observer, execute
+from fedopt.experiment.loop import execute
+from fedopt.experiment.training import Observer
 from fedopt.flags.config import Config
 from fedopt.result import Result
 from tests.support import finish, start, toy_task

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from benchmarks.rounds.workloads import WORKLOADS, Clients
 from fedopt.data import DataSettings, FederatedData, InMemoryClients
-from fedopt.experiment.loop import Observer, execute
+from fedopt.experiment.loop import execute
+from fedopt.experiment.training import Observer
 from fedopt.flags.config import Config
 from fedopt.models import MLP, Model
 from fedopt.models.cnn import DropoutCNN

@@ -78,7 +78,7 @@ def _of_the_runs(ranking: Ranking) -> Iterator[str]:
         yield f"Left out, since each repeats another run's setting and seed: {listed(pairs)}."
     by_length = defaultdict(list)
     for run in ranking.scored_runs:
-        by_length[run.length].append(run)
+        by_length[run.planned_length].append(run)
     if len(by_length) > 1:
         kinds = []
         for length, (first, *others) in sorted(by_length.items()):

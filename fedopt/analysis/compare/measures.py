@@ -50,6 +50,8 @@ class Measure:
         rounds, values = run.curve(self.column)
         if not len(values):
             return math.nan
+        if self.split == "eval" and run.best_round in rounds:
+            return float(values[rounds == run.best_round][0])
         recent = values[rounds > run.length - window_of(run.length, window)]
         if self.split == "test" or not len(recent):
             return float(values[-1])

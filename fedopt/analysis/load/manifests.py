@@ -72,6 +72,7 @@ def run_of(name: str, folder: Path, manifest: Manifest) -> Run:
         code=manifest.code,
         chosen=labels.get(CHOSEN_LABEL, manifest.started),
         roles=manifest.roles,
+        best_round=manifest.best_round,
     )
     if run.status == "stopped":
         run.halved_by = labels.get(HALVING_LABEL, "")

@@ -38,6 +38,8 @@ class Run:
     """When that code was last known to be the current one, in UTC."""
     roles: dict[str, str] = field(default_factory=dict)
     """Of its plug-ins' flags."""
+    best_round: int | None = None
+    """With --keep_best, the round whose model was tested."""
     halved_by: str = ""
     """The metric by which halving stopped it."""
     is_imported: bool = False
@@ -54,6 +56,12 @@ class Run:
     @property
     def length(self) -> int:
         return int(self.rounds[-1]) if len(self.rounds) else 0
+
+    @property
+    def planned_length(self) -> int:
+        """A run that stopped early by its own rule had as many rounds to use as the others."""
+        is_early = self.status == "done" and self.settings.get("early_stopping_rounds")
+        return self.settings["total_rounds"] if is_early else self.length
 
     @property
     def seed(self) -> Any:

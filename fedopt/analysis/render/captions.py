@@ -14,6 +14,10 @@ from fedopt.analysis.render.words import counted, in_a_sentence
 
 def over_window(measure: Measure, window: int | None, runs: Sequence[Run]) -> str:
     """Which of these runs' rounds make their figures."""
+    if measure.split != "train" and any(run.best_round is not None for run in runs):
+        others = [run for run in runs if run.best_round is None]
+        rest = f", and without that {over_window(measure, window, others)}" if others else ""
+        return f"in the round that --keep_best chose{rest}"
     lengths = {run.length for run in runs}
     total = counted(max(lengths), "round") if len(lengths) == 1 else None
     windows = sorted({window_of(length, window) for length in lengths})

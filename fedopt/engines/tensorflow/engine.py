@@ -8,6 +8,7 @@ from fedopt.engines.local import Functions, LocalEngine
 from fedopt.engines.runtime import thread_variables
 from fedopt.engines.tensorflow import runtime
 from fedopt.engines.tensorflow.graphs import graphs_for
+from fedopt.errors import FlagError
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +30,11 @@ def _warn_of_other_threads() -> None:
 
 class FrameworkEngine(LocalEngine):
     def _functions(self, frozen: Params) -> Functions:
+        if self.settings.debug:
+            raise FlagError(
+                "debug",
+                "needs Python to run each step, but TensorFlow traces. Add --backend=torch.",
+            )
         if not runtime.has_our_threads():
             _warn_of_other_threads()
         graphs = graphs_for(self.setup, self.is_accelerated)

@@ -80,7 +80,9 @@ class ExchangeGraphs:
         update, single = untrained.output_specs
         self.zero = Compiled(lambda: server.zero(update, single.totals))
         self._partial_specs = specs = _loosened(self.zero.output_specs, single)
-        self.partial_grows = not all(s.shape.is_fully_defined() for s in trees.leaves(specs))
+        self.partial_grows = not all(
+            s.shape.is_fully_defined() for s in trees.leaves(specs._replace(turns=()))
+        )
         self.merge = Compiled(server.merge, specs, specs)
         self.apply = Compiled(server.apply, signature.state, specs, signature.inputs)
         self._block_specs = (sent, packing.packed_specs(signature.work, signature.memory))

@@ -65,6 +65,9 @@ class EagerExchange:
         self._server = ServerSide(spec, exchange, scorer)
         self.merge = self._server.merge
         self.replayer: Replayer | None = None
+        self._shapes: Tree = None
+        self.trial: Callable[[], object] = lambda: None
+        """Learns the shapes, if they are wanted before any client has trained."""
 
     def replay_steps(self, sent: Broadcast, work: JobData, memory: ClientState) -> str | None:
         """Or else says why not, as this client's first step shows."""
@@ -78,7 +81,9 @@ class EagerExchange:
         # As if it were corrupted, so that a corruption's mistakes show too.
         partial, _, _ = self._contribution(sent, outcome, work, [1.0, 1.0])
         self._shapes = _meta((outcome.reply.update, partial.totals))
-        pairs = zip(trees.leaves(self.zero()), trees.leaves(partial), strict=True)
+        pairs = zip(
+            *(trees.leaves(p._replace(turns=())) for p in (self.zero(), partial)), strict=True
+        )
         self.partial_grows = any(np.shape(none) != np.shape(one) for none, one in pairs)
         return partial
 
@@ -88,6 +93,8 @@ class EagerExchange:
         return _in_one_layout(self._keyed(inputs.key, broadcast))
 
     def zero(self) -> Accumulator:
+        if self._shapes is None:
+            self.trial()
         return self._server.zero(*self._shapes)
 
     def apply(
@@ -109,6 +116,8 @@ class EagerExchange:
         outcomes = self.outcomes(sent, works, memories, stacked)
         for work, memory, outcome in zip(works, memories, outcomes, strict=True):
             partial, after, counts = self._contribution(sent, outcome, work, work.standing.tolist())
+            if self._shapes is None:
+                self._shapes = _meta((outcome.reply.update, partial.totals))
             if counts:
                 total = partial if total is None else self.merge(total, partial)
             if is_used(memory):
@@ -142,9 +151,9 @@ class EagerExchange:
 class EagerFunctions:
     def __init__(self, spec: RoundSpec) -> None:
         self._spec, self.scorer = spec, Scorer(spec.model)
-        self._draws = GlobalDraws(may_draw=spec.has_users_code)
+        self.draws = GlobalDraws(may_draw=spec.has_users_code)
         self._exchanges = [
-            EagerExchange(spec, one, self.scorer, self._draws) for one in spec.exchanges
+            EagerExchange(spec, one, self.scorer, self.draws) for one in spec.exchanges
         ]
 
     def exchange(self, index: int) -> EagerExchange:
@@ -160,9 +169,9 @@ class EagerFunctions:
         return self._scoring(self.scorer.scored_outputs, weights, placed(x), placed(y))
 
     def _scoring(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
-        return self._draws.keyed(0, functools.partial(function, *arguments))
+        return self.draws.keyed(0, functools.partial(function, *arguments))
 
     def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         work = _placed_work(work)
         given = (self._spec, self.scorer, sent, work, placed(memory))
-        return self._draws.keyed(work.key, functools.partial(personal.personal_weights, *given))
+        return self.draws.keyed(work.key, functools.partial(personal.personal_weights, *given))

@@ -1,9 +1,12 @@
 """PyTorch's engine: a client on each core, or a stack of small clients on each GPU."""
 
+import functools
 import logging
 import sys
+from collections.abc import Callable
 
 from fedopt.backend import Params
+from fedopt.engines.base import Value
 from fedopt.engines.local import Functions, LocalEngine
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.engines.torch import trial
@@ -30,6 +33,11 @@ class FrameworkEngine(LocalEngine):
 
     def _functions(self, frozen: Params) -> Functions:
         functions, setup = EagerFunctions(self.setup.spec), self.setup
+        self._eager = functions
+        if self.settings.debug:
+            trial.put_off(functions, setup, frozen)
+            self._stacks = False
+            return functions
         trial.try_round(functions, setup, frozen)
         asked = self.settings.stack_clients
         if asked or (asked is None and self.is_accelerated):
@@ -43,6 +51,9 @@ class FrameworkEngine(LocalEngine):
             self._stacks, path, obstacle = False, "replayed", self._try_replay(functions, frozen)
         _log.info("  steps: %s", f"plain, not {path}, as {obstacle}" if obstacle else path)
         return functions
+
+    def call(self, function: Callable[[Params], Value], weights: Params) -> Value:
+        return self._eager.draws.keyed(0, functools.partial(function, self._whole(weights)))
 
     def _stacking_obstacle(self, functions: EagerFunctions, frozen: Params) -> str | None:
         spec = self.setup.spec

@@ -35,6 +35,10 @@ class GlobalDraws:
         self._side_by_side = 0
         self._changed = threading.Condition()
 
+    def take_turns(self) -> None:
+        """From now on, so that no call is made twice."""
+        self._has_drawn = True
+
     def keyed(self, key: Tensor, call: Callable[[], Value]) -> Value:
         """`call` must change nothing, as it may be made twice."""
         if not self._may_draw:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedopt import trees
 from fedopt.backend import Params, Tensor, Tree
+from fedopt.engines import debugging
 from fedopt.engines.torch import runtime
 from fedopt.engines.torch.eager import EagerFunctions
 from fedopt.errors import InputError, cause_of
@@ -53,6 +54,25 @@ def try_round(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -
             with _unchanged({"message": sent.message, "memory": memory, "lr": sent.lr}):
                 partial = exchange.learn_shapes(sent, work, memory)
             exchange.apply(state, exchange.merge(exchange.zero(), partial), _INPUTS)
+
+
+def put_off(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> None:
+    """For --debug: the shapes come from the first real client, if there is one in time."""
+    spec, work = setup.spec, _first_rows(setup.sample, min(setup.spec.batch_size, 2))
+    functions.draws.take_turns()
+    if spec.model.has_metrics:
+        with debugging.unseen(True):
+            functions.scored_outputs({**setup.state.weights, **frozen}, work.x, work.y)
+
+    def try_now() -> None:
+        with debugging.unseen(True):
+            try_round(functions, setup, frozen)
+
+    for exchange in map(functions.exchange, range(len(spec.exchanges))):
+        exchange.partial_grows = (
+            bool(spec.aggregator.bytes_held(1, 1)) or spec.takes_median_of_statistics
+        )
+        exchange.trial = try_now
 
 
 def replay_steps(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> str | None:

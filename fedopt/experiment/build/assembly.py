@@ -3,21 +3,23 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedopt import rng, xp
-from fedopt.data.clients import ClientData, FederatedData, InMemoryClients, join
+from fedopt.data.clients import ClientData, Examples, FederatedData, InMemoryClients, join
 from fedopt.data.spelling import some_of
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError, InputError
-from fedopt.experiment.build import aggregation, modelling
+from fedopt.experiment.build import aggregation, modelling, scripts
 from fedopt.experiment.build.modelling import Network
 from fedopt.experiment.evaluation import backdoor
 from fedopt.experiment.storage import preprocessing
 from fedopt.flags.config import Config
+from fedopt.interop.torch.optimizer import TorchOptimizer
+from fedopt.models.base import Model
 from fedopt.optimizers.exclusions import DecayingOptimizer
 from fedopt.rounds.loader import ClientLoader, Job
 from fedopt.rounds.messages import JobData
@@ -25,6 +27,7 @@ from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.rows import size_of, sliced
 from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.tasks.base import Compactable, Preprocessor, is_plain, prepare
+from fedopt.tasks.dataset import Dataset
 from fedopt.usercode import objects
 
 _log = logging.getLogger(__name__)
@@ -39,8 +42,14 @@ class Prepared(NamedTuple):
     loader: ClientLoader
 
 
-def load_data(config: Config) -> FederatedData:
-    return prepare(config.task, config.data, config.partition)
+def load_data(config: Config, needs_classes: tuple[str, str] | None = None) -> FederatedData:
+    """`needs_classes` stands in for `Config.flag_needing_classes`."""
+    task = config.task
+    if isinstance(task, Dataset):
+        processes = 0 if config.execution.debug else config.execution.thread_count
+        flag, _ = needs_classes or config.flag_needing_classes or (None, None)
+        task = task.given(config.function("data"), processes, flag)
+    return prepare(task, config.data, config.partition)
 
 
 def fitted(config: Config, data: FederatedData) -> Config:
@@ -101,21 +110,38 @@ def _sample(loader: ClientLoader) -> JobData:
     return work
 
 
-def prepared(config: Config, data: FederatedData) -> Prepared:
+def model_of(
+    config: Config,
+    data: FederatedData,
+    sample_of: Callable[[FederatedData, Preprocessor], Examples],
+    compactly: bool = True,
+) -> tuple[Model, Preprocessor, Examples]:
+    """The model, what makes its rows, and some of those."""
     task = preprocessing.task_of(config, data)
     uses_gpus = not devices.keeps_to_cpus(config.execution.devices)
-    is_torch = config.modelling.backend == "torch"
+    is_torch = modelling.likely_backend(config) == "torch"
     with contextlib.nullcontext() if is_torch else runtime.ready_for_tensorflow(uses_gpus):
-        task_model = task.model(data)
+        task_model = None if isinstance(task, Dataset) else task.model(data)
         preprocess = task.preprocessor(data)
-        if isinstance(preprocess, Compactable):
+        if compactly and isinstance(preprocess, Compactable) and task_model is not None:
             task_model, preprocess = preprocess.expanding(task_model), preprocess.compact
-        loader = _loader(config, data, preprocess)
-        sample = _sample(loader)
-        model = modelling.chosen_model(config, task_model, sample.x, sample.y)
+        x, y = sample_of(data, preprocess)
+        if task_model is None or scripts.flag_of(config):
+            return scripts.model_of(config, data, task_model, x, y), preprocess, (x, y)
+        return modelling.chosen_model(config, task_model, x, y), preprocess, (x, y)
+
+
+def prepared(config: Config, data: FederatedData) -> Prepared:
+    def sample_of(data: FederatedData, preprocess: Preprocessor) -> Examples:
+        sample = _sample(_loader(config, data, preprocess))
+        return sample.x, sample.y
+
+    model, preprocess, _ = model_of(config, data, sample_of)
+    loader = _loader(config, data, preprocess)
+    sample = _sample(loader)
     network = modelling.network_of(config, model, sample.x, sample.y)
     algorithm = config.algorithm
-    if needed_by := _flag_needing_classes(config):
+    if needed_by := config.flag_needing_classes:
         loader = dataclasses.replace(loader, classes=_count_classes(network, sample, *needed_by))
     if algorithm.uses_label_counts and network.model.gives_logits is False:
         raise FlagError("algorithm", "changes the logits, but the model gives probabilities.")
@@ -128,24 +154,16 @@ def prepared(config: Config, data: FederatedData) -> Prepared:
     return Prepared(network, loader)
 
 
-def _flag_needing_classes(config: Config) -> tuple[str, str] | None:
-    """A flag that needs one class for each example, and its value."""
-    if config.attack is not None and config.attack.needs_classes:
-        return "corruption", config.resolved.selected["corruption"]
-    if config.algorithm.uses_label_counts:
-        return "algorithm", config.resolved.selected["algorithm"]
-    if config.monitoring.metrics:
-        return "metrics", ",".join(config.monitoring.metrics)
-    return None
-
-
 def _count_classes(network: Network, sample: JobData, flag: str, value: str) -> int:
     if sample.y.size != len(sample.y) or not np.issubdtype(sample.y.dtype, np.integer):
         raise FlagError(flag, f"is {value}, but this task's targets are not one class each.")
     library = runtime.of(network.backend)
     with library.on("cpu:0"):
-        weights, x = library.placed((network.weights | network.frozen, sliced(sample.x, 0, 1)))
+        weights, rows = library.placed((network.weights | network.frozen, sliced(sample[:2], 0, 1)))
+        x, _ = network.model.loaded(*rows)
         outputs = network.model.apply(weights, x, xp.random.as_key(rng.key(0, "trial")), False)
+        if not xp.is_tensor(outputs):
+            raise FlagError(flag, f"is {value}, but the module has several outputs.")
         # One logit tells two classes apart.
         return max(xp.to_numpy(outputs).size, 2)
 
@@ -154,11 +172,13 @@ def _spec(config: Config, network: Network, population: int) -> RoundSpec:
     weighting = config.training.client_weighting
     if weighting == "examples" and config.algorithm.weighs_by_size:
         weighting = "size"
+    make = config.function("client_optimizer")
+    client_optimizer = config.client_optimizer if make is None else TorchOptimizer(make)
     return RoundSpec(
         model=network.model,
         roles=network.roles,
         algorithm=config.algorithm,
-        client_optimizer=config.client_transforms.around(config.client_optimizer),
+        client_optimizer=config.client_transforms.around(client_optimizer),
         server_optimizer=config.server_transforms.around(config.server_optimizer),
         aggregator=aggregation.aggregator_of(config, population),
         batch_size=config.training.client_batch_size,
@@ -172,6 +192,7 @@ def _spec(config: Config, network: Network, population: int) -> RoundSpec:
         per_epoch=_cuts_each_epoch(config),
         takes_median_of_statistics=_takes_median_of_statistics(config, network),
         has_attackers=config.attack is not None,
+        logs_clients=config.monitoring.log_clients,
         code=tuple(config.code.values()),
     )
 

@@ -19,6 +19,8 @@ from fedopt.records.weights import named_arrays
 def table_file(frame: Any) -> Path:
     from fedopt.data.tables import typed
 
+    if hasattr(frame, "to_pandas") or isinstance(frame, Mapping):
+        return _hub_files(frame)
     content = typed.as_parquet(frame)
     name = "DataFrame.parquet"
 
@@ -26,6 +28,36 @@ def table_file(frame: Any) -> Path:
         (folder / name).write_bytes(content)
 
     return cache.made("given", hashlib.sha256(content).hexdigest(), write) / name
+
+
+def _hub_files(given: Any) -> Path:
+    """A Hugging Face `Dataset` as a file, or a `DatasetDict` as a folder of its splits."""
+    from fedopt.data.tables import typed
+
+    def content(dataset: Any) -> bytes:
+        if not hasattr(dataset, "features"):
+            raise InputError(
+                f"data= takes a DataFrame or a Dataset, not a {type(dataset).__name__}."
+            )
+        frame = dataset.to_pandas()
+        for name, feature in dataset.features.items():
+            if classes := getattr(feature, "names", None):  # -1 stands for no label.
+                frame[name] = frame[name].map(dict(enumerate(classes))).astype("category")
+        return typed.as_parquet(frame)
+
+    parts = given if isinstance(given, Mapping) else {"Dataset": given}
+    if odd := [name for name in parts if not str(name).isidentifier()]:
+        raise InputError(f"data= has the split {odd[0]!r}. Call it train, validation or test.")
+    files = {f"{name}.parquet": content(part) for name, part in parts.items()}
+
+    def write(folder: Path) -> None:
+        (folder / "tables").mkdir()
+        for name, table in files.items():
+            (folder / "tables" / name).write_bytes(table)
+
+    digests = {name: hashlib.sha256(table).hexdigest() for name, table in files.items()}
+    folder = cache.made("given", digests, write) / "tables"
+    return folder if isinstance(given, Mapping) else folder / "Dataset.parquet"
 
 
 def _weights_file(given: Mapping[str, Any]) -> Path:

@@ -3,10 +3,9 @@
 import copy
 import hashlib
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from fedopt.backend import Backend, Tree
 from fedopt.data.io.hub import Snapshot
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError
-from fedopt.flags import modelling
 from fedopt.flags.config import Config
 from fedopt.interop import TorchModel, substitute
 from fedopt.machine import GIB
@@ -75,21 +73,12 @@ class Network:
         return described
 
 
-def _function(config: Config) -> Callable[..., Any]:
-    if config.resolved.build is not None:
-        return config.resolved.build
-    function = modelling.function_named(model := str(config.modelling.model))
-    if modelling.digest_of(model) != config.code["model"]:
-        raise FlagError("model", "has been edited since this run was named. Run it again.")
-    return function
-
-
 def likely_backend(config: Config) -> Backend:
     """Without building the model, which has the last word."""
-    if is_pretrained(config.task):
+    if is_pretrained(config.task) or config.needs_torch:
         return "torch"
     if config.modelling.backend is None and config.modelling.model is not None:
-        return substitute.likely_backend(_function(config))
+        return substitute.likely_backend(config.function("model"))
     return config.modelling.backend or "tensorflow"
 
 
@@ -106,7 +95,7 @@ def chosen_model(config: Config, task_model: Model, x: Tree, y: np.ndarray) -> M
     asked = substitute.Asked(
         flags.backend, flags.outputs, config.execution.devices, config.task.advice_on_inputs
     )
-    return substitute.substitute(_function(config), task_model, x, y, asked)
+    return substitute.substitute(config.function("model"), task_model, x, y, asked)
 
 
 def _backend_of(config: Config, model: Model) -> Backend:
@@ -117,7 +106,11 @@ def _backend_of(config: Config, model: Model) -> Backend:
         )
     if own == "torch" and config.execution.engine == "tff":
         raise FlagError("engine", "is tff, which cannot train a PyTorch model. Drop it.")
-    framework = own or asked or "tensorflow"
+    if own == "tensorflow" and config.needs_torch:
+        raise FlagError(
+            "model", "is for TensorFlow, but the functions that you give are for PyTorch."
+        )
+    framework = own or asked or ("torch" if config.needs_torch else "tensorflow")
     if framework != "torch" and config.modelling.precision != "float32":
         raise FlagError("precision", "is bfloat16, which only --backend=torch offers. Drop it.")
     return framework

@@ -16,6 +16,7 @@ from fedopt.errors import FlagError, InputError, cause_of
 from fedopt.experiment.evaluation.metrics import MOST_VALUES, check_size, class_metrics
 from fedopt.experiment.evaluation.personal import PersonalModels, index_of
 from fedopt.experiment.evaluation.splits import Split
+from fedopt.experiment.evaluation.users_metrics import UsersMetrics, mean_over
 from fedopt.flags.config import Config
 from fedopt.models.probabilities import probabilities
 from fedopt.protocols.cohorts import corrupted_clients
@@ -37,6 +38,8 @@ class Scored(NamedTuple):
     outputs: np.ndarray
     """These and `labels` are kept only for metrics of a whole split, and else empty."""
     labels: np.ndarray
+    own: np.ndarray = np.array({})
+    """Holds the dict that --evaluate gave for one client."""
 
 
 def prefixed(group: str, metrics: dict[str, float]) -> Row:
@@ -48,9 +51,9 @@ class Evaluator:
         self, config: Config, data: FederatedData, engine: Engine, memory: ClientStateStore
     ) -> None:
         self.scoring, self._setup = engine.scoring, engine.setup
-        self.batch_size = config.task.eval_batch_size
+        self.batch_size = config.eval_batch_size
         self.chunk_size = self.batch_size * _BATCHES_PER_CHUNK
-        monitoring = config.monitoring
+        monitoring, self.is_debugging = config.monitoring, config.execution.debug
         self._extra_metrics = monitoring.metrics
         self._split_metrics = self._setup.spec.model.split_metrics
         if taken := set(self._extra_metrics).intersection(self._split_metrics):
@@ -60,12 +63,24 @@ class Evaluator:
             preprocess=self._setup.loader.preprocess,
             seed=config.data.partition_seed,
             most_clients=monitoring.max_eval_clients,
+            keeps_apart=config.task.keeps_clients_apart,
         )
         self.test = self.validation = split_of(data.test)
         rows = monitoring.num_validation_examples
         most_rows = rows if rows > 0 else None
         if data.validation is not None or most_rows:
             self.validation = split_of(data.validation or data.test, most_rows=most_rows)
+        if monitoring.keep_best and data.validation is None:
+            raise FlagError(
+                "keep_best",
+                "needs validation rows, or it would pick by the test. Set --validation_fraction.",
+            )
+        self._users = None
+        if (evaluate := config.function("evaluate")) is not None:
+            ours = [*self._extra_metrics, *self._split_metrics, "backdoor_accuracy"]
+            self._users = UsersMetrics(
+                evaluate, self._setup.spec.model, self.scoring, self.batch_size, ours
+            )
         splits = {"test": self.test}
         if data.validation:
             splits["validation"] = self.validation
@@ -116,10 +131,12 @@ class Evaluator:
 
             def of_client(sent: Broadcast, job: tuple[int, Examples]) -> Scored:
                 index, examples = job
-                return self.scored(self.own_weights(sent, inputs, split, index), examples)
+                return self.scored_client(self.own_weights(sent, inputs, split, index), examples)
 
             parts = self.scoring.map(of_client, self.sent(state, inputs), split.by_client())
         row = prefixed("eval", self.metrics_of(parts))
+        if self.personal is None:
+            row |= prefixed("eval", self.users_metrics(state.weights, split))
         return row | {"time/eval_seconds": time.perf_counter() - start}
 
     def _rows_per_call(self) -> int:
@@ -148,12 +165,30 @@ class Evaluator:
         parts = []
         for start in range(0, len(y), self.batch_size):
             inputs, labels = sliced(examples, start, start + self.batch_size)
-            parts.append(Scored(*self.scoring.scored_outputs(weights, inputs, labels), labels))
+            sums, outputs = self.scoring.scored_outputs(weights, inputs, labels)
+            parts.append(Scored(sums, outputs, labels))
         return _together(parts)
 
+    def scored_client(self, weights: Params, examples: Examples) -> Scored:
+        """Like `scored`, with what --evaluate makes of this one client."""
+        scored = self.scored(weights, examples)
+        if self._users is None:
+            return scored
+        return scored._replace(own=np.array(self._users.of(weights, lambda: [examples])))
+
+    def users_metrics(self, weights: Params, split: Split) -> dict[str, float]:
+        """What --evaluate makes of a whole split."""
+        if (users := self._users) is None:
+            return {}
+        chunks = functools.partial(split.pooled, self._rows_per_call())
+        (found,) = self.scoring.map(users.of, weights, [chunks])
+        return found
+
     def metrics_of(self, parts: Iterable[Scored]) -> dict[str, float]:
-        sums, outputs, labels = _together(list(_within_limit(parts)))
+        parts = list(_within_limit(parts))
+        sums, outputs, labels, _ = _together(parts)
         metrics = self.scoring.scorer.read(sums)
+        metrics |= mean_over([(part.sums[0].item(), part.own.item()) for part in parts])
         for name, metric in self._split_metrics.items():
             try:
                 metrics[name] = metric(labels, outputs)
@@ -181,5 +216,5 @@ def _within_limit(parts: Iterable[Scored]) -> Iterator[Scored]:
 
 
 def _together(parts: list[Scored]) -> Scored:
-    sums, outputs, labels = zip(*parts, strict=True)
+    sums, outputs, labels, _ = zip(*parts, strict=True)
     return Scored(np.sum(sums, 0), np.concatenate(outputs), np.concatenate(labels))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedopt.backend import Params
+from fedopt.engines import debugging
 from fedopt.experiment.evaluation.evaluator import Evaluator, Scored, prefixed
 from fedopt.experiment.evaluation.metrics import spread_over
 from fedopt.experiment.evaluation.splits import in_chunks
@@ -95,6 +96,7 @@ class FinalTest:
             pooled = self._evaluator.metrics_of(piece[0] for piece in counted)
         else:
             pooled = self._pooled(state.weights, pieces)
+            pooled |= self._evaluator.users_metrics(state.weights, self._evaluator.test)
         spread = spread_over(self._client_rows(counted, self._evaluator.test.chosen))
         columns = prefixed("test", pooled | spread | self._of_shared_model(counted))
         if is_validation and not is_evaluated:
@@ -109,9 +111,8 @@ class FinalTest:
         """In the order of the clients' ids, which a sample of them is not tested in."""
         ids, read = self._split.clients.ids, self._scoring.scorer.read
         pieces = dict(zip(chosen, by_client, strict=True))
-        return [
-            {"client_id": ids[index], **read(pieces[index][0].sums)} for index in sorted(pieces)
-        ]
+        scored = ((index, pieces[index][0]) for index in sorted(pieces))
+        return [{"client_id": ids[i], **read(one.sums), **one.own.item()} for i, one in scored]
 
     def _by_client(self, state: State, inputs: RoundInputs, indices: list[int]) -> Iterator[Piece]:
         evaluator = self._evaluator
@@ -122,7 +123,8 @@ class FinalTest:
                 own = evaluator.own_weights(sent, inputs, self._split, index)
                 models = [own, sent.weights] if evaluator.personal.has_shared_model else [own]
             examples = self._split.examples(index)
-            return [evaluator.scored(weights, examples) for weights in models]
+            score = evaluator.scored_client if evaluator.personal else evaluator.scored
+            return [score(weights, examples) for weights in models]
 
         shared = (
             evaluator.sent(state, inputs)
@@ -140,6 +142,8 @@ class FinalTest:
     def _pooled(self, weights: Params, pieces: _Pieces) -> dict[str, float]:
         evaluator, clients = self._evaluator, len(self._split.chosen)
         metrics = evaluator.metrics_of(piece[0] for piece in pieces.done[:clients])
+        if self._split.keeps_apart:
+            return metrics
         if self._adds_up_by_row(weights):
             batches = math.ceil(metrics["num_examples"] / evaluator.batch_size)
             return metrics | {"num_batches": batches}
@@ -153,7 +157,8 @@ class FinalTest:
         """Not if the loss is, say, a sum over the batch. Pooling then takes its own pass."""
         rows = self._evaluator.sample_rows(4)
         parts = [rows, sliced(rows, 0, 1), sliced(rows, 1, None)]
-        whole, first, rest = self._scoring.map(self._evaluator.scored, weights, parts)
+        with debugging.unseen(self._evaluator.is_debugging):
+            whole, first, rest = self._scoring.map(self._evaluator.scored, weights, parts)
         together = self._scoring.scorer.read(whole.sums)["loss"]
         apart = self._scoring.scorer.read(first.sums + rest.sums)["loss"]
         return math.isclose(together, apart, rel_tol=1e-2) or not math.isfinite(together)

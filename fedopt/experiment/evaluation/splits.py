@@ -41,7 +41,10 @@ class Split:
         seed: int,
         most_clients: int | None,
         most_rows: int | None = None,
+        keeps_apart: bool = False,
     ) -> None:
+        """With `keeps_apart`, no chunk holds rows of two clients."""
+        self.keeps_apart = keeps_apart
         self.clients, self._preprocess, self.most_rows = clients, preprocess, most_rows
         self._seed, self._most_clients = seed, most_clients
         self._cached: list[Examples] | None = None
@@ -86,6 +89,10 @@ class Split:
 
     def pooled(self, rows: int) -> Iterator[Examples]:
         """In chunks of this many rows, which must be the same in every call."""
+        if self.keeps_apart:
+            for _, examples in self.by_client():
+                yield from in_chunks([examples], rows, None)
+            return
         if self._cached is not None:
             yield from self._cached
             return

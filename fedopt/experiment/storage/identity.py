@@ -18,8 +18,9 @@ from fedopt.data.clients import FederatedData
 from fedopt.data.spelling import some_of
 from fedopt.engines import runtime
 from fedopt.errors import FlagError, InputError
-from fedopt.flags import modelling
+from fedopt.flags import functions
 from fedopt.flags.config import Config
+from fedopt.metrics import direction
 from fedopt.records import checkpoints, migrations
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
@@ -74,8 +75,11 @@ def describe(config: Config, data: FederatedData) -> Manifest:
         facts["client_speeds"] = config.speeds.fingerprint()
     if config.is_personal:
         facts["personal"] = True
-    if config.task.headline_metric:
-        facts["headline_metric"] = config.task.headline_metric
+    kept = (config.monitoring.keep_best or "").rpartition("/")[2]
+    if headline := config.task.headline_metric or (
+        kept if "evaluate" in config.code and direction(kept) else None
+    ):
+        facts["headline_metric"] = headline
     if data.input_names:
         facts["inputs"] = list(data.input_names)
     if data.class_names:
@@ -151,12 +155,19 @@ def with_free_name(config: Config) -> Config:
 def changed_code(config: Config, earlier: Manifest) -> list[str]:
     """What selects each piece of the user's code that is not as it was when the run began."""
     files = [program.root.path for program in plugins.load(config.extensions.plugin)]
-    model = None if config.resolved.build else config.modelling.model
-    before, now = migrations.comparable_code(earlier.code, config.code, files, model)
+    in_files = {
+        flag: text
+        for flag, text in config.resolved.values.items()
+        if functions.names_one(flag, text) and flag not in config.resolved.objects
+    }
+    before, now = migrations.comparable_code(
+        earlier.code, config.code, files, in_files.get("model")
+    )
     now = dict(now)
-    if model and before.get("model", "").startswith(objects.PREFIX):
-        # The run was given a function, which now comes from a file.
-        now["model"] = objects.digest_of(modelling.function_named(model))
+    for flag, text in in_files.items():
+        if before.get(flag, "").startswith(objects.PREFIX):
+            # The run was given an object, which now comes from a file.
+            now[flag] = functions.digest_of(flag, functions.named(flag, text))
     changed = (name for name in {**before, **now} if before.get(name) != now.get(name))
     return [f"--{name}" if name.isidentifier() else name for name in changed]
 
@@ -189,7 +200,7 @@ def earlier_run(config: Config, now: Manifest, data: FederatedData) -> Manifest 
         if before != after:
             changes.append(f"  {what}: fingerprint {before} there, {after} now")
     edited = [] if differences.keys() & config.resolved.selected else changed_code(config, earlier)
-    changes += [f"  {name}: its code has changed" for name in edited]
+    changes += [f"  {name}: {_edit_of(name)}" for name in edited]
     if changes:
         is_resumable = differences.keys() - {"total_rounds"} and not edited
         raise conflict(config, earlier, changes, _how_to_go_on(files) if is_resumable else "")
@@ -245,3 +256,7 @@ def _selects_anew(config: Config, earlier: Manifest, name: str) -> bool:
 
 def _shown(value: object) -> str:
     return "unset" if value is None or value is REQUIRED else str(value)
+
+
+def _edit_of(flag: str) -> str:
+    return "its code or its contents have changed" if flag == "--data" else "its code has changed"

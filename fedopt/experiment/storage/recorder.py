@@ -8,13 +8,16 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from fedopt import trees
 from fedopt.engines.base import Engine
-from fedopt.errors import StorageError
+from fedopt.errors import InputError, StorageError
+from fedopt.experiment.evaluation.best import Best
 from fedopt.experiment.evaluation.final_test import Final
 from fedopt.flags.config import Config
 from fedopt.protocols.runner import Round, Runner
-from fedopt.records import atomic, checkpoints, frozen, integrity, tables
+from fedopt.records import atomic, checkpoints, client_log, frozen, integrity, tables
 from fedopt.records.checkpoints import Checkpoint
 from fedopt.records.events import EventLog
 from fedopt.records.history import History
@@ -48,6 +51,10 @@ class Recorder:
         """Those that were restored."""
         self.last_row: Row = {}
         self._saved_digest = ""
+        self.best = Best(config.monitoring)
+        self._finished_best: int | None = None
+        self._best_when_due: int | None = None
+        self._clients: client_log.ClientLog | None = None
 
     def restore(self, earlier: Manifest | None, last_round: float) -> None:
         """Takes up the newest sound checkpoint, if there is one."""
@@ -71,6 +78,31 @@ class Recorder:
         self._saved_digest = checkpoint.digest
         self.rows = list(map(json.loads, checkpoint.rows() or ()))
         self.last_row = self.rows[-1]
+        monitoring, finished = self._config.monitoring, self._manifest.finished_round
+        self.best = Best(monitoring, self.rows)
+        self._best_when_due = self.best.round_num
+        if finished is not None:
+            self._finished_best = Best(monitoring, self.rows[: finished + 1]).round_num
+
+    def weights(self) -> dict[str, np.ndarray]:
+        weights = {**self._engine.to_host(self.state.weights), **self._engine.setup.frozen}
+        return {name: np.array(values) for name, values in weights.items()}
+
+    def go_back_to_best(self) -> int:
+        """Takes up the best round's model and clients' states, for the final test. Returns it."""
+        number = self._manifest.best_round = self.best.round_num
+        assert number is not None
+        if number == self.round_num:
+            return number
+        with checkpoints.newest((self._files, self._manifest), at_most=number) as found:
+            if found is None or found.round_num != number:
+                raise InputError(
+                    f"{self._files.checkpoints} has no sound checkpoint of round {number}, which "
+                    "was the best. Put it back, or add --restart."
+                )
+            self.state = self._engine.to_device(trees.fill(self.state, "state", found.read))
+            self._memory.restore(found.read)
+        return number
 
     def _keep_what_would_be_replaced(self, earlier: Manifest) -> None:
         files = self._files
@@ -113,6 +145,9 @@ class Recorder:
         tables.write_hparams(self._files.hparams, self._manifest.settings)
         self._files.client_metrics.unlink(missing_ok=True)
         self._metrics = MetricsLog(self._files.metrics, self._style(), self.rows)
+        if self._config.monitoring.log_clients:
+            path = self._files.results / client_log.FILE
+            self._clients = client_log.ClientLog(path, self.round_num)
         logged = [row for row in self.rows if not self._is_last(row)]
         self._events = EventLog(self._files.logdir, logged)
         try:
@@ -126,27 +161,36 @@ class Recorder:
     def _is_last(self, row: Row) -> bool:
         return row["round_num"] == self._config.training.total_rounds
 
-    def write_diverged(self, row: Row) -> None:
-        """The row of a round that does not become part of the run."""
-        self._metrics.append(row)
-        self._events.append(row)
+    def write_diverged(self, finished: Round) -> None:
+        """The rows of a round that does not become part of the run."""
+        self._metrics.append(finished.row)
+        self._events.append(finished.row)
+        if self._clients is not None:
+            self._clients.append(finished.turns)
 
     def commit(self, finished: Round) -> None:
         """Makes a round part of the run."""
         self._metrics.append(finished.row)
         if not self._is_last(finished.row):
             self._events.append(finished.row)
+        if self._clients is not None:
+            self._clients.append(finished.turns)
         self._memory.commit()
         self._runner.commit()
         self.state, self.last_row = finished.state, finished.row
         self.round_num += 1
-        if self.round_num % self._config.monitoring.rounds_per_checkpoint == 0:
+        is_due = self.round_num % self._config.monitoring.rounds_per_checkpoint == 0
+        is_best = self.best.add(finished.row)
+        self._best_when_due = self.best.round_num
+        if is_best or is_due:
             self.save()
 
     def save(self) -> None:
         """Checkpoints the last committed round, unless that is done."""
         if self.round_num == self._saved_round:
             return
+        if self._clients is not None:
+            self._clients.sync()
         facts = {
             "run": self._manifest.id,
             "rows": self._history.save(self._metrics.lines[: self.round_num + 1]),
@@ -158,7 +202,9 @@ class Recorder:
         folder = self._files.checkpoints
         self._saved_digest = checkpoints.save(folder, self.round_num, arrays, facts)
         self._saved_round = self.round_num
-        checkpoints.prune(folder, spared=self._manifest.finished_round)
+        checkpoints.prune(
+            folder, self._manifest.finished_round, self._finished_best, self.best.round_num
+        )
 
     def test_journal(self) -> Journal:
         """For the test of the saved round."""
@@ -192,7 +238,8 @@ class Recorder:
         with atomic.storing(files.results):
             for path in [*files.results.glob("*.csv.round_*"), *tests]:
                 path.unlink()
-        checkpoints.prune(files.checkpoints, spared=self.round_num)
+        # An extension goes on from the best of the rounds that were evaluated when due.
+        checkpoints.prune(files.checkpoints, self.best.round_num, self._best_when_due)
 
 
 def _finished_copy(table: Path, round_num: int) -> Path:

@@ -38,6 +38,8 @@ def has_reached_goal(config: Config, earlier: Manifest, stop_after: int | None) 
         asked = earlier.settings["total_rounds"]
         was_early = earlier.round_num + 1 < asked and earlier.round_num < total
         return asked == total or was_early
+    if earlier.status == "done" and earlier.reason and earlier.settings["total_rounds"] == total:
+        return True  # It ended early.
     if earlier.status in ("done", "stopped") and stop_after is not None and stop_after < total:
         return stop_after <= earlier.round_num <= total
     return earlier.status == "done" and earlier.round_num == total

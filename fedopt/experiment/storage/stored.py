@@ -10,7 +10,7 @@ from fedopt import plugins, presets
 from fedopt.data.io import hub
 from fedopt.errors import FlagError, InputError, SettingError
 from fedopt.experiment.storage import preprocessing
-from fedopt.flags import modelling
+from fedopt.flags import functions
 from fedopt.flags.config import PATH_FLAGS, Config
 from fedopt.flags.general import Starting
 from fedopt.flags.resolve import resolve
@@ -21,8 +21,15 @@ from fedopt.records.layout import MANIFEST_FILE, RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.tasks import pretrained
 
-_OF_THE_MACHINE = ("devices", "threads", "executor", "workers", "max_client_state_mb")
-_BESIDE_RESUME = ("total_rounds", *PATH_FLAGS, "pretrained", "plugin", *_OF_THE_MACHINE)
+_OF_THE_MACHINE = ("devices", "threads", "executor", "workers", "max_client_state_mb", "debug")
+_BESIDE_RESUME = (
+    "total_rounds",
+    *PATH_FLAGS,
+    *functions.FLAGS,
+    "pretrained",
+    "plugin",
+    *_OF_THE_MACHINE,
+)
 
 
 def _hint(place: Path) -> str:
@@ -78,20 +85,20 @@ class StoredSettings:
         plugins.load(found)
         return found
 
-    def _model(self) -> Any:
-        if model := self._given.get("model"):
-            return model
-        model = self.settings["model"]
-        if modelling.is_label(model):
+    def _function(self, flag: str) -> Any:
+        if (given := self._given.get(flag)) is not None:
+            return given
+        text = self.settings[flag]
+        if functions.is_label(text):
             raise FlagError(
-                "model",
-                f"was the Python function {model} when {self.name} was trained. Give it again: "
-                "model=function in Python, or --model=FILE.py:NAME.",
+                flag,
+                f"was the Python function {text} when {self.name} was trained. Give it again: "
+                f"{flag}=function in Python, or --{flag}=FILE.py:NAME.",
             )
-        file, _, function = model.rpartition(":")
-        absolute = self.kept.get("paths", {}).get("model", "").rpartition(":")[0]
+        file, _, function = text.rpartition(":")
+        absolute = self.kept.get("paths", {}).get(flag, "").rpartition(":")[0]
         if (found := self._found(absolute, file)) is None:
-            raise _gone("model", model)
+            raise _gone(flag, text)
         return f"{found}:{function}"
 
     @functools.cached_property
@@ -113,6 +120,8 @@ class StoredSettings:
         flags: dict[str, Any] = {"plugin": self._plugins}
         for choice in (choice for choice in CHOICES if choice.attribute in sections):
             name = self.settings.get(choice.attribute)
+            if functions.names_one(choice.attribute, name):
+                continue
             if name is not None and choice.attribute in self._given:
                 flags[choice.attribute] = self._given[choice.attribute]
             elif name is not None and name not in choice.registry.names():
@@ -128,8 +137,10 @@ class StoredSettings:
                 flags[name] = self.settings[name]
         if self.settings.get("pretrained"):
             flags |= self._pretrained
-        if self.settings.get("model"):
-            flags["model"] = self._model()
+        for flag in (
+            flag for flag in functions.FLAGS if functions.names_one(flag, flags.get(flag))
+        ):
+            flags[flag] = self._function(flag)
         return flags | {"experiment_name": self.name, "root_output_dir": str(self.files.root)}
 
 
@@ -164,6 +175,9 @@ def _resumed(folder: str, given: dict[str, Any]) -> Config:
             "is set, but --resume goes on under the run's own settings. Only --total_rounds, "
             "paths and where it runs may be given beside it.",
         )
+    for name in given.keys() & {*functions.FLAGS} - objects:
+        if not functions.names_one(name, run.settings.get(name)):
+            raise FlagError(name, f"is set, but {run.name} was trained without such a function.")
     flags = run.flags({flag.section.attribute for flag in table.values()})
     for name in {"data_path", "initial_weights", "client_speeds"} - given.keys():
         if flags.get(name) and (name, flags[name]) != ("client_speeds", LOGNORMAL):

@@ -42,7 +42,7 @@ class PretrainedModel(TorchModel):
     def _properties_of(self, module: Any) -> ModuleProperties:
         """Transformers' own layers leave their weights alone, so threads share the frozen ones."""
         self._purity = "is one of Transformers', which are not traced"
-        return properties_of(module, self._sample, changes_itself=False)
+        return properties_of(module, self._sample, ModuleProperties(changes_itself=False))
 
     def _take_up(self, module: Any, properties: ModuleProperties) -> None:
         # The network notes its features itself.

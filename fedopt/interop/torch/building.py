@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 from fedopt import nest
@@ -12,10 +12,13 @@ from fedopt.engines.torch.runtime import one_thread
 from fedopt.errors import InputError
 from fedopt.xp.torch import torch
 
+Caller = Callable[[Any, Any], Any]
+"""From a module and its inputs, the outputs."""
+
 _USUAL_TYPES = {torch.int32: torch.int64, torch.float64: torch.float32}
 
 
-def built(build: Callable[[], Any], seed: int, sample: Tree) -> Any:
+def built(build: Callable[[], Any], seed: int, sample: Tree, caller: Caller | None = None) -> Any:
     """`sample`, if there is one, gives lazy layers their shapes."""
     with seeded(seed), torch.random.fork_rng(devices=[]), one_thread(), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
@@ -24,8 +27,11 @@ def built(build: Callable[[], Any], seed: int, sample: Tree) -> Any:
             raise InputError(f"A torch.nn.Module is needed, not {type(module).__name__}.")
         if sample is not None and any(map(torch.nn.parameter.is_lazy, module.parameters())):
             with torch.no_grad():
-                placed = module.to(nest.leaves(sample)[0].device).eval()
-                call(placed, sample, takes_keywords(module, sample))
+                placed = module.to(getattr(nest.leaves(sample)[0], "device", "cpu")).eval()
+                if caller is None:
+                    call(placed, sample, takes_keywords(module, sample))
+                else:
+                    caller(placed, sample)
     for name, weight in module.named_parameters():
         if weight.dtype != torch.float32 and (weight.requires_grad or weight.is_floating_point()):
             raise InputError(
@@ -85,18 +91,46 @@ def own_inputs(x: Tree) -> Tree:
         dtype = _USUAL_TYPES.get(part.dtype, part.dtype)
         return part.to(dtype, memory_format=torch.contiguous_format, copy=True)
 
-    return nest.map_leaves(own, x)
+    return on_tensors(own, x)
+
+
+def on_tensors(change: Callable[[Tensor], Any], batch: Any) -> Any:
+    """A user's batch with each tensor changed, in containers of the same kinds."""
+    if isinstance(batch, torch.Tensor):
+        return change(batch)
+    if isinstance(batch, tuple | list):
+        parts = [on_tensors(change, part) for part in batch]
+        return getattr(type(batch), "_make", type(batch))(parts)
+    if isinstance(batch, MutableMapping):
+        changed = copy.copy(batch)
+        changed.update({name: on_tensors(change, part) for name, part in batch.items()})
+        return changed
+    if isinstance(batch, type) or callable(batch) or not hasattr(batch, "__dict__"):
+        return batch
+    changed = copy.copy(batch)
+    for name, part in vars(batch).items():
+        if isinstance(part, torch.Tensor | tuple | list | MutableMapping):
+            vars(changed)[name] = on_tensors(change, part)
+    return changed
+
+
+def call_as_given(module: Any, x: Any) -> Any:
+    return module(**x) if takes_keywords(module, x) else module(x)
+
+
+def scored_part(outputs: Any) -> Tensor:
+    # As Hugging Face's models have it.
+    outputs = outputs if isinstance(outputs, torch.Tensor) else getattr(outputs, "logits", outputs)
+    if not isinstance(outputs, torch.Tensor):
+        raise InputError(
+            f"The module returns a {type(outputs).__name__}, but the loss takes one tensor. Name a "
+            "loss of your own with --loss=FILE.py:NAME, such as\n"
+            "  def loss(outputs, targets):\n"
+            "      return torch.nn.functional.cross_entropy(outputs[-1], targets)"
+        )
+    return outputs
 
 
 def call(module: Any, x: Tree, by_keywords: bool) -> Tensor:
     x = own_inputs(x)
-    outputs = module(**x) if by_keywords else module(x)
-    if not isinstance(outputs, torch.Tensor):
-        # As Hugging Face's models have it.
-        outputs = getattr(outputs, "logits", outputs)
-    if not isinstance(outputs, torch.Tensor):
-        raise InputError(
-            f"The module must return one tensor, not a {type(outputs).__name__}. Wrap it in a "
-            "module that returns the part that is scored."
-        )
-    return outputs
+    return scored_part(module(**x) if by_keywords else module(x))

@@ -26,8 +26,8 @@ class TorchModel(Model):
     Args:
         build: A function without arguments. It is called more than once, with PyTorch seeded from
             the run's seed.
-        loss: "cross_entropy" on logits, "mse", a `torch.nn` loss, or a function of `(y, outputs)`
-            that gives one value for each example, or their mean.
+        loss: "cross_entropy" on logits, "mse", a loss of `torch.nn` or `torch.nn.functional`, or
+            a function of `(y, outputs)` that gives one value for each example, or their mean.
         metrics: "accuracy", "binary_accuracy", "categorical_accuracy", and named functions like
             the loss. One that gives a single number, such as an AUC, gets a whole split at once.
         outputs: "logits" or "probabilities", where the loss does not say which the module gives.
@@ -55,7 +55,7 @@ class TorchModel(Model):
             raise InputError(f"`outputs` must be 'logits' or 'probabilities', not {outputs!r}.")
         from fedopt.interop.torch.scores import Criteria
 
-        self._build, self._criteria, self._declared = build, Criteria(loss, metrics), outputs
+        self.build, self._criteria, self._declared = build, Criteria(loss, metrics), outputs
         self._scores: TorchScores | None = None
         self.last_operator: str | None = None
         self._sample: Tree = None
@@ -66,7 +66,7 @@ class TorchModel(Model):
         """A new module."""
         from fedopt.interop.torch import building
 
-        return building.built(self._build, seed, self._sample)
+        return building.built(self.build, seed, self._sample)
 
     def declaring(self, outputs: Outputs) -> "TorchModel":
         if self._declared not in (None, outputs):
@@ -97,9 +97,6 @@ class TorchModel(Model):
         properties = adapted._properties_of(module)
         adapted.last_operator = properties.last_operator
         adapted._fit_scores(properties, few_y, y)
-        if not properties.changes_itself:
-            is_quicker = probing.takes_channels_last(module, adapted._sample, properties)
-            properties = dataclasses.replace(properties, channels_last=is_quicker)
         adapted._take_up(module, properties)
         return adapted
 
@@ -113,9 +110,16 @@ class TorchModel(Model):
         self.gives_logits, self.split_metrics = self._scores.are_logits, self._scores.split_metrics
 
     def _properties_of(self, module: Any) -> "ModuleProperties":
-        from fedopt.interop.torch import probing, purity
+        from fedopt.interop.torch import probing
+        from fedopt.interop.torch.module import ModuleProperties
 
-        properties = probing.properties_of(module, self._sample, changes_itself=True)
+        return self._with_purity(
+            module, probing.properties_of(module, self._sample, ModuleProperties())
+        )
+
+    def _with_purity(self, module: Any, properties: "ModuleProperties") -> "ModuleProperties":
+        from fedopt.interop.torch import purity
+
         if properties.outputs.device.type != "cpu":
             self._purity = "runs only on a GPU"
             return properties
@@ -126,8 +130,12 @@ class TorchModel(Model):
         return dataclasses.replace(properties, changes_itself=isinstance(self._purity, str))
 
     def _take_up(self, module: Any, properties: "ModuleProperties") -> None:
+        from fedopt.interop.torch import probing
         from fedopt.interop.torch.module import FunctionalModule
 
+        if not properties.changes_itself:
+            is_quicker = probing.takes_channels_last(module, self._sample, properties)
+            properties = dataclasses.replace(properties, channels_last=is_quicker)
         self._module = FunctionalModule(module, properties)
         self.frozen, self.statistics = self._module.frozen, self._module.statistics
         self.tied_weights = self._module.tied
@@ -174,6 +182,12 @@ class TorchModel(Model):
             sample = Sample(outputs.detach(), y, y.numpy(force=True), None)
             return TorchScores(self._criteria, self._declared, sample).score(outputs, y, mask)
         return self._scores.score(outputs, y, mask)
+
+    def module_with(self, weights: Params) -> Any:
+        """A module of the caller's own with copies of these weights, in evaluation mode."""
+        own = self._functional().fresh_copy()
+        own.prepare({name: weight.clone() for name, weight in weights.items()}, training=False)
+        return own.module
 
     def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
         return self._functional().groups

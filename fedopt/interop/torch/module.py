@@ -45,6 +45,8 @@ class ModuleProperties:
     """The sigmoid or softmax, if its outputs in training come from one."""
     outputs: Tensor = None
     """For a few rows, in evaluation."""
+    call: building.Caller | None = None
+    """If it is not simply called on the inputs."""
 
 
 def named_weights(module: Any) -> tuple[Params, dict[str, str]]:
@@ -207,6 +209,8 @@ class FunctionalModule:
         return tensor.detach()
 
     def _outputs(self, module: Any, x: Tree) -> Tensor:
+        if self.properties.call is not None:
+            return self.properties.call(module, x)
         if len(nest.leaves(x)[0]) > 1:
             return building.call(module, x, self.properties.by_keywords)
         try:

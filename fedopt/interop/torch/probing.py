@@ -35,10 +35,10 @@ def few_rows(x: Tree, y: np.ndarray) -> tuple[Tree, Tensor]:
     return runtime.placed(row_of((x, y), np.arange(_ROWS) % len(y)))
 
 
-def properties_of(module: Any, x: Tree, changes_itself: bool) -> ModuleProperties:
+def properties_of(module: Any, x: Tree, known: ModuleProperties) -> ModuleProperties:
     with draws.globally_seeded(0), seeded(0):
         try:
-            return _observed(module, x, changes_itself)
+            return _observed(module, x, known)
         except InputError:
             raise
         except (RuntimeError, ValueError, TypeError, IndexError, KeyError, AssertionError) as error:
@@ -50,13 +50,14 @@ def _detached(module: Any, copy: bool = False) -> Params:
     return {name: tensor.detach().to(device(), copy=copy) for name, tensor in weights.items()}
 
 
-def _observed(module: Any, x: Tree, changes_itself: bool) -> ModuleProperties:
+def _observed(module: Any, x: Tree, known: ModuleProperties) -> ModuleProperties:
     nowhere: frozenset[str] = frozenset()
-    properties = ModuleProperties(
-        changes_itself, nowhere, nowhere, building.takes_keywords(module, x)
+    by_keywords = building.takes_keywords(module, x)
+    properties = dataclasses.replace(
+        known, draws=nowhere, draws_in_evaluation=nowhere, by_keywords=by_keywords
     )
     functional = FunctionalModule(module, properties)
-    own, weights = functional.fresh_copy(), _detached(module, copy=changes_itself)
+    own, weights = functional.fresh_copy(), _detached(module, copy=known.changes_itself)
     called: list[tuple[str, list[Any]]] = []
     for name, layer in own.module.named_modules():
         if _is_last_with_weights(layer) and not isinstance(layer, torch.jit.ScriptModule):
@@ -68,6 +69,7 @@ def _observed(module: Any, x: Tree, changes_itself: bool) -> ModuleProperties:
     with torch.enable_grad():
         with NotingDraws() as in_training:
             outputs, moved = functional.call_copy(own, weights | watched, x, None, True)
+        outputs = _as_one(outputs)
         _check_copy_is_whole(module, outputs)
         head = _head(module, outputs, *called[-1]) if called else None
         _check_backward(outputs, watched)
@@ -81,6 +83,17 @@ def _observed(module: Any, x: Tree, changes_itself: bool) -> ModuleProperties:
         head=head,
         last_operator=last_operator,
         outputs=outputs,
+    )
+
+
+def _as_one(outputs: Any) -> Tensor:
+    """A tensor that depends on all of several outputs."""
+    if torch.is_tensor(outputs):
+        return outputs
+    parts: list[Tensor] = []
+    building.on_tensors(parts.append, outputs)
+    return sum(
+        (part.sum() for part in parts if part.requires_grad), torch.zeros((), device=device())
     )
 
 

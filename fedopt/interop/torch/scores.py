@@ -30,7 +30,35 @@ nn = torch.nn
 _LOSSES = ("cross_entropy", "mse")
 _METRICS = ("accuracy", "binary_accuracy", "categorical_accuracy")
 _OF_CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss)
+_CLASSES = {
+    "cross_entropy": nn.CrossEntropyLoss,
+    "nll_loss": nn.NLLLoss,
+    "binary_cross_entropy": nn.BCELoss,
+    "binary_cross_entropy_with_logits": nn.BCEWithLogitsLoss,
+    "mse_loss": nn.MSELoss,
+    "l1_loss": nn.L1Loss,
+}
 _OF_LOGITS = (*_OF_CLASSES, nn.BCEWithLogitsLoss, nn.MultiLabelSoftMarginLoss)
+
+
+class _Functional(nn.Module):  # type: ignore[name-defined]
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.function(outputs, targets)
+
+
+def _as_module(given: Any) -> Any:
+    """A loss of `torch.nn.functional` takes the outputs first, as its class does."""
+    function = getattr(given, "func", given)
+    name = getattr(function, "__name__", "")
+    if getattr(nn.functional, name, None) is not function:
+        return given
+    if name in _CLASSES and not getattr(given, "args", ()):
+        return _CLASSES[name](**getattr(given, "keywords", {}))
+    return _Functional(given)
 
 
 def _checked(kind: str, given: Any, names: Sequence[str]) -> Any:
@@ -39,7 +67,7 @@ def _checked(kind: str, given: Any, names: Sequence[str]) -> Any:
             f"TorchModel has no {kind} {given!r}.{did_you_mean(str(given), names)} Give "
             f"{' or '.join(map(repr, names))}, or a function of (y, outputs)."
         )
-    given = given() if isinstance(given, type) else given
+    given = given() if isinstance(given, type) else _as_module(given)
     if isinstance(given, nn.Module):
         measures.function_of(given)
     return given

@@ -18,7 +18,15 @@ from fedopt.data.unlabelled.arrays import Unlabelled
 from fedopt.data.unlabelled.images import UnlabelledImages
 from fedopt.errors import InputError
 from fedopt.tasks.predictors import feature_spec
-from fedopt.tasks.predictors.base import Columns, Encoder, Inputs, Outputs, Predictor, Source
+from fedopt.tasks.predictors.base import (
+    Columns,
+    Encoder,
+    Inputs,
+    Outputs,
+    Predictor,
+    Source,
+    number_columns,
+)
 
 _TABLES = (Kind.TEXT, Kind.PARQUET, Kind.SPREADSHEET, Kind.ARFF, Kind.JSON)
 _TEXTS = ("bytes", "str")
@@ -190,9 +198,7 @@ class ArrayPredictor(Predictor):
         is_declared = outputs.are_logits is not None
         if outputs.has_whole_targets and (len(values) > 1 or (is_binary and is_declared)):
             return super().columns(outputs)
-        if len(values) == 1:
-            return {"prediction": values[0]}
-        return {f"prediction/{place}": column for place, column in enumerate(values)}
+        return number_columns(outputs.values)
 
 
 def _as_texts(values: np.ndarray, kind: str) -> np.ndarray:

@@ -12,10 +12,11 @@ An export stops after step 2, and calls `Model.export_to`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fedopt import nest
 from fedopt.backend import Tree
 from fedopt.data.clients import FederatedData, Records
 from fedopt.models.base import Model
@@ -61,8 +62,15 @@ class Predictor(ABC):
         kept: What `Task.kept` gave when the run began.
     """
 
+    needs_training_data: ClassVar[bool] = False
+    """Whether the model is rebuilt from the real data, and not from `stand_in`."""
+
     def __init__(self, kept: Mapping[str, Any]) -> None:
         self.kept = kept
+
+    def learn(self, data: FederatedData) -> None:
+        """Is shown the data that the model is rebuilt from."""
+        return
 
     @abstractmethod
     def stand_in(self) -> FederatedData:
@@ -82,6 +90,15 @@ class Predictor(ABC):
     def columns(self, outputs: Outputs) -> Columns:
         """The predictions for one batch; by default those of a classifier of `class_names`."""
         return class_columns(outputs, self.kept["class_names"])
+
+
+def number_columns(values: Tree) -> Columns:
+    """`prediction`, or `prediction/<place>` for each of a row's outputs."""
+    columns: Columns = {}
+    for path, part in nest.named_leaves(values, "prediction"):
+        flat = part.reshape(len(part), -1).T
+        columns |= {path if len(flat) == 1 else f"{path}/{i}": one for i, one in enumerate(flat)}
+    return columns
 
 
 def class_columns(outputs: Outputs, names: Sequence[str]) -> Columns:

@@ -62,6 +62,13 @@ def fold_batches(
     return state
 
 
+def _unused(param: Tensor) -> Tensor:
+    """Marked, as `torch.optim` leaves a parameter without a gradient alone."""
+    zeros = torch.zeros_like(param)
+    zeros.is_unused = True
+    return zeros
+
+
 def gradient(function: Callable[[Params], tuple[Tensor, Tree]], params: Params) -> Tree:
     if is_stacked.get():
         return torch.func.grad(function, has_aux=True)(params)
@@ -73,7 +80,7 @@ def gradient(function: Callable[[Params], tuple[Tensor, Tree]], params: Params) 
     else:
         grads = [None] * len(watched)
     by_name = {
-        name: torch.zeros_like(param) if grad is None else grad.to_dense()
+        name: _unused(param) if grad is None else grad.to_dense()
         for (name, param), grad in zip(params.items(), grads, strict=True)
     }
     return by_name, nest.map_leaves(torch.Tensor.detach, more)
