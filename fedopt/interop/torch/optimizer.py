@@ -43,7 +43,7 @@ class TorchOptimizer(UsersOptimizer):
     def update(self, grads: Params, state: Tree, params: Params, lr: Tensor) -> tuple[Params, Tree]:
         torch = backend.import_torch()
         if state.optimizer is None:
-            state.weights = {name: torch.nn.Parameter(w) for name, w in params.items()}
+            state.weights = {name: torch.nn.Parameter(w.data) for name, w in params.items()}
             state.optimizer = self._made(list(state.weights.values()), float(lr))
         for name, weight in state.weights.items():
             # It steps in place, and an algorithm may still hold what it gave us.
@@ -54,7 +54,7 @@ class TorchOptimizer(UsersOptimizer):
         except TypeError as error:
             problem = f"cannot take a step from gradients alone: {cause_of(error)}"
             raise FlagError("client_optimizer", problem) from error
-        return {name: weight.detach() for name, weight in state.weights.items()}, state
+        return {name: weight.data for name, weight in state.weights.items()}, state
 
     def _made(self, parameters: list[Any], lr: float) -> Any:
         try:
