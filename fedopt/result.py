@@ -35,6 +35,10 @@ class Result(StoredResult):
 
         return result_html(self)
 
+    @property
+    def _given(self) -> dict[str, Any]:
+        return {"training_data" if n == "data" else n: one for n, one in self.objects.items()}
+
     def predict(self, data: Any, *, client: object = None, **changes: Any) -> "pd.DataFrame":
         """The final model's predictions, as `fedopt predict` gives them.
 
@@ -49,7 +53,7 @@ class Result(StoredResult):
         """
         from fedopt.prediction import predict
 
-        return predict(self.folder, data, client=client, **self.objects | changes)
+        return predict(self.folder, data, client=client, **self._given | changes)
 
     def export(
         self,
@@ -62,5 +66,5 @@ class Result(StoredResult):
         """Saves the final model, as `fedopt export` does. See `fedopt.prediction.export`."""
         from fedopt.prediction import export
 
-        given = self.objects | changes
+        given = self._given | changes
         return export(self.folder, out, client=client, overwrite=overwrite, **given)

@@ -15,9 +15,13 @@ class ModelUse(Settings):
     client: str | None = setting(None, "After a personal method: use this client's model.")
     overwrite: bool = setting(False, "Replace what is at --out.")
     training_data: str | None = setting(
-        None, "Where the run's data is now. Few runs need it, and those say so."
+        None, "Where the run's --data_path or --data is now. Few runs need it, and those say so."
     )
     model: str | None = setting(None, "Where the run's FILE.py:NAME is now.")
+    loss: str | None = setting(None, "Likewise.")
+    train_step: str | None = setting(None, "Likewise.")
+    evaluate: str | None = setting(None, "Likewise.")
+    client_optimizer: str | None = setting(None, "Likewise.")
     pretrained: str | None = setting(None, "Where the run's pretrained model is now.")
     plugin: tuple[str, ...] = setting((), "Where the run's plug-ins are now.")
     backend: Literal["tensorflow", "torch"] | None = setting(

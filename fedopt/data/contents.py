@@ -51,12 +51,12 @@ class _Walk:
 
     def _inside(self, value: Any) -> None:
         if isinstance(value, _CODE):
-            self.note(objects.digest_of(value))
+            self.note(objects.digest_of(value, with_settings=True))
         elif isinstance(value, np.memmap):
             self._all((value.filename, value.offset, value.shape))
         elif isinstance(value, np.ndarray):
             self._array(value)
-        elif hasattr(value, "detach"):
+        elif objects.is_tensor(value):
             self._array(objects.as_array(value))
         elif hasattr(value, "to_numpy"):  # A DataFrame or a Series.
             self._all(

@@ -46,7 +46,12 @@ def _is_dataset(given: object) -> bool:
     if isinstance(given, Mapping | str) or "DataLoader" in kinds:
         return False
     if isinstance(given, list | tuple):  # A list of items is a dataset too.
-        return bool(given) and (isinstance(given[0], tuple | Mapping) or not _is_dataset(given[0]))
+        first = given[0] if given else given
+        is_source = hasattr(first, "__getitem__") or hasattr(first, "__iter__")
+        is_row = (
+            isinstance(first, list) and bool(first) and not isinstance(first[0], tuple | Mapping)
+        )
+        return isinstance(first, tuple | Mapping | str) or is_row or not is_source
     return "IterableDataset" not in kinds and hasattr(given, "__getitem__")
 
 

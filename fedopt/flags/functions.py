@@ -60,7 +60,7 @@ def digest_of(flag: str, given: Any) -> str:
     if isinstance(given, TorchData):
         return objects.PREFIX + given.digest
     if not isinstance(given, str):
-        return objects.digest_of(given)
+        return objects.digest_of(given, with_settings=flag != "model")
     file, _, name = given.rpartition(":")
     return given if is_label(given) else plugins.digest_in_file(file, name, flag)
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -34,8 +35,11 @@ class StoredRun(StoredSettings):
 
     def __init__(self, folder: str | os.PathLike[str], overrides: Mapping[str, Any]) -> None:
         given = dict(overrides)
-        if not isinstance(given.get("training_data"), str | os.PathLike | None):
-            given["training_data"] = in_memory.table_file(given["training_data"])
+        data = given.get("training_data")
+        if functions.is_object("data", data) or (isinstance(data, str) and ".py:" in data):
+            given["data"] = given.pop("training_data")
+        elif not isinstance(data, str | os.PathLike | None):
+            given["training_data"] = in_memory.table_file(data)
         self._overrides = {name: value for name, value in given.items() if value}
         super().__init__(folder, self._overrides)
         self.is_personal = bool(self.manifest.data.get("personal"))
@@ -46,6 +50,13 @@ class StoredRun(StoredSettings):
             if name in (*functions.FLAGS, "pretrained") and not self.settings.get(name):
                 raise FlagError(name, f"is set, but {self.name} was trained without it.")
         self.round_num = self._chosen_round()
+
+    def _function(self, flag: str) -> Any:
+        try:
+            return super()._function(flag)
+        except FlagError as error:
+            problem = re.sub(r"(?<![a-z_])data=", "training_data=", error.problem)
+            raise FlagError("training_data" if flag == "data" else flag, problem) from None
 
     def _chosen_round(self) -> int:
         run, folder = self.manifest, self.files.checkpoints

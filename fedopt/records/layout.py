@@ -77,7 +77,7 @@ class RunFiles:
             old, new = getattr(self, part), getattr(aside, part)
             new.mkdir(parents=True)
             # A folder inside is another run's, and run.json goes last so that a kill leaves it.
-            files = [p for p in old.iterdir() if p.is_file() and not p.name.startswith(".")]
+            files = [p for p in old.glob("*") if p.is_file() and not p.name.startswith(".")]
             for path in sorted(files, key=lambda path: path.name == MANIFEST_FILE):
                 shutil.move(path, new)
         return aside
@@ -96,7 +96,7 @@ class RunFiles:
         try:
             yield
         finally:
-            if made and not self.manifest.exists():
+            if not self.manifest.exists():
                 with contextlib.suppress(OSError):
                     (self.results / ".lock").unlink(missing_ok=True)
             lock.release()

@@ -23,12 +23,15 @@ _RUN_AGAIN = "`fedopt run --resume` with the run's folder writes it anew from th
 
 
 def _read_table(path: Path) -> "pd.DataFrame":
-
     try:
-        table = read_csv(path, converters={"client_id": from_text})
-        return table.astype(
-            {name: float for name in table.select_dtypes(exclude="number") if name != "client_id"}
-        )
+        # A client may be called NA.
+        table = read_csv(path, dtype={"client_id": str}, keep_default_na=False)
+        for name in table.select_dtypes(exclude="number"):
+            cells = table[name]
+            table[name] = cells.map(
+                from_text if name == "client_id" else lambda c: float(c or "nan")
+            )
+        return table
     except ValueError as error:
         raise InputError(f"{path} is not as the run wrote it ({error}). {_RUN_AGAIN}") from error
 

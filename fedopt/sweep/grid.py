@@ -9,6 +9,7 @@ from typing import Any
 
 from fedopt import plugins
 from fedopt.errors import FlagError, InputError, SettingError, did_you_mean
+from fedopt.flags import functions
 from fedopt.flags.resolve import checked, unknown_flag
 from fedopt.flags.sections import FlagGroup
 from fedopt.flags.table import Flag, flag_table
@@ -172,7 +173,9 @@ class Grid:
             # TOML has no null. As on the command line, an empty text unsets a flag.
             values = [None if v == "" and flag.spec.optional else v for v in values]
             if not flag.owners:
-                values = [checked(flag, value) for value in values]
+                values = [
+                    v if functions.names_one(flag.name, v) else checked(flag, v) for v in values
+                ]
         except SettingError as error:
             raise self.source.error(keys, error.problem) from None
         return Axis(flag.name, values, keys)

@@ -29,9 +29,18 @@ _PLAIN = (types.NoneType, bool, int, float, complex, str, bytes, PurePath, np.ge
 _METHODS_THAT_ADD = {"append", "extend", "add", "update", "setdefault"}
 
 
-def digest_of(given: Any) -> str:
-    digest = hashlib.sha256(repr(list(_Walk(given).parts(given))).encode()).hexdigest()
+def digest_of(given: Any, with_settings: bool = False) -> str:
+    """`with_settings` adds a module's weights, and the options of a library's objects.
+
+    A model needs neither, since it is compared once it is built. A loss's `label_smoothing` does.
+    """
+    parts = list(_Walk(given, with_settings).parts(given))
+    digest = hashlib.sha256(repr(parts).encode()).hexdigest()
     return f"{PREFIX}{sys.version_info.major}.{sys.version_info.minor}-{digest}"
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(type(value), "detach") and hasattr(type(value), "requires_grad")
 
 
 def as_array(tensor: Any) -> np.ndarray:
@@ -64,14 +73,27 @@ def _is_log(name: str, instructions: list[tuple[str, Any]]) -> bool:
     )
 
 
+def _options(value: Any) -> dict[str, Any]:
+    """An object's public attributes that hold plain values."""
+
+    def is_plain(part: Any) -> bool:
+        if isinstance(part, tuple | list):
+            return all(map(is_plain, part))
+        return isinstance(part, _PLAIN) or is_tensor(part)
+
+    members = getattr(value, "__dict__", {}).items()
+    return {n: part for n, part in members if n[0] != "_" and n != "training" and is_plain(part)}
+
+
 class _Walk:
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, with_settings: bool) -> None:
+        self._with_settings = with_settings
         self._package = str(getattr(root, "__module__", "")).partition(".")[0]
         self._seen: dict[int, Any] = {}
 
     def _is_users(self, module: str | None) -> bool:
         top = str(module).partition(".")[0]
-        if top == "fedopt" or top in sys.stdlib_module_names:
+        if top in ("fedopt", "torch") or top in sys.stdlib_module_names:
             return False
         file = getattr(sys.modules.get(str(module)), "__file__", None)
         return file is None or top == self._package or is_local(file)
@@ -126,12 +148,15 @@ class _Walk:
         kind = type(value)
         yield from self.parts(kind)
         if hasattr(kind, "state_dict") and hasattr(kind, "modules"):
-            # A module's weights are compared once it is built.
             yield repr(value), list(self.parts(tuple(map(type, value.modules()))))
-        elif hasattr(kind, "detach"):
+            if self._with_settings:
+                yield from self.parts((*map(_options, value.modules()), dict(value.state_dict())))
+        elif is_tensor(value):
             yield from self.parts(as_array(value))
         elif self._is_users(kind.__module__) or kind in (types.SimpleNamespace, argparse.Namespace):
             yield from self.parts(getattr(value, "__dict__", None))
+        elif self._with_settings:
+            yield from self.parts(_options(value))
 
     def _function(self, function: types.FunctionType) -> Iterator[Any]:
         code = function.__code__

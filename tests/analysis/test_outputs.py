@@ -28,7 +28,7 @@ class Page(html.parser.HTMLParser):
     def __init__(self):
         super().__init__()
         self.tags, self.texts = [], []
-        self.loader(Path("report/index.html").read_text("utf-8"))
+        self.feed(Path("report/index.html").read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))

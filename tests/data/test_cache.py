@@ -30,7 +30,7 @@ def test_json_is_parsed_again_only_if_it_or_the_cache_has_changed(monkeypatch):
 
     path = files.write("d.json", files.leaf({"a": ([[1]], [3])}))
     assert (labels(), labels(), len(parsed)) == ([3], [3], 1)
-    next(cache.folder().rglob("y")).write_bytes(b"")
+    next(cache.folder().rglob("records.arrow")).write_bytes(b"")
     assert (labels(), len(parsed)) == ([3], 2)
     files.write(path, files.leaf({"a": ([[1]], [4])}))
     assert (labels(), len(parsed)) == ([4], 3)

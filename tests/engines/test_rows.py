@@ -25,8 +25,10 @@ def test_picked_rows_equal_preprocessed_ones(sizes, width, stride, epochs, cap, 
     draws = np.random.default_rng(0)
     pools = (draws.random((size, width), np.float32)[:, ::stride] for size in sizes)
     clients = InMemoryClients({str(i): {"x": x, "y": x[:, 0]} for i, x in enumerate(pools)})
-    direct = ClientLoader(clients, fedopt.tasks.get("digits").examples, epochs, cap, None, 1, 1, 4)
-    plain = dataclasses.replace(direct, preprocess=lambda records, _: (records["x"], records["y"]))
+    direct = ClientLoader(
+        clients, fedopt.tasks.get("digits").examples, epochs, cap, None, 1, 1, 4, is_plain=True
+    )
+    plain = dataclasses.replace(direct, is_plain=False)
     jobs = [Job(client, progress=progress) for client in range(len(sizes))]
     picked, loaded = [direct.pick(1, v) for v in jobs], [plain.load(1, v) for v in jobs]
     assert all(isinstance(work.x, Picked) for work in picked)

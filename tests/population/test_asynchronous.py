@@ -98,7 +98,9 @@ def test_the_timeline_keeps_order_and_loses_nobody(seconds, concurrency, buffer)
     moment, arrived = Moment(), []
     for _ in range(6):
         step = timeline.step(moment)
-        moment = Moment.restored(dict(step.after.arrays()).__getitem__, step.after.round_num)
+        moment = Moment.restored(
+            dict(step.after.arrays()).__getitem__, step.after.round_num, step.after.seconds
+        )
         assert moment == step.after and len(step.arrivals) == buffer
         assert (
             len({flight.client for flight in moment.flights}) == len(moment.flights) < concurrency

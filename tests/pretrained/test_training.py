@@ -169,7 +169,7 @@ def test_texts_are_cut_and_counted_and_tokenized_once(flags, caplog, monkeypatch
     long = (models.texts()["text"].str.split().str.len() + 2 > 6).sum()
     fedopt.run(**flags, text_max_tokens=6)
     assert f"{long} of 28 texts are cut at 6 tokens" in caplog.text
-    monkeypatch.delattr("fedopt.data.text.tokens.Encoding.of")
+    monkeypatch.delattr("fedopt.data.text.tokens.TokenEncoding.of")
     assert fedopt.run(**flags, text_max_tokens=6, seed=2).status == "done"
 
 

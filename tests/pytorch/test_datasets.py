@@ -11,7 +11,8 @@ import fedopt
 from fedopt import InputError
 from fedopt.data import from_torch
 from fedopt.errors import FedoptError
-from tests.support import assert_same_run, finish, start
+from fedopt.interop import TorchModel
+from tests.support import assert_same_run, finish, start, task_of, timeless
 
 torch = pytest.importorskip("torch")
 
@@ -33,7 +34,13 @@ def test_augmentation_repeats_on_any_threads_and_after_kills():
         "model": f"{FILE}:cnn",
         "train_step": f"{FILE}:fatal_step",
     }
-    flags |= {"num_clients": 4, "total_rounds": 4, "rounds_per_checkpoint": 1, "log_clients": True}
+    flags |= {
+        "partition": "iid",
+        "num_clients": 4,
+        "total_rounds": 4,
+        "rounds_per_checkpoint": 1,
+        "log_clients": True,
+    }
     one, two = (fedopt.run(**flags, threads=n, experiment_name=f"on{n}") for n in (1, 2))
     assert_same_run(one, two)
     line = ["run", "--experiment_name=killed", *(f"--{k}={v}" for k, v in flags.items())]
@@ -98,7 +105,12 @@ def test_a_partition_deals_the_items_by_their_classes(labels):
             classes.append(batch[1].tolist())
         return scripts.train_step(module, batch)
 
-    flags = {"partition": "shards", "shards_per_client": 1, "num_clients": 3, "debug": True}
+    flags = {
+        "partition": "shards",
+        "partition_shards_per_client": 1,
+        "num_clients": 3,
+        "debug": True,
+    }
     run(from_torch(ROWS, TEST, labels=labels), train_step=step, **flags)
     in_order = sorted(ROWS.tensors[1].tolist())
     assert sorted(map(sorted, classes)) == [in_order[i : i + 20] for i in (0, 20, 40)]
@@ -198,19 +210,16 @@ def test_other_data_is_another_run_though_one_item_differs():
 @pytest.mark.parametrize(
     "flags",
     [
-        {"aggregator": "median", "corrupted_fraction": 0.3, "corruption": "label_flip"},
-        {"protocol": "fedbuff", "client_speeds": "lognormal", "fedbuff_buffer_size": 2},
+        {"aggregator": "median", "corrupted_fraction": 0.3, "corruption": "flip_labels"},
+        {"protocol": "fedbuff", "client_speeds": "lognormal", "clients_per_round": 2},
         {"clip_norm": 1.0, "dp_noise_multiplier": 0.5, "dp_seed": 1, "clients_per_round": 2},
         {"personal_weights": ":head"},
-        {"validation_fraction": 0.2, "metrics": "f1"},
+        {"validation_fraction": 0.2, "metrics": "macro_f1"},
         {"client_steps_per_round": 5, "max_elements_per_client": 8},
     ],
     ids=str,
 )
 def test_a_dataset_gives_what_the_same_rows_give_as_arrays(flags):
-    from fedopt.interop import TorchModel
-    from tests.support import task_of
-
     def records(sites):
         pairs = {name: dataset.tensors for name, dataset in sites.items()}
         return {name: {"x": x.numpy(), "y": y.numpy()} for name, (x, y) in pairs.items()}
@@ -220,5 +229,5 @@ def test_a_dataset_gives_what_the_same_rows_give_as_arrays(flags):
     flags = flags | {"total_rounds": 2, "client_batch_size": 4}
     task = task_of(records(train), records(test), model, shuffles=True)
     found, expected = run(from_torch(train, test), **flags), fedopt.run(task=task, **flags)
-    columns = [name for name in expected.metrics if not name.startswith("time/")]
+    columns = [name for name in timeless(expected.metrics) if not name.endswith("/num_batches")]
     np.testing.assert_allclose(found.metrics[columns], expected.metrics[columns], atol=1e-5)

@@ -68,6 +68,28 @@ def test_a_step_and_adamw_equal_the_plain_loop(mu):
     assert_has_weights(result, plain_loop(scripts.build(), *parts, mu=mu))
 
 
+def test_the_central_baseline_is_the_script_itself():
+    flags = {"algorithm": "central", "client_batch_size": 64, "client_epochs_per_round": None}
+    run(client_optimizer=scripts.adamw, total_rounds=1, experiment_name="central", **flags)
+    result = run(client_optimizer=scripts.adamw, experiment_name="central", **flags)
+    pooled = {"all": torch.utils.data.ConcatDataset(scripts.sites().values())}
+    parts = pooled, scripts.train_step, scripts.adamw, [0.1]
+    assert_has_weights(result, plain_loop(scripts.build(), *parts))
+
+
+def test_the_options_of_a_loss_are_part_of_the_runs_identity():
+    def closing_over(criterion):
+        return {"train_step": lambda module, batch: criterion(module(batch[0]), batch[1])}
+
+    options = [{}, {"label_smoothing": 0.2}, {"weight": torch.tensor([1.0, 2, 3])}]
+    losses = [nn.CrossEntropyLoss(**some) for some in options]
+    direct = [run(loss=loss) for loss in losses]
+    assert len({one.name for one in direct + [run(**closing_over(loss)) for loss in losses]}) == 6
+    assert run(loss=nn.CrossEntropyLoss()).name == direct[0].name
+    parts = scripts.sites(), closing_over(losses[2])["train_step"], scripts.sgd, [0.1] * 3
+    assert_has_weights(direct[2], plain_loop(scripts.build(), *parts))
+
+
 def test_a_schedule_sets_the_optimizers_rate():
     flags = {"client_lr_decay_steps": 1, "client_lr_decay_rate": 0.5}
     result = run(client_optimizer=scripts.adamw, client_lr_schedule="exp_decay", **flags)
@@ -172,7 +194,7 @@ PIECES = {
 REFUSED = {
     "loss": set(),
     "train_step": {"fedlc"},
-    "client_optimizer": set(),
+    "client_optimizer": {"fednova", "fedsgd", "mime", "mimelite"},
 }
 
 
@@ -230,9 +252,9 @@ def test_evaluate_gets_a_tasks_rows_as_the_module_takes_them():
 
 
 def test_an_algorithm_takes_a_gradient_on_other_inputs():
-    class Halving(algorithms.Algorithm):
-        def gradients(self, params, batch, *context):
-            return super().gradients(params, batch.on(x=batch.x / 2), *context)
+    class Halving(algorithms.FedAvg):
+        def gradient(self, client, params, batch):
+            return batch.on(x=batch.x / 2).gradient(params)
 
     def step(module, batch):
         return F.cross_entropy(module(batch[0] / 2), batch[1])
@@ -291,18 +313,18 @@ def test_files_work_in_a_grid_and_with_report_export_and_predict(cli):
         """
     )
     assert cli("sweep", "grid.toml", "--workers=1").status == 0
-    status, out, err = cli("report", "runs", "--metric=hit_rate")
+    status, out, err = cli("report", "runs", "--metric=max:test/hit_rate")
     assert status == 0, err
     assert "adamw" in out and "sgd" in out
     folder = min(Path("runs/results").iterdir())
     result = fedopt.Result(folder)
-    assert cli("export", folder, "--output=model.pt").status == 0
+    assert cli("export", folder, "--out=model.pt").status == 0
     module = scripts.build()
     module.load_state_dict(torch.load("model.pt", weights_only=True))
     assert_has_weights(result, module)
     x = scripts.rows(5, 0).tensors[0]
     np.save("x.npy", x.numpy())
-    status, _, err = cli("predict", folder, "x.npy", "--output=p.csv")
+    status, _, err = cli("predict", folder, "--data_path=x.npy", "--out=p.csv")
     assert status == 0, err
     np.testing.assert_allclose(
         pd.read_csv("p.csv").filter(like="prediction/"), module(x).detach(), atol=1e-5

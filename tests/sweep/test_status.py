@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fedopt.errors import StorageError
-from fedopt.records import checkpoints
+from fedopt.records import checkpoints, failure_note
 from fedopt.records.layout import RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.sweep.jobs import RunEnding
@@ -81,10 +81,10 @@ def test_a_full_disk_is_named_as_the_cause(cli, monkeypatch):
 
 def test_an_old_failure_is_not_blamed_for_a_later_kill(cli):
     files = make_run("a", "running")
-    with pytest.raises(StorageError), files.locked():
+    with pytest.raises(StorageError), failure_note.noting(files.results):
         raise StorageError("Cannot write " + "é" * 5000)
     assert cli("status").out.split()[:5] == ["failed", "0/5000", "a", "Cannot", "write"]
-    with files.locked():
+    with failure_note.noting(files.results):
         # What a kill would leave.
         shutil.copytree("runs", "killed")
     assert "it was killed" in cli("status", "killed").out

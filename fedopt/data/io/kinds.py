@@ -64,7 +64,7 @@ _JSON_START = re.compile(r'((#|//|```)[^\r\n]*[\r\n]+)?\s*(\{\s*("|\}|$)|\[\s*[\
 _ARFF_START = re.compile(r"(?i)(\s*%[^\r\n]*[\r\n])*\s*@relation\s")
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 # Left to choose among all code pages, the library takes short Western tables for Baltic or Big5.
-_ENCODINGS = ["ascii", "utf_8", "cp1252", "utf_16", "utf_32"]
+_ENCODINGS = {"ascii": "UTF-8", "utf_8": "UTF-8", "cp1252": "Windows-1252", "utf_16": "UTF-16"}
 _HEAD_BYTES = 1024
 _CHUNK_BYTES = 2**20
 
@@ -121,13 +121,12 @@ def text_of(path: Path, content: bytes) -> tuple[str, str]:
     from charset_normalizer import from_bytes
 
     # By the standard of prose, every table is a mess.
-    if (match := from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf).best()) is None:
+    match = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf).best()
+    if match is None or "\0" in (text := str(match)):
         raise InputError(
             f"{path} is cut short, or is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
         )
-    return str(match), match.encoding.replace("ascii", "utf_8").upper().replace("_", "-").replace(
-        "CP", "Windows-"
-    )
+    return text, _ENCODINGS.get(match.encoding, match.encoding)
 
 
 def not_fetched(path: Path) -> InputError:

@@ -27,7 +27,7 @@ class Tokenizer(Protocol):
     @property
     def padding(self) -> int: ...
 
-    def number_reader(self) -> tuple[int, int]:
+    def marks(self) -> tuple[int, int]:
         """What begins and what ends a text, for a language model."""
 
     def plain(self, texts: Sequence[str]) -> list[Ids]:
@@ -101,7 +101,7 @@ class TokenEncoding(NamedTuple):
 
     def _pairs(self, texts: list[str], prompts: list[str] | None) -> Iterator[tuple[Ids, Ids]]:
         """Each prompt and text, without the marks, which chat templates write out."""
-        first, last = self.tokenizer.number_reader()
+        first, last = self.tokenizer.marks()
         leads = [[]] * len(texts) if prompts is None else self.tokenizer.plain(prompts)
         for prompt, text in zip(leads, self.tokenizer.plain(texts), strict=True):
             yield (
@@ -114,7 +114,7 @@ class TokenEncoding(NamedTuple):
 
         A row that is too long loses the text's end and the prompt's start, the longer one first.
         """
-        (first, last), room, made = self.tokenizer.number_reader(), self.most - 1, _Rows([], [], [])
+        (first, last), room, made = self.tokenizer.marks(), self.most - 1, _Rows([], [], [])
         for prompt, text in self._pairs(texts, prompts):
             made.is_cut.append(len(prompt) + len(text) + 1 > room)
             text = [*text, last][: max(room - len(prompt), room - room // 2)]
@@ -125,7 +125,7 @@ class TokenEncoding(NamedTuple):
 
     def _open(self, texts: list[str], prompts: list[str] | None) -> _Rows:
         """The first mark, the prompt and the text. A row that is too long loses its start."""
-        (first, _), room = self.tokenizer.number_reader(), self.most - 1
+        (first, _), room = self.tokenizer.marks(), self.most - 1
         rows = [prompt + text for prompt, text in self._pairs(texts, prompts)]
         return _Rows([[first, *row[-room:]] for row in rows], [], [len(row) > room for row in rows])
 

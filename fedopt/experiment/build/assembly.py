@@ -18,7 +18,7 @@ from fedopt.experiment.build.modelling import Network
 from fedopt.experiment.evaluation import backdoor
 from fedopt.experiment.storage import preprocessing
 from fedopt.flags.config import Config
-from fedopt.interop.torch.optimizer import TorchOptimizer
+from fedopt.interop.torch.optimizer import LastingTorchOptimizer, TorchOptimizer
 from fedopt.models.base import Model
 from fedopt.optimizers.exclusions import DecayingOptimizer
 from fedopt.rounds.loader import ClientLoader, Job
@@ -173,7 +173,8 @@ def _spec(config: Config, network: Network, population: int) -> RoundSpec:
     if weighting == "examples" and config.algorithm.weighs_by_size:
         weighting = "size"
     make = config.function("client_optimizer")
-    client_optimizer = config.client_optimizer if make is None else TorchOptimizer(make)
+    users = LastingTorchOptimizer if config.algorithm.pools_clients else TorchOptimizer
+    client_optimizer = config.client_optimizer if make is None else users(make)
     return RoundSpec(
         model=network.model,
         roles=network.roles,

@@ -15,6 +15,7 @@ from fedopt.models.wrappers import innermost
 from fedopt.records.metrics import RESERVED_NAMES
 from fedopt.tasks.base import Examples
 
+_OF_A_CLIENT = ("client_id", "corrupted", "times_started", "updates_used")
 _OUR_ENDINGS = ("_global", "_std", "_p10", "_min", "_max")
 
 
@@ -58,7 +59,7 @@ class UsersMetrics:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w@.-]*", name):
             problem = "A name has letters, digits and _ @ . - and begins with a letter."
             raise FlagError("evaluate", f"returns {name!r}. {problem}")
-        ours = (*RESERVED_NAMES, *self._scoring.scorer.names, *self._taken)
+        ours = (*RESERVED_NAMES, *_OF_A_CLIENT, *self._scoring.scorer.names, *self._taken)
         if name in ours or any(name == base + end for base in ours for end in _OUR_ENDINGS):
             raise FlagError("evaluate", f"returns {name!r}, a column that fedopt fills. Rename it.")
         return name

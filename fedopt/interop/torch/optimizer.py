@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fedopt import backend
+from fedopt import backend, nest, trees, xp
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError, cause_of
 from fedopt.optimizers.base import Optimizer
@@ -41,10 +41,8 @@ class TorchOptimizer(UsersOptimizer):
         return _Turn()
 
     def update(self, grads: Params, state: Tree, params: Params, lr: Tensor) -> tuple[Params, Tree]:
-        torch = backend.import_torch()
         if state.optimizer is None:
-            state.weights = {name: torch.nn.Parameter(w.data) for name, w in params.items()}
-            state.optimizer = self._made(list(state.weights.values()), float(lr))
+            self._begin(state, params, lr)
         for name, weight in state.weights.items():
             # It steps in place, and an algorithm may still hold what it gave us.
             weight.data = params[name].clone()
@@ -55,6 +53,11 @@ class TorchOptimizer(UsersOptimizer):
             problem = f"cannot take a step from gradients alone: {cause_of(error)}"
             raise FlagError("client_optimizer", problem) from error
         return {name: weight.data for name, weight in state.weights.items()}, state
+
+    def _begin(self, turn: _Turn, params: Params, lr: Tensor) -> None:
+        as_weight = backend.import_torch().nn.Parameter
+        turn.weights = {name: as_weight(values.data) for name, values in params.items()}
+        turn.optimizer = self._made(list(turn.weights.values()), float(lr))
 
     def _made(self, parameters: list[Any], lr: float) -> Any:
         try:
@@ -69,3 +72,35 @@ class TorchOptimizer(UsersOptimizer):
         if not held <= set(map(id, parameters)):
             raise FlagError("client_optimizer", "must optimize the parameters that it is given.")
         return optimizer
+
+
+def _options(turn: _Turn) -> str:
+    return repr([group | {"params": None} for group in turn.optimizer.param_groups])
+
+
+@dataclass(frozen=True)
+class LastingTorchOptimizer(TorchOptimizer):
+    """Its state is a tree of tensors, so that it can outlast a turn, and be saved."""
+
+    def init(self, params: Params) -> Tree:
+        # One step shows what it keeps.
+        self._begin(turn := _Turn(), params, 1e-3)
+        before = _options(turn)
+        super().update(nest.map_leaves(xp.ones_like, params), turn, params, 1e-3)
+        kept = {name: turn.optimizer.state[weight] for name, weight in turn.weights.items()}
+        if _options(turn) != before or not all(map(xp.is_tensor, nest.leaves(kept))):
+            raise FlagError(
+                "client_optimizer",
+                "keeps more than tensors for each weight, so its state cannot last between rounds.",
+            )
+        return {n: (xp.zeros([]), trees.zeros_like(own)) for n, own in kept.items()}
+
+    def update(self, grads: Params, state: Tree, params: Params, lr: Tensor) -> tuple[Params, Tree]:
+        self._begin(turn := _Turn(), params, lr)
+        kept = turn.optimizer.state
+        for name, (has_stepped, own) in state.items():
+            if has_stepped:
+                kept[turn.weights[name]] = nest.map_leaves(lambda values: values.clone(), own)
+        params, _ = super().update(grads, turn, params, lr)
+        stepped = {name: kept[weight] for name, weight in turn.weights.items() if kept[weight]}
+        return params, state | {name: (xp.ones([]), own) for name, own in stepped.items()}

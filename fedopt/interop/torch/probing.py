@@ -146,7 +146,7 @@ def _check_copy_is_whole(original: Any, outputs: Tensor) -> None:
 
 def _check_backward(outputs: Tensor, watched: Params) -> None:
     if not outputs.requires_grad:
-        raise InputError("The module's outputs do not depend on any weight that is trained.")
+        raise InputError("The module's outputs have no gradient for any weight that is trained.")
     with NotingDraws() as in_backward:
         torch.autograd.grad(outputs.sum(), list(watched.values()), allow_unused=True)
     if in_backward.places:

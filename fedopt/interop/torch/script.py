@@ -163,8 +163,10 @@ class ScriptModel(TorchModel):
         rows = np.arange(min(script.batch_size, _TRIAL_ROWS)) % len(y)
         properties = ModuleProperties(call=functools.partial(_call, script))
         if not script.is_tried:
-            adapted._take_up(adapted.built(0), properties)
-            return adapted
+            module = adapted.built(0)
+            if not any(map(torch.nn.parameter.is_lazy, module.parameters())):
+                adapted._take_up(module, properties)
+                return adapted
         adapted._sample, targets = self.loaded(*runtime.placed(row_of((x, y), rows)))
         module = adapted.built(0)
         properties = probing.properties_of(module, adapted._sample, properties)
