@@ -24,13 +24,17 @@ def examples_of(page):
 def test_examples_run(page, cli, monkeypatch):
     if page.name == "own-model.md":
         pytest.importorskip("keras", minversion="3")
-    if page.name == "pytorch.md":
+    if page.name in ("pytorch.md", "from-a-script.md"):
         pytest.importorskip("torch")
     Path("experiments").symlink_to(ROOT / "experiments")
     if page.name == "first-experiment.md":
         Path("hospitals").symlink_to(FIXTURES / "inputs" / "csv-per-client")
         rows = pd.read_csv("hospitals/hospital_east.csv").drop(columns="outcome")
         rows.rename_axis("patient_id").to_csv("new_patients.csv")
+        (grid,) = (code for _, kind, code in BLOCK.findall(page.read_text()) if kind == "toml")
+        Path("grid.toml").write_text(grid.replace("total_rounds = 20", "total_rounds = 2"))
+    if page.name == "from-a-script.md":
+        Path("script.py").write_text(examples_of(page)[0][1])
         (grid,) = (code for _, kind, code in BLOCK.findall(page.read_text()) if kind == "toml")
         Path("grid.toml").write_text(grid.replace("total_rounds = 20", "total_rounds = 2"))
     module = types.ModuleType(f"docs_{page.stem}")

@@ -59,7 +59,7 @@ def compare(name: str, clients: workloads.Clients, options: argparse.Namespace) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    names = [name for name in workloads.WORKLOADS if name != "digits"]
+    names = [name for name in workloads.WORKLOADS if name != "digits" and "_" not in name]
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=DEFAULT_CONTENDERS)
     parser.add_argument("--workloads", nargs="+", choices=workloads.WORKLOADS, default=names)
     parser.add_argument("--turns", type=int, default=3, help="each lasts a second or a round")
@@ -75,6 +75,8 @@ def main() -> None:
     for name in options.workloads:
         if name == "digits":
             clients = workloads.digits_clients()
+        elif name.endswith(workloads.DATASET):
+            clients = workloads.fashion_clients(name)
         elif options.data_path and name != "resnet":
             clients = workloads.real_clients(name, options.data_path[name == "lstm"])
         else:

@@ -1,5 +1,6 @@
 """The workloads, and the clients that every contender trains."""
 
+import gzip
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,22 @@ WORKLOADS = {
     # For the time from launch to the first round, of fedopt, Keras and TFF.
     "digits": Workload(10, 48, 20, 0.1, 64 * 64 + 64 * 10, 64 * 64),
 }
+DATASET = "_dataset"
+"""Such a workload trains on Fashion-MNIST, through a PyTorch `Dataset` that augments it."""
+WORKLOADS |= {name + DATASET: WORKLOADS[name] for name in ("2nn", "cnn")}
+_FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+def fashion_clients(name: str) -> Clients:
+    """From Debian's dataset-fashion-mnist, with the sizes of `random_clients`."""
+
+    def values(file: str, header: int) -> np.ndarray:
+        return np.frombuffer(gzip.decompress((_FASHION / file).read_bytes()), np.uint8, -1, header)
+
+    x = values("train-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)
+    y = values("train-labels-idx1-ubyte.gz", 8)
+    edges = np.cumsum([len(labels) for _, labels in random_clients(name)])
+    return list(zip(np.split(x, edges), np.split(y, edges), strict=True))[:-1]
 
 
 def random_clients(name: str) -> Clients:

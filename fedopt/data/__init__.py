@@ -2,6 +2,13 @@
 
 from fedopt.data.clients import ClientData, FederatedData, InMemoryClients
 from fedopt.data.settings import DataSettings
-from fedopt.data.torch_data import from_torch
+from fedopt.data.torch_data import TorchData, from_torch
 
-__all__ = ["ClientData", "DataSettings", "FederatedData", "InMemoryClients", "from_torch"]
+__all__ = [
+    "ClientData",
+    "DataSettings",
+    "FederatedData",
+    "InMemoryClients",
+    "TorchData",
+    "from_torch",
+]

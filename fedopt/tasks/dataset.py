@@ -79,10 +79,11 @@ class Dataset(Task):
         return task
 
     def load(self, source: DataSettings) -> FederatedData:
-        from fedopt.interop.torch.items import Items
+        from fedopt.interop.torch.items import Items, seeded_draws
 
         given, processes, needs_labels = vars(self)["_given"]
-        own = given if isinstance(given, TorchData) else given()
+        with seeded_draws(0):  # So that `random_split` gives every run the same split.
+            own = given if isinstance(given, TorchData) else given()
         if not isinstance(own, TorchData):
             kind = type(own).__name__
             raise FlagError("data", f"must return what fedopt.data.from_torch gives, not {kind}.")

@@ -20,12 +20,24 @@ def columns_of_the_test(result):
     return result.metrics.filter(like="test/").iloc[-1]
 
 
-@pytest.mark.parametrize("method", [{}, {"algorithm": "ditto"}], ids=str)
+@pytest.mark.parametrize(
+    "method",
+    [
+        {},
+        {
+            "algorithm": "ditto",
+            "client_learning_rate": 0.7,
+            "ditto_lambda": 0.1,
+            "clients_per_round": 10,
+        },
+    ],
+    ids=str,
+)
 def test_the_test_and_the_weights_are_those_of_a_run_that_ends_in_the_best_round(backend, method):
-    kept = fedopt.run(**BEST, **method, backend=backend, rounds_per_checkpoint=2)
+    kept = fedopt.run(**BEST | method, backend=backend, rounds_per_checkpoint=2)
     best = int(kept.metrics["eval/loss"].idxmin())
     assert 0 < kept.best_round == best < 14
-    short = fedopt.run(**ROUGH, **method, backend=backend, total_rounds=best)
+    short = fedopt.run(**ROUGH | method, backend=backend, total_rounds=best)
     np.testing.assert_equal(kept.params, short.params)
     pd.testing.assert_series_equal(*map(columns_of_the_test, (kept, short)), check_names=False)
     pd.testing.assert_frame_equal(kept.client_metrics, short.client_metrics)
@@ -77,6 +89,7 @@ def test_interrupts_and_extensions_change_nothing(flags):
 
 def test_a_report_counts_runs_that_ended_early_as_whole_ones(cli):
     flags = BEST | {"early_stopping_rounds": 2, "total_rounds": 30, "keep_best": "eval/accuracy"}
+    flags["client_learning_rate"] = 0.3
     lines = [f"{name} = {json.dumps(value)}" for name, value in flags.items()]
     Path("grid.toml").write_text("\n".join(["[flags]", *lines, "[grid]", "seed = [1, 2, 3]"]))
     assert cli("sweep", "grid.toml", "--workers=1").status == 0

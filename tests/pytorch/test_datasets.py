@@ -86,7 +86,7 @@ def peak_kilobytes(images):
 
 
 def test_memory_does_not_grow_with_a_clients_images():
-    """These would take 1.2 GB. benchmarks/datasets.py has ten times as many."""
+    """These would take 1.2 GB. benchmarks/dataset_memory.py has ten times as many."""
     assert peak_kilobytes(2000) < 1.2 * peak_kilobytes(200)
 
 
@@ -231,3 +231,13 @@ def test_a_dataset_gives_what_the_same_rows_give_as_arrays(flags):
     found, expected = run(from_torch(train, test), **flags), fedopt.run(task=task, **flags)
     columns = [name for name in timeless(expected.metrics) if not name.endswith("/num_batches")]
     np.testing.assert_allclose(found.metrics[columns], expected.metrics[columns], atol=1e-5)
+
+
+def test_a_random_split_is_the_same_for_every_run():
+    def data():
+        *clients, test = torch.utils.data.random_split(ROWS, [20, 20, 20])
+        return from_torch(clients, test)
+
+    first = run(data)
+    torch.manual_seed(99)
+    assert_same_run(run(data, root_output_dir="again"), first)

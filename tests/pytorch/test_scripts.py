@@ -318,9 +318,9 @@ def test_files_work_in_a_grid_and_with_report_export_and_predict(cli):
     assert "adamw" in out and "sgd" in out
     folder = min(Path("runs/results").iterdir())
     result = fedopt.Result(folder)
-    assert cli("export", folder, "--out=model.pt").status == 0
+    assert cli("export", folder, "--out=model.npz").status == 0
     module = scripts.build()
-    module.load_state_dict(torch.load("model.pt", weights_only=True))
+    module.load_state_dict({n: torch.tensor(w) for n, w in np.load("model.npz").items()})
     assert_has_weights(result, module)
     x = scripts.rows(5, 0).tensors[0]
     np.save("x.npy", x.numpy())

@@ -41,10 +41,10 @@ def task_of(name: str, model: Model, clients: Clients) -> Task:
 
 
 def train(name: str, clients: Clients, finished: Callable[[float], None]) -> None:
-    run(name, MODELS[name], clients, finished)
+    run(name, clients, finished, task=task_of(name, MODELS[name], clients))
 
 
-def run(name: str, model: Model, clients: Clients, finished: Callable[[float], None]) -> None:
+def run(name: str, clients: Clients, finished: Callable[[float], None], **given: object) -> None:
     class Timekeeper(Observer):
         def finished_round(self, row: Row) -> None:
             if row["round_num"]:
@@ -52,7 +52,7 @@ def run(name: str, model: Model, clients: Clients, finished: Callable[[float], N
 
     with tempfile.TemporaryDirectory() as folder:
         flags = {
-            "task": task_of(name, model, clients),
+            **given,
             "clients_per_round": len(clients),
             "client_batch_size": WORKLOADS[name].batch_size,
             "client_learning_rate": WORKLOADS[name].learning_rate,

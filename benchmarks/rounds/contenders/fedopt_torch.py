@@ -4,12 +4,21 @@ from collections.abc import Callable
 
 from torch import nn
 
-from benchmarks.rounds.contenders.fedopt import run
+from benchmarks.rounds.contenders.augmented import Augmented
+from benchmarks.rounds.contenders.fedopt import run, task_of
 from benchmarks.rounds.contenders.torch_models import layers_of
-from benchmarks.rounds.workloads import Clients
+from benchmarks.rounds.workloads import DATASET, Clients
+from fedopt.data import from_torch
 from fedopt.interop import TorchModel
 
 
 def train(name: str, clients: Clients, finished: Callable[[float], None]) -> None:
-    model = TorchModel(lambda: nn.Sequential(*layers_of(name)), "cross_entropy", ["accuracy"])
-    run(name, model, clients, finished)
+    def build() -> nn.Module:
+        return nn.Sequential(*layers_of(name))
+
+    if name.endswith(DATASET):
+        datasets = [Augmented(x, y) for x, y in clients]
+        run(name, clients, finished, data=from_torch(datasets, datasets[0]), model=build)
+    else:
+        model = TorchModel(build, "cross_entropy", ["accuracy"])
+        run(name, clients, finished, task=task_of(name, model, clients))

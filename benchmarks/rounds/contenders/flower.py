@@ -17,8 +17,9 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 
-from benchmarks.rounds.contenders.torch_models import layers_of, train_client
-from benchmarks.rounds.workloads import WORKLOADS, Clients
+from benchmarks.rounds.contenders.augmented import Augmented
+from benchmarks.rounds.contenders.torch_models import layers_of, train_client, train_on_dataset
+from benchmarks.rounds.workloads import DATASET, WORKLOADS, Clients
 from fedopt.engines.ray import cluster
 from fedopt.engines.settings import ExecutionSettings
 
@@ -29,10 +30,14 @@ def _client_app(name: str, folder: str) -> ClientApp:
     @app.train()
     def train_one(message: Message, context: Context) -> Message:
         number = context.node_config["partition-id"]
-        x, y = (torch.as_tensor(np.load(Path(folder, f"{part}{number}.npy"))) for part in "xy")
+        x, y = (np.load(Path(folder, f"{part}{number}.npy")) for part in "xy")
         module = torch.nn.Sequential(*layers_of(name))
         module.load_state_dict(message.content["arrays"].to_torch_state_dict())
-        train_client(module, x, y.long(), workload.batch_size, workload.learning_rate)
+        steps = workload.batch_size, workload.learning_rate
+        if name.endswith(DATASET):
+            train_on_dataset(module, Augmented(x, y), *steps)
+        else:
+            train_client(module, torch.as_tensor(x), torch.as_tensor(y).long(), *steps)
         reply = {
             "arrays": ArrayRecord(module.state_dict()),
             "metrics": MetricRecord({"num-examples": len(y)}),

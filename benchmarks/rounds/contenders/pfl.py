@@ -17,8 +17,9 @@ from pfl.metrics import Metrics, Weighted
 from pfl.model.pytorch import PyTorchModel
 from torch import nn
 
+from benchmarks.rounds.contenders.augmented import Augmented
 from benchmarks.rounds.contenders.torch_models import layers_of, loss_of
-from benchmarks.rounds.workloads import WORKLOADS, Clients
+from benchmarks.rounds.workloads import DATASET, WORKLOADS, Clients
 
 
 class Network(nn.Sequential):
@@ -37,6 +38,10 @@ def train(name: str, clients: Clients, finished: Callable[[float], None]) -> Non
     users = itertools.cycle(range(len(clients)))
 
     def dataset_of(user: int) -> Dataset:
+        if name.endswith(DATASET):
+            items = Augmented(*clients[user])
+            shuffled = [items[index] for index in torch.randperm(len(items)).tolist()]
+            return Dataset(torch.utils.data.default_collate(shuffled), user_id=str(user))
         order = torch.randperm(len(tensors[user][1]))
         return Dataset([rows[order] for rows in tensors[user]], user_id=str(user))
 

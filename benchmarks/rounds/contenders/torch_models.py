@@ -4,6 +4,9 @@ import itertools
 
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+from benchmarks.rounds.workloads import DATASET
 
 
 class Outputs(nn.LSTM):
@@ -49,6 +52,7 @@ def _resnet() -> list[nn.Module]:
 
 
 def layers_of(name: str) -> list[nn.Module]:
+    name = name.removesuffix(DATASET)
     if name == "resnet":
         return _resnet()
     if name == "lstm":
@@ -88,4 +92,12 @@ def train_client(
     for rows in torch.randperm(len(y), device=y.device).split(batch):
         optimizer.zero_grad()
         loss_of(module(x[rows]), y[rows]).backward()
+        optimizer.step()
+
+
+def train_on_dataset(module: nn.Module, dataset: Dataset, batch: int, rate: float) -> None:
+    optimizer = torch.optim.SGD(module.parameters(), rate)
+    for x, y in DataLoader(dataset, batch, shuffle=True):
+        optimizer.zero_grad()
+        loss_of(module(x), y).backward()
         optimizer.step()

@@ -1,6 +1,7 @@
 """A function traced once, and called with as little Python as possible."""
 
 import contextlib
+import contextvars
 import functools
 import importlib
 from collections.abc import Callable, Iterator
@@ -13,6 +14,9 @@ from fedopt.xp.tensorflow import tf
 
 _eager = importlib.import_module("tensorflow.python.eager.context")
 _UNKEYED_OPS = ("Random", "TruncatedNormal", "Multinomial")
+
+in_python = contextvars.ContextVar("in_python", default=False)
+"""For --debug: what is compiled meanwhile is traced only for its shapes, and runs op by op."""
 
 
 def specs_of(tree: Tree) -> Tree:
@@ -67,7 +71,7 @@ class Compiled:
         def on_leaves(*leaves: Tree) -> Tree:
             return function(*tf.nest.pack_sequence_as(specs, leaves))
 
-        self._function = function
+        self._function, self._in_python = function, in_python.get()
         self._specs = specs
         self._inputs = tf.nest.flatten(specs)
         self._is_serial = runtime.has_our_threads() and not for_accelerator.get()
@@ -104,7 +108,7 @@ class Compiled:
             for leaf, spec in zip(tf.nest.flatten(arguments), self._inputs, strict=True)
         ]
         # Inside another graph, its ops are quicker in place than behind a call.
-        if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
+        if self._in_python or not tf.executing_eagerly() or tf.config.functions_run_eagerly():
             return self._function(*tf.nest.pack_sequence_as(self._specs, leaves))
         with _serially(self._is_serial):
             # The public call matches its arguments anew each time, which takes longer than

@@ -8,7 +8,6 @@ from fedopt.engines.local import Functions, LocalEngine
 from fedopt.engines.runtime import thread_variables
 from fedopt.engines.tensorflow import runtime
 from fedopt.engines.tensorflow.graphs import graphs_for
-from fedopt.errors import FlagError
 
 _log = logging.getLogger(__name__)
 
@@ -30,14 +29,9 @@ def _warn_of_other_threads() -> None:
 
 class FrameworkEngine(LocalEngine):
     def _functions(self, frozen: Params) -> Functions:
-        if self.settings.debug:
-            raise FlagError(
-                "debug",
-                "needs Python to run each step, but TensorFlow traces. Add --backend=torch.",
-            )
         if not runtime.has_our_threads():
             _warn_of_other_threads()
-        graphs = graphs_for(self.setup, self.is_accelerated)
+        graphs = graphs_for(self.setup, self.is_accelerated, self.settings.debug)
         # A plug-in's mistakes show in tracing, which must come before anything is written.
         if self.settings.engine == "native":
             for index in range(len(self.setup.spec.exchanges)):
@@ -45,6 +39,8 @@ class FrameworkEngine(LocalEngine):
         return graphs
 
     def stacks(self, clients: int) -> bool:
+        if self.settings.debug:
+            return False
         if self.settings.stack_clients is not None:
             return self.settings.stack_clients
         is_small = self.model_size <= _LARGEST_MODEL_STACKED_ON_CPU

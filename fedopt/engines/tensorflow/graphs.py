@@ -11,9 +11,9 @@ import numpy as np
 from fedopt import trees
 from fedopt.algorithms.base import Exchange
 from fedopt.backend import Params, Tensor, Tree
-from fedopt.engines import seeding
+from fedopt.engines import debugging, seeding
 from fedopt.engines.tensorflow import packing
-from fedopt.engines.tensorflow.compiled import Compiled, of_any_length, specs_of
+from fedopt.engines.tensorflow.compiled import Compiled, in_python, of_any_length, specs_of
 from fedopt.engines.tensorflow.packing import Packed
 from fedopt.engines.tensorflow.stacking import train_stacked
 from fedopt.models.base import Model
@@ -164,7 +164,10 @@ class ExchangeGraphs:
 class Graphs:
     """The graphs of a recipe. Each is traced when it is first wanted, on whichever thread."""
 
-    def __init__(self, spec: RoundSpec, signature: Signature, is_accelerated: bool) -> None:
+    def __init__(
+        self, spec: RoundSpec, signature: Signature, is_accelerated: bool, debug: bool = False
+    ) -> None:
+        self._debug = debug
         self._spec, self._signature, self._is_accelerated = spec, signature, is_accelerated
         self._weights = {**signature.state.weights, **signature.frozen}
         self._graphs: dict[Hashable, Tree] = {}
@@ -177,7 +180,8 @@ class Graphs:
         if name not in self._graphs:
             with self._tracing, setting(for_accelerator, self._is_accelerated):
                 if name not in self._graphs:
-                    self._graphs[name] = trace()
+                    with setting(in_python, self._debug), debugging.unseen(self._debug):
+                        self._graphs[name] = trace()
         return self._graphs[name]
 
     def exchange(self, index: int) -> ExchangeGraphs:
@@ -239,9 +243,11 @@ def _has_plugins(part: object) -> bool:
 _recent: collections.OrderedDict[Hashable, Graphs] = collections.OrderedDict()
 
 
-def graphs_for(setup: TrainingSetup, is_accelerated: bool) -> Graphs:
+def graphs_for(setup: TrainingSetup, is_accelerated: bool, debug: bool = False) -> Graphs:
     """The graphs, shared with recent runs of the same recipe in this process."""
     spec, signature = setup.spec, Signature.of(setup)
+    if debug:
+        return Graphs(spec, signature, is_accelerated, debug)
     identity = (spec, repr(signature), is_accelerated)
     try:
         is_known = identity in _recent

@@ -50,14 +50,14 @@ def _item(data: TorchData, number: int) -> Any:
 
 
 @contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded_draws(seed: int) -> Iterator[None]:
     with seeded(seed % 2**32), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 
 
 def batch_of(data: TorchData, numbers: np.ndarray, seed: int) -> Any:
-    with _seeded(seed):
+    with seeded_draws(seed):
         items = [_item(data, number) for number in numbers.tolist()]
         try:
             return (data.collate_fn or torch.utils.data.default_collate)(items)
@@ -69,14 +69,14 @@ def batch_of(data: TorchData, numbers: np.ndarray, seed: int) -> Any:
 
 
 def items_of(data: TorchData, numbers: np.ndarray, seed: int) -> list[Any]:
-    with _seeded(seed):
+    with seeded_draws(seed):
         return [_item(data, number) for number in numbers.tolist()]
 
 
 def labels_of(data: TorchData, numbers: np.ndarray, seed: int) -> list[int | None]:
     """Each item's second part, or None if that is not one whole number."""
     labels: list[int | None] = []
-    with _seeded(seed):
+    with seeded_draws(seed):
         for item in (_item(data, number) for number in numbers.tolist()):
             second: Any = item[1] if isinstance(item, tuple | list) and len(item) > 1 else None
             value = second.tolist() if hasattr(second, "tolist") else second

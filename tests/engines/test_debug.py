@@ -3,13 +3,12 @@
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import fedopt
 from fedopt.algorithms import FedAvg
 from tests.support import assert_agree, needs, toy_task
-
-pytestmark = needs("torch")
 
 CLIENTS = {"a": ([[1], [2], [3]], [1, 2, 3]), "b": ([[4], [5]], [4, 5])}
 
@@ -21,19 +20,35 @@ def stops(monkeypatch):
     return seen
 
 
-def test_a_plug_in_meets_each_real_batch_once_in_the_main_thread(stops):
+def test_a_plug_in_meets_each_real_batch_once_in_the_main_thread(stops, backend):
     class Watched(FedAvg):
         def gradient(self, client, params, batch):
-            breakpoint(batch.x[:, 0].tolist())
+            breakpoint(batch.x)
             return super().gradient(client, params, batch)
 
     flags = {"task": toy_task(CLIENTS), "client_batch_size": 2, "client_learning_rate": 0.01}
-    result = fedopt.run(**flags, algorithm=Watched(), total_rounds=2, debug=True)
-    assert sorted(x for x, _ in stops) == sorted([[1, 2], [3], [4, 5]] * 2)
+    result = fedopt.run(**flags, algorithm=Watched(), total_rounds=2, debug=True, backend=backend)
+    assert sorted(np.ravel(x).tolist() for x, _ in stops) == sorted([[1, 2], [3], [4, 5]] * 2)
     assert {thread for _, thread in stops} == {threading.get_ident()}
-    assert_agree(result, fedopt.run(**flags, total_rounds=2, backend="torch"))
+    assert_agree(result, fedopt.run(**flags, total_rounds=2, backend=backend))
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"algorithm": "scaffold", "log_clients": True},
+        {"algorithm": "ditto", "client_epochs_per_round": 2},
+        {"aggregator": "median", "compression": "topk"},
+        {"protocol": "fedbuff", "client_speeds": "lognormal"},
+    ],
+    ids=str,
+)
+def test_debugging_changes_no_result(flags, backend):
+    flags = flags | {"total_rounds": 2, "clients_per_round": 3, "backend": backend}
+    assert_agree(fedopt.run(**flags, debug=True), fedopt.run(**flags, root_output_dir="plain"))
+
+
+@needs("torch")
 def test_a_modules_forward_meets_only_real_batches(stops):
     import torch
 
