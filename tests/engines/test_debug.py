@@ -38,7 +38,7 @@ def test_a_plug_in_meets_each_real_batch_once_in_the_main_thread(stops, backend)
     [
         {"algorithm": "scaffold", "log_clients": True},
         {"algorithm": "ditto", "client_epochs_per_round": 2},
-        {"aggregator": "median", "compression": "topk"},
+        {"aggregator": "median", "compression": "top_k"},
         {"protocol": "fedbuff", "client_speeds": "lognormal"},
     ],
     ids=str,

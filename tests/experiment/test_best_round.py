@@ -26,7 +26,7 @@ def columns_of_the_test(result):
         {},
         {
             "algorithm": "ditto",
-            "client_learning_rate": 0.7,
+            "client_learning_rate": 1.1,
             "ditto_lambda": 0.1,
             "clients_per_round": 10,
         },

@@ -142,9 +142,9 @@ def _of_unequal_terms(rankings: Sequence[Ranking]) -> Iterator[str]:
     short: dict[str, None] = {}
     for ranking in rankings:
         runs = [(one.method.name, run) for one in ranking.finished for run in one.runs]
-        if len({run.length for _, run in runs}) > 1:
+        if len({run.planned_length for _, run in runs}) > 1:
             for name, run in runs:
-                lengths[run.length][name] = None
+                lengths[run.planned_length][name] = None
         ours = (one for one in ranking.finished if not one.method.is_imported)
         seeds = {one.method.name: set(map(ranking.scenario.seed_name, one.runs)) for one in ours}
         every = set().union(*seeds.values())
