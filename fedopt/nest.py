@@ -78,3 +78,15 @@ def fill(template: Tree, path: str, read: Callable[[str], Any]) -> Tree:
         return read(path)
     filled = {name: fill(child, f"{path}/{name}", read) for name, child in children.items()}
     return filled if isinstance(template, Mapping) else _sequence_like(template, filled.values())
+
+
+def in_order(tree: Tree, template: Tree = None) -> list[Any]:
+    """Every leaf, in the order in which `like` takes them for the template, or for the tree."""
+    found: list[Any] = []
+    map_leaves(lambda _, leaf: found.append(leaf), tree if template is None else template, tree)
+    return found
+
+
+def like(template: Tree, leaves: Iterable[Any]) -> Tree:
+    remaining = iter(leaves)
+    return map_leaves(lambda _: next(remaining), template)

@@ -1,10 +1,12 @@
 """Arithmetic on trees of tensors."""
 
 from collections.abc import Callable
+from types import ModuleType
 
 from fedopt import xp
-from fedopt.backend import Tensor, Tree
-from fedopt.nest import fill, leaves, map_leaves, named_leaves
+from fedopt.backend import Tensor, Tree, place
+from fedopt.nest import fill, in_order, leaves, like, map_leaves, named_leaves
+from fedopt.xp.dispatch import for_accelerator
 
 __all__ = [
     "add",
@@ -23,19 +25,36 @@ __all__ = [
 ]
 
 
+def fusing(*trees: Tree) -> ModuleType | None:
+    """`xp.torch.flat`, where it pays to treat all these leaves in one operation."""
+    if not for_accelerator.get() or place.get().backend != "torch":
+        return None
+    from fedopt.xp.torch import flat
+
+    return flat if all(flat.takes(leaves(tree)) for tree in trees) else None
+
+
 def add(first: Tree, second: Tree) -> Tree:
+    if flat := fusing(first, second):
+        return like(first, flat.add(in_order(first), in_order(second, first)))
     return map_leaves(xp.add, first, second)
 
 
 def subtract(first: Tree, second: Tree) -> Tree:
+    if flat := fusing(first, second):
+        return like(first, flat.subtract(in_order(first), in_order(second, first)))
     return map_leaves(xp.subtract, first, second)
 
 
 def scale(tree: Tree, factor: Tensor) -> Tree:
+    if flat := fusing(tree):
+        return like(tree, flat.scale(in_order(tree), factor))
     return map_leaves(lambda leaf: leaf * factor, tree)
 
 
 def zeros_like(tree: Tree) -> Tree:
+    if flat := fusing(tree):
+        return like(tree, flat.zeros_like(in_order(tree)))
     return map_leaves(lambda leaf: xp.zeros(leaf.shape, leaf.dtype), tree)
 
 
@@ -58,6 +77,8 @@ def choose(condition: Tensor, if_true: Tree, if_false: Tree) -> Tree:
 
 def norm(tree: Tree) -> Tensor:
     """The L2 norm of all leaves together."""
+    if flat := fusing(tree):
+        return flat.norms(leaves(tree), 2).norm()
     squares = [xp.sum(xp.square(leaf)) for leaf in leaves(tree)]
     return xp.sqrt(sum(squares)) if squares else xp.zeros([])
 
@@ -70,5 +91,8 @@ def _total(leaf: Tensor) -> Tensor:
 
 def is_finite(tree: Tree) -> Tensor:
     """Whether all leaves are finite. A sum finds that in one quick pass: NaN and inf spread."""
-    totals = [_total(leaf) for leaf in leaves(tree) if xp.is_floating(leaf)]
+    floating = [leaf for leaf in leaves(tree) if xp.is_floating(leaf)]
+    if (flat := fusing(floating)) and all(xp.itemsize(leaf) >= 4 for leaf in floating):
+        return xp.isfinite(_total(flat.norms(floating, 1)))
+    totals = [_total(leaf) for leaf in floating]
     return xp.isfinite(sum(totals, xp.zeros([], xp.float64)))

@@ -46,6 +46,11 @@ class Aggregator(Settings, ABC):
         # A subclass may compute anything, so it must make this claim itself.
         cls.is_mean = vars(cls).get("is_mean", False)
 
+    @property
+    def adds_up(self) -> bool:
+        """Whether `merge` is a plain sum, which can then be taken over many clients at once."""
+        return self.is_mean
+
     def objection(self, clients: int) -> str | None:
         """Why this cohort size will not do, if so, to follow "--aggregator is NAME, which"."""
         return None

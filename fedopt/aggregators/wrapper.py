@@ -13,6 +13,10 @@ class Wrapper(Aggregator):
     def __post_init__(self) -> None:
         """The fields are checked already, and are no flags."""
 
+    @property
+    def adds_up(self) -> bool:
+        return self.inner.adds_up
+
     def init(self, params: Params) -> Tree:
         return self.inner.init(params)
 

@@ -43,6 +43,11 @@ class Exchange(ABC):
         """What clients get beside the parameters."""
         return ()
 
+    @property
+    def takes_plain_steps(self) -> bool:
+        """Whether its state is a `Local`, and a step gives the optimizer the plain gradient."""
+        return False
+
     @abstractmethod
     def begin(self, client: Client) -> Tree:
         """The client's working state before its first batch."""

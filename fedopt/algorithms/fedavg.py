@@ -31,6 +31,11 @@ class FedAvg(Algorithm):
     Clients train from the server's weights with a fresh optimizer and send start minus end.
     """
 
+    @property
+    def takes_plain_steps(self) -> bool:
+        steps = ("begin", "gradient", "step")
+        return all(getattr(type(self), name) is getattr(FedAvg, name) for name in steps)
+
     def gradient(self, client: Client, params: Params, batch: Batch) -> Params:
         """What the client's optimizer is given. Many algorithms differ from FedAvg only here."""
         return batch.gradient(params)

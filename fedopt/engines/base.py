@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from fedopt import trees, xp
 from fedopt.backend import Params, Tree
 from fedopt.engines import runtime
 from fedopt.rounds.loader import Job
@@ -113,5 +112,4 @@ class Engine(ABC):
 
     def to_host(self, tree: Tree) -> Tree:
         """Tensors as NumPy arrays."""
-        with xp.using(self.setup.backend):
-            return trees.map_leaves(xp.to_numpy, tree)
+        return runtime.of(self.setup.backend).to_host(tree)

@@ -89,7 +89,7 @@ class LocalEngine(Engine):
         self._devices = setup.devices
         self.is_accelerated = devices.is_accelerator(self._devices[0])
         self.model_size = setup.model_size
-        if settings.stack_clients and not setup.spec.can_stack:
+        if settings.stack_clients and not setup.spec.can_stack(setup.backend):
             raise FlagError(
                 "stack_clients", "is set, but this algorithm, model or optimizer cannot stack."
             )
@@ -121,6 +121,10 @@ class LocalEngine(Engine):
     @abstractmethod
     def fewest_records(self) -> int:
         """Fewer in a block would not pay for the call."""
+
+    def stack_plan(self, jobs: Sequence[Job], most: int) -> list[list[Job]]:
+        """On a GPU, for stacks of at most so many clients."""
+        return planning.plan_stacks(jobs, self.setup.loader.size, most)
 
     def close(self) -> None:
         self.closing.close()
@@ -187,8 +191,8 @@ class LocalEngine(Engine):
     def _plan(self, jobs: Sequence[Job], memory: ClientStateStore) -> list[list[Job]]:
         size_of, shares = self.setup.loader.size, len(self._devices)
         if self.is_accelerated and self.stacks(len(jobs)):
-            most = min(_MOST_WEIGHTS_IN_A_STACK // self.model_size, len(jobs) // shares)
-            return planning.plan_stacks(jobs, size_of, most)
+            most = min(_MOST_WEIGHTS_IN_A_STACK // self.model_size, -(-len(jobs) // shares))
+            return self.stack_plan(jobs, most)
         fewest_records = self.fewest_records()
         if shares > 1:
             fewest_records = min(fewest_records, sum(map(size_of, jobs)) // shares)

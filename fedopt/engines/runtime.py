@@ -22,6 +22,8 @@ from fedopt.machine import available_cores
 _POOL_THREADS_PER_CLIENT = 8
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
 
+_is_claimed = False
+
 
 class Runtime(Protocol):
     """The file `runtime.py` in each framework's folder."""
@@ -38,6 +40,9 @@ class Runtime(Protocol):
 
     def placed(self, tree: Tree) -> Tree:
         """Arrays or tensors, as tensors on this thread's device."""
+
+    def to_host(self, tree: Tree) -> Tree:
+        """Tensors as NumPy arrays."""
 
     def memory_of(self, gpu: str) -> int | None:
         """In bytes, if that can be told."""
@@ -61,6 +66,8 @@ def thread_variables() -> dict[str, str]:
 
 def claim_process() -> None:
     """For a process of our own: makes the set-up hold even if a plug-in uses TensorFlow first."""
+    global _is_claimed
+    _is_claimed = True
     if "tensorflow" not in sys.modules:
         os.environ.update(thread_variables())
 
@@ -87,7 +94,9 @@ def ready_for_tensorflow(uses_gpus: bool) -> Iterator[None]:
         configure(uses_gpus)
         yield
         return
-    gpus = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if uses_gpus else {"CUDA_VISIBLE_DEVICES": ""}
+    # CUDA reads this once, so in a notebook the GPUs would be gone for good, for PyTorch too.
+    hides_gpus = _is_claimed and not uses_gpus
+    gpus = {"CUDA_VISIBLE_DEVICES": ""} if hides_gpus else {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     with environment(thread_variables() | gpus):
         yield
         if sys.modules.get("tensorflow") is not None:

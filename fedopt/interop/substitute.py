@@ -55,9 +55,11 @@ class Substitute(Wrapper):
         super().__post_init__()
         object.__setattr__(self, "gives_logits", self.task_model.gives_logits)
         object.__setattr__(self, "split_metrics", self.task_model.split_metrics)
+
+    def can_stack(self, backend: Backend) -> bool:
         # A loss of the user's may count padded rows.
         is_masked = self.task_model.stackable or self.task_model.own_backend is None
-        object.__setattr__(self, "stackable", self.inner.stackable and is_masked)
+        return is_masked and self.inner.can_stack(backend)
 
     def impurity(self) -> str | None:
         return self.inner.impurity() or self.task_model.impurity()

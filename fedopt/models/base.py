@@ -124,6 +124,9 @@ class Model(ABC):
         """Why a recorded step might not do what this code does, unless it is certain to."""
         return None if is_built_in(type(self)) else f"{type(self).__name__} is your own code"
 
+    def can_stack(self, backend: Backend) -> bool:
+        return self.stackable and not self.statistics
+
     def turn(self, shared: Tree) -> Turn:
         """For one client's training. `shared` holds the tensors that others read meanwhile."""
         return Turn()

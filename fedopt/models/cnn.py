@@ -5,15 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedopt import xp
-from fedopt.backend import Params, Tensor
+from fedopt.backend import Backend, Params, Tensor
 from fedopt.models import initializers
 from fedopt.models.base import Arrays, Classifier
 from fedopt.models.layers import conv_relu, conv_relu_pool, dense, dropout, flatten
 from fedopt.rng import fold_in
 
 
+class _Convolutional(Classifier):
+    def can_stack(self, backend: Backend) -> bool:
+        """TensorFlow has no convolution with a kernel for each client."""
+        return backend == "torch"
+
+
 @dataclass(frozen=True)
-class DropoutCNN(Classifier):
+class DropoutCNN(_Convolutional):
     """Two unpadded 3×3 convolutions, a pool and a dense layer, with dropout after the last two."""
 
     image_shape: tuple[int, int, int]
@@ -41,7 +47,7 @@ class DropoutCNN(Classifier):
 
 
 @dataclass(frozen=True)
-class CNN(Classifier):
+class CNN(_Convolutional):
     """Two padded 5×5 convolutions, each with a pool, and a dense layer (McMahan et al., 2017)."""
 
     image_shape: tuple[int, int, int]

@@ -34,8 +34,7 @@ def flatten(x: Tensor) -> Tensor:
 
 
 def dropout(x: Tensor, rate: float, key: Tensor) -> Tensor:
-    kept = xp.random.uniform(xp.shape(x), key) >= rate
-    return x * (xp.astype(kept, x.dtype) * (1 / (1 - rate)))
+    return x * xp.astype(xp.random.dropout_factors(xp.shape(x), rate, key), x.dtype)
 
 
 def init(rng: np.random.Generator, name: str, kernel: np.ndarray) -> dict[str, np.ndarray]:

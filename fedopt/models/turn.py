@@ -9,6 +9,12 @@ from fedopt.backend import Params, Tensor, Tree
 class Turn:
     """For a model that is a pure function, and so needs nothing of its own."""
 
+    is_pure = True
+
+    def __init__(self, channels_last: Collection[str] = ()) -> None:
+        self.channels_last = channels_last
+        """The kernels that the model takes in that layout on a CPU."""
+
     def own(self, tree: Tree) -> Tree:
         """The client's working state, in tensors that the model may write to."""
         return tree

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedopt import trees, xp
-from fedopt.backend import Params, Tensor, Tree
+from fedopt.backend import Backend, Params, Tensor, Tree
 from fedopt.models.base import Arrays, Model, Score
 from fedopt.models.turn import Turn
 
@@ -78,6 +78,9 @@ class Wrapper(Model):
 
     def impurity(self) -> str | None:
         return self.inner.impurity() or super().impurity()
+
+    def can_stack(self, backend: Backend) -> bool:
+        return self.inner.can_stack(backend)
 
     def turn(self, shared: Tree) -> Turn:
         return self.inner.turn(shared)

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from fedopt import Tensor, Tree, setting, xp
 from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zeros
 
@@ -5,6 +7,8 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zer
 @register("adadelta")
 class Adadelta(ElementwiseOptimizer):
     """Adadelta (Zeiler, 2012, where lr is 1): d = g · √(x + ε) / √(v + ε); w −= lr · d."""
+
+    is_pointwise: ClassVar[bool] = True
 
     rho: float = setting(0.95, "Decay of v and x, the means of g² and d².", at_least=0, below=1)
     epsilon: float = setting(1e-7, "Added inside both roots; sizes the first steps.", above=0)

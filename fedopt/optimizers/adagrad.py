@@ -9,6 +9,8 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, filled, register
 class Adagrad(ElementwiseOptimizer):
     """Adagrad (Duchi et al., 2011): v += g²; w −= lr · g / (√v + ε)."""
 
+    is_pointwise: ClassVar[bool] = True
+
     initial_accumulator_value: float = setting(0.1, "Starting value of v.", at_least=0)
     epsilon: float = setting(1e-7, "Added to √v; τ in FedAdagrad.", above=0)
 

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from fedopt import Tensor, Tree, setting, xp
 from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zeros
 
@@ -5,6 +7,8 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zer
 @register("adamax")
 class Adamax(ElementwiseOptimizer):
     """AdaMax (Kingma and Ba, 2015): v = max(β₂ · v, |g|); w −= lr / (1 − β₁ᵗ) · m / (v + ε)."""
+
+    is_pointwise: ClassVar[bool] = True
 
     beta_1: float = setting(0.9, "Decay of m, the mean of g.", at_least=0, below=1)
     beta_2: float = setting(0.999, "Decay of v, the peak of |g|.", at_least=0, below=1)

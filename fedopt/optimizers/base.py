@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from fedopt import trees, xp
@@ -49,6 +50,11 @@ class Optimizer(Settings, ABC):
             defaults |= owner.get("server_defaults", {}) if side == "server" else {}
         return defaults
 
+    @property
+    def is_plain_descent(self) -> bool:
+        """Whether a step is w −= lr · g, which an engine may then take in place."""
+        return False
+
     @abstractmethod
     def init(self, params: Params) -> Tree:
         """The state before the first step."""
@@ -85,6 +91,13 @@ class ElementwiseOptimizer(Optimizer):
     """An optimizer that treats each parameter tensor on its own. Write `slots` and `step`."""
 
     stackable: ClassVar[bool] = True
+    is_pointwise: ClassVar[bool] = False
+    """Whether each number steps on its own, with no name or norm, so that tensors can be joined."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # A subclass may compute anything, so it must make this claim itself.
+        cls.is_pointwise = vars(cls).get("is_pointwise", False)
 
     def slots(self, param: Tensor) -> Tree:
         """One parameter's state before the first step."""
@@ -103,11 +116,15 @@ class ElementwiseOptimizer(Optimizer):
     def update(self, grads: Params, state: Tree, params: Params, lr: Tensor) -> tuple[Params, Tree]:
         grads, params = matched(grads, params)
         count = state["count"] + 1
-        stepped, slots = {}, {}
         scalars = {
             dtype: (scalar(lr, dtype), xp.astype(count, dtype))
             for dtype in {param.dtype for param in params.values()}
         }
+        if self.is_pointwise and len(scalars) == 1 and (flat := trees.fusing(params)):
+            at = Step(*next(iter(scalars.values())), "")
+            stepped, slots = self._joined_step(flat, params, grads, state["slots"], at)
+            return stepped, {"count": count, "slots": slots}
+        stepped, slots = {}, {}
         for name, param in params.items():
             at = Step(*scalars[param.dtype], name)
             before = state["slots"][name]
@@ -115,6 +132,16 @@ class ElementwiseOptimizer(Optimizer):
             self._check_step(result, param, before)
             stepped[name], slots[name] = result
         return stepped, {"count": count, "slots": slots}
+
+    def _joined_step(
+        self, flat: ModuleType, params: Params, grads: Params, slots: Tree, at: Step
+    ) -> tuple[Params, Tree]:
+        each = [(param, grads[name], slots[name]) for name, param in params.items()]
+        param, grad, state = trees.map_leaves(flat.joined, *each)
+        result = self.step(param, grad, state, at)
+        parts = trees.map_leaves(lambda whole: iter(flat.parted(whole, [*params.values()])), result)
+        after = {name: trees.map_leaves(next, parts) for name in params}
+        return {n: one[0] for n, one in after.items()}, {n: one[1] for n, one in after.items()}
 
     def _check_step(self, result: Any, param: Tensor, slots: Tree) -> None:
         """Names the usual slips in a user's `step`, which would otherwise be blamed on our loop."""

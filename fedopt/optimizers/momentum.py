@@ -8,6 +8,7 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, register
 class Momentum(ElementwiseOptimizer):
     """Momentum with the rate outside the velocity: u = momentum · u + g; w −= lr · u."""
 
+    is_pointwise: ClassVar[bool] = True
     is_linear: ClassVar[bool] = True
 
     momentum: float = setting(0.9, "Decay of u.", at_least=0, at_most=1)

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from fedopt import Tensor, Tree, setting, xp
 from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zeros
 
@@ -5,6 +7,8 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, average, register, zer
 @register("rmsprop")
 class RMSprop(ElementwiseOptimizer):
     """RMSprop (Tieleman and Hinton, 2012): v averages g²; w −= lr · g / (√v + ε)."""
+
+    is_pointwise: ClassVar[bool] = True
 
     rho: float = setting(0.9, "Decay of v.", at_least=0, below=1)
     momentum: float = setting(0.0, "Decay of a velocity of such steps.", at_least=0, at_most=1)

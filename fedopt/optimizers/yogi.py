@@ -9,6 +9,8 @@ from fedopt.optimizers import ElementwiseOptimizer, Step, average, filled, regis
 class Yogi(ElementwiseOptimizer):
     """Yogi (Zaheer et al., 2018): Adam with v += (1 − β₂) · sign(g² − v) · g²."""
 
+    is_pointwise: ClassVar[bool] = True
+
     beta1: float = setting(0.9, "Decay of m, the mean of g.", at_least=0, below=1)
     beta2: float = setting(0.999, "How slowly v follows g².", at_least=0, below=1)
     epsilon: float = setting(1e-3, "Added to the uncorrected √v; τ in FedYogi.", above=0)

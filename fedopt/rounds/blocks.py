@@ -42,12 +42,14 @@ def plan(
     return blocks
 
 
-def plan_stacks(jobs: Sequence[Job], size_of: Callable[[Job], int], most: int) -> list[list[Job]]:
-    """Clients of like size together, in powers of two: each height is compiled on its own."""
+def plan_stacks(
+    jobs: Sequence[Job], size_of: Callable[[Job], int], most: int, any_height: bool = False
+) -> list[list[Job]]:
+    """Clients of like size together. XLA compiles each height anew, so it gets powers of two."""
     waiting, stacks = sorted(jobs, key=size_of, reverse=True), []
     while waiting:
         limit = min(max(most, 1), _TALLEST_STACK, len(waiting))
-        height = 2 ** (limit.bit_length() - 1)
+        height = limit if any_height else 2 ** (limit.bit_length() - 1)
         stacks.append(waiting[:height])
         del waiting[:height]
     return stacks

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from fedopt import trees, xp
 from fedopt.algorithms.base import Client, Exchange, Reply
 from fedopt.algorithms.fedavg import Local
@@ -67,7 +69,7 @@ class ClientSide:
             steps=xp.astype(steps_in(rows, spec.batch_size, _epoch(work)), xp.float32),
             size=size,
             weight=weights[spec.weighting],
-            index=work.client,
+            index=xp.asarray(work.client),
             round_num=sent.round_num,
             key=xp.random.fold_in(work.key, Stream.ALGORITHM),
             label_counts=counts,
@@ -86,7 +88,7 @@ class ClientSide:
         turn, roles = self.spec.model.turn((sent, memory)), self.spec.roles
 
         def take_step(number: Tensor, batch: Tree, progress: Progress) -> Progress:
-            key = xp.random.fold_in(work.key, number)
+            key = xp.random.step_key(work.key, number)
             return self.step(sent, client, progress, batch, key, turn)
 
         rows = (work.x, work.y, full_mask(work.y))
@@ -182,7 +184,9 @@ class ClientSide:
 
 
 def _epoch(work: JobData) -> Tensor:
-    return xp.astype(work.epoch_rows, xp.int32)
+    """Facts that are still on the host stay there, so that nothing waits to read them."""
+    rows = work.epoch_rows
+    return int(rows) if isinstance(rows, np.ndarray) else xp.astype(rows, xp.int32)
 
 
 def _outside_scoring(params: Params) -> Params:

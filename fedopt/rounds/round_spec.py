@@ -8,7 +8,7 @@ from fedopt import trees, xp
 from fedopt.aggregators.base import Aggregator
 from fedopt.aggregators.compression import ErrorFeedback
 from fedopt.algorithms.base import Algorithm, Exchange, Server
-from fedopt.backend import Params, Tensor
+from fedopt.backend import Backend, Params, Tensor
 from fedopt.models.base import Model
 from fedopt.optimizers.base import Optimizer
 from fedopt.population.corruption import Corruption
@@ -87,12 +87,17 @@ class RoundSpec:
     def has_users_code(self) -> bool:
         return bool(self.code or self.model.impurity() or self.step_impurity)
 
-    @property
-    def can_stack(self) -> bool:
+    def can_stack(self, backend: Backend) -> bool:
         """Loops and branches, as in an LSTM or a skipped step, do not batch well."""
-        parts = (self.model, self.client_optimizer, self.server_optimizer)
-        is_plain = not (self.model.statistics or self.algorithm.uses_client_loss)
-        return is_plain and all(part.stackable for part in parts)
+        is_plain = self.client_optimizer.stackable and self.server_optimizer.stackable
+        return is_plain and self.model.can_stack(backend) and not self.algorithm.uses_client_loss
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether two partials merge into their sum."""
+        return self.aggregator.adds_up and not (
+            self.logs_clients or self.takes_median_of_statistics
+        )
 
     def server(self, state: State, inputs: RoundInputs) -> Server:
         return Server(

@@ -67,7 +67,12 @@ class LocalWorker:
             process.stdin.write(jobs.to_line(job._replace(flags=job.flags | dict(self._flags))))
             process.stdin.flush()
             if (reply := process.stdout.readline()).endswith("\n"):
-                return jobs.outcome_from(reply)
+                ending = jobs.outcome_from(reply)
+                if ending.status == "failed" and str(self._flags.get("devices")).startswith("gpu"):
+                    # After a CUDA error, every later call in that process would fail too.
+                    process.terminate()
+                    wait_or_kill(process)
+                return ending
         wait_or_kill(process)
         raise WorkerLost(ending_of(process.returncode))
 

@@ -77,7 +77,7 @@ class Queue:
             "stderr_to_stdout": True,
             "additional_parameters": {"requeue": True, **options.sbatch_options()},
             # Since Slurm 22.05, srun does not inherit this from sbatch.
-            "srun_args": [f"--cpus-per-task={options.cpus}"],
+            "srun_args": [f"--cpus-per-task={options.cores}"],
         }
         executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
         executor.update_parameters(**parameters)
@@ -144,7 +144,7 @@ class SlurmExecutor:
         batch = self._folder / "slurm" / str(time.time_ns())
         count = min(self._settings.workers or _DEFAULT_JOBS, math.ceil(len(jobs) / self._per_job))
         inside = dataclasses.replace(self._settings, executor="local", workers=self._per_job)
-        inside = on_gpus(inside, self._options.gpu_count)
+        inside = on_gpus(inside, self._options.gpu_count, self._options.workers_per_gpu)
         # Dealt like cards, as neighbouring runs take equally long.
         shards = [Shard.write(batch, i, jobs[i::count], inside) for i in range(count)]
         waiting = {job.name: job for job in jobs}
@@ -191,4 +191,4 @@ class SlurmExecutor:
     @property
     def _per_job(self) -> int:
         options = self._options
-        return options.gpu_count or max(options.cpus // (self._settings.threads or 1), 1)
+        return options.gpu_workers or max(options.cpus // (self._settings.threads or 1), 1)

@@ -30,9 +30,10 @@ class Slurm(Settings):
     qos: str | None = setting(None, "The quality of service.")
     constraint: str | None = setting(None, "Features that a node must have.")
     minutes: int = setting(240, "A job's time limit; it is requeued at the end.", at_least=5)
-    cpus: int = setting(1, "Cores of each job, with a worker on each.", at_least=1)
-    gpus: int = setting(
-        0, "GPUs of each job; if any, with a worker on each.", at_least=0, at_most=_MOST_GPUS
+    cpus: int = setting(1, "Cores of each job; without GPUs, a worker on each.", at_least=1)
+    gpus: int = setting(0, "GPUs of each job.", at_least=0, at_most=_MOST_GPUS)
+    workers_per_gpu: int = setting(
+        1, "Workers that share a GPU. A job gets at least a core for each.", at_least=1, at_most=64
     )
     mem_gb: int | None = setting(None, "Memory of each job.", at_least=1)
     gres: str | None = setting(None, "Generic resources of each job, such as gpu:a100:2.")
@@ -54,6 +55,8 @@ class Slurm(Settings):
         in_gres = _gpus_in(self.gres)
         if in_gres and self.gpus:
             raise SettingError("gres", "asks for GPUs, and so does --slurm_gpus. Drop one.")
+        if self.workers_per_gpu > 1 and not self.gpu_count:
+            raise SettingError("workers_per_gpu", "is set, but a job has no GPU. Set --slurm_gpus.")
         if in_gres > _MOST_GPUS:
             raise SettingError("gres", f"may ask for at most {_MOST_GPUS} GPUs.")
 
@@ -61,6 +64,15 @@ class Slurm(Settings):
     def gpu_count(self) -> int:
         """Those that each job is known to get. An `option` may bring others."""
         return self.gpus or _gpus_in(self.gres)
+
+    @property
+    def gpu_workers(self) -> int:
+        return self.gpu_count * self.workers_per_gpu
+
+    @property
+    def cores(self) -> int:
+        """A GPU's worker is bound by its host, so it needs a core of its own."""
+        return max(self.cpus, self.gpu_workers)
 
     def sbatch_options(self) -> dict[str, str | bool]:
         """By their long names. Those without a value are True."""
@@ -70,7 +82,7 @@ class Slurm(Settings):
                 for name in _FROM_THE_ENVIRONMENT
             },
             "gres": self.gres,
-            "cpus-per-task": self.cpus,
+            "cpus-per-task": self.cores,
             "gpus-per-node": self.gpus,
             "mem": self.mem_gb and f"{self.mem_gb}G",
         }

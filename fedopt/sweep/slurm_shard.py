@@ -26,12 +26,12 @@ _SECONDS_BETWEEN_TRIES = (1, 2, 4, 8, 15, 30)
 Value = TypeVar("Value")
 
 
-def on_gpus(settings: ExecutionSettings, count: int) -> ExecutionSettings:
-    """A worker on each of a job's GPUs. They are named outright, so that none goes unused."""
+def on_gpus(settings: ExecutionSettings, count: int, each: int = 1) -> ExecutionSettings:
+    """Workers on each of a job's GPUs. They are named outright, so that none goes unused."""
     if not count or settings.devices is not None:
         return settings
     devices = ",".join(f"gpu:{index}" for index in range(count))
-    return dataclasses.replace(settings, devices=devices, workers=count)
+    return dataclasses.replace(settings, devices=devices, workers=count * each)
 
 
 def _retrying(action: Callable[..., Value], *arguments: Any) -> Value:

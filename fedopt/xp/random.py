@@ -21,6 +21,16 @@ def fold_in(key: Tensor, index: Tensor | int) -> Tensor:
 
 
 @dispatched
+def step_key(key: Tensor, number: Tensor | int) -> Tensor:
+    """`fold_in`, for a client's step. Dropout can use it in a stacked or recorded step too."""
+
+
+@dispatched
+def dropout_factors(shape: Shape, rate: float, key: Tensor) -> Tensor:
+    """0 with the chance `rate`, and else 1 / (1 − rate)."""
+
+
+@dispatched
 def uniform(shape: Shape, key: Tensor) -> Tensor:
     """Draws from [0, 1)."""
 

@@ -9,9 +9,9 @@ from benchmarks.rounds.contenders.torch_models import layers_of, train_client
 from benchmarks.rounds.workloads import WORKLOADS, Clients
 
 
-def train(name: str, clients: Clients, finished: Callable[[float], None]) -> None:
-    workload, device = WORKLOADS[name], "cuda" if torch.cuda.is_available() else "cpu"
-    torch.backends.cudnn.allow_tf32 = False
+def train(name: str, clients: Clients, finished: Callable[[float], None], device: str = "") -> None:
+    workload, device = WORKLOADS[name], device or ("cuda" if torch.cuda.is_available() else "cpu")
+    torch.backends.cudnn.conv.fp32_precision = torch.backends.cudnn.rnn.fp32_precision = "ieee"
     module = torch.nn.Sequential(*layers_of(name)).to(device)
     shared = {key: value.clone() for key, value in module.state_dict().items()}
     rows = sum(len(y) for _, y in clients)

@@ -88,7 +88,8 @@ def train_client(
     module: nn.Module, x: torch.Tensor, y: torch.Tensor, batch: int, rate: float
 ) -> None:
     """One shuffled epoch, as a tutorial would write it."""
-    optimizer = torch.optim.SGD(module.parameters(), rate)
+    # `foreach` is the default on a GPU.
+    optimizer = torch.optim.SGD(module.parameters(), rate, foreach=not x.is_cpu)
     for rows in torch.randperm(len(y), device=y.device).split(batch):
         optimizer.zero_grad()
         loss_of(module(x[rows]), y[rows]).backward()

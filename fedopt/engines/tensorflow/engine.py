@@ -45,7 +45,7 @@ class FrameworkEngine(LocalEngine):
             return self.settings.stack_clients
         is_small = self.model_size <= _LARGEST_MODEL_STACKED_ON_CPU
         pays = self.is_accelerated or (is_small and clients >= _FEWEST_CLIENTS_STACKED_ON_CPU)
-        return pays and self.setup.spec.can_stack
+        return pays and self.setup.spec.can_stack("tensorflow")
 
     def fewest_records(self) -> int:
         is_dense = self.setup.spec.model.stackable

@@ -76,3 +76,8 @@ def without_copy(rows: np.ndarray) -> Tensor:
 
 def memory_of(gpu: str) -> int | None:
     return devices.least_gpu_memory()
+
+
+def to_host(tree: Tree) -> Tree:
+    with xp.using("tensorflow"):
+        return trees.map_leaves(xp.to_numpy, tree)

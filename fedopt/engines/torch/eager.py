@@ -1,20 +1,23 @@
 """A recipe's functions, called as they are. Random keys stay on the host."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from fedopt import trees, xp
 from fedopt.algorithms.base import Exchange
 from fedopt.backend import Params, Tensor, Tree
+from fedopt.engines.torch import summing
+from fedopt.engines.torch.descent import side_for
 from fedopt.engines.torch.global_draws import GlobalDraws
 from fedopt.engines.torch.replay import Replayer
+from fedopt.engines.torch.resident import ResidentRows
 from fedopt.engines.torch.runtime import placed
-from fedopt.engines.torch.stacking import train_stacked
+from fedopt.engines.torch.stacking import Stack
+from fedopt.engines.torch.summing import Contribution, Summed
 from fedopt.rng import Stream
 from fedopt.rounds import personal
-from fedopt.rounds.client import ClientSide
 from fedopt.rounds.messages import (
     Accumulator,
     Broadcast,
@@ -27,16 +30,17 @@ from fedopt.rounds.messages import (
     is_used,
 )
 from fedopt.rounds.round_spec import RoundSpec
-from fedopt.rounds.rows import joined
+from fedopt.rounds.rows import row_of
 from fedopt.rounds.scoring import Scorer
 from fedopt.rounds.server import ServerSide
 from fedopt.rounds.training_setup import Trained
-from fedopt.xp.torch import torch
+from fedopt.xp.dispatch import for_accelerator
+from fedopt.xp.torch import flat, torch
 
 
-def _placed_work(work: JobData) -> JobData:
-    x, y, facts, data = placed((joined([work.x]), work.y, work.facts, work.data))
-    return JobData(x, y, xp.random.as_key(work.key), work.standing.tolist(), facts, data)
+def _placed_work(work: JobData, rows: ResidentRows | None = None) -> JobData:
+    x, (y, data) = (rows or ResidentRows()).inputs([work]), placed((work.y, work.data))
+    return JobData(x, y, xp.random.as_key(work.key), work.standing.tolist(), work.facts, data)
 
 
 def _placed_inputs(inputs: RoundInputs) -> RoundInputs:
@@ -61,10 +65,13 @@ class EagerExchange:
         self, spec: RoundSpec, exchange: Exchange, scorer: Scorer, draws: GlobalDraws
     ) -> None:
         self._keyed = draws.keyed
-        self._client = ClientSide(spec, exchange, scorer)
+        self._client, self._in_stack = (side_for(spec, exchange, scorer, s) for s in (False, True))
         self._server = ServerSide(spec, exchange, scorer)
         self.merge = self._server.merge
         self.replayer: Replayer | None = None
+        self.rows = ResidentRows()
+        self.stacks_contributions = False
+        """Whether `end` and all that follows it are known to run for a whole stack at once."""
         self._shapes: Tree = None
         self.trial: Callable[[], object] = lambda: None
         """Learns the shapes, if they are wanted before any client has trained."""
@@ -79,8 +86,7 @@ class EagerExchange:
         """Trains one client, and returns its partial. Nothing but `broadcast` may come before."""
         outcome = self._outcome(sent, work, memory)
         # As if it were corrupted, so that a corruption's mistakes show too.
-        partial, _, _ = self._contribution(sent, outcome, work, [1.0, 1.0])
-        self._shapes = _meta((outcome.reply.update, partial.totals))
+        partial = self._contribution(sent, outcome, work, [1.0, 1.0]).partial
         pairs = zip(
             *(trees.leaves(p._replace(turns=())) for p in (self.zero(), partial)), strict=True
         )
@@ -112,17 +118,35 @@ class EagerExchange:
         memories: Sequence[ClientState],
         stacked: bool,
     ) -> Trained:
-        total, kept = None, []
-        outcomes = self.outcomes(sent, works, memories, stacked)
-        for work, memory, outcome in zip(works, memories, outcomes, strict=True):
-            partial, after, counts = self._contribution(sent, outcome, work, work.standing.tolist())
-            if self._shapes is None:
-                self._shapes = _meta((outcome.reply.update, partial.totals))
-            if counts:
-                total = partial if total is None else self.merge(total, partial)
-            if is_used(memory):
-                kept.append(trees.map_leaves(xp.to_numpy, after) if counts else memory)
+        if stacked and self.stacks_contributions:
+            total, after = self._sum_of_stack(
+                Stack(self._in_stack, sent, works, memories, self.rows)
+            )
+        else:
+            pairs = zip(self.outcomes(sent, works, memories, stacked), works, strict=True)
+            total, after = self._sum(
+                self._contribution(sent, outcome, work, work.standing.tolist())
+                for outcome, work in pairs
+            )
+        kept = []
+        if is_used(memories[0]):
+            states = zip(flat.to_host(after), memories, strict=True)
+            kept = [new if counts else old for (new, counts), old in states]
         return Trained(_in_one_layout(self.zero() if total is None else total), kept)
+
+    def _sum(self, parts: Iterable[Contribution]) -> Summed:
+        if not for_accelerator.get():
+            return summing.one_by_one(parts, self.merge)
+        if self._client.spec.adds_up and not self.partial_grows:
+            return summing.masked(parts)
+        return summing.after_one_wait(parts, self.merge)
+
+    def _sum_of_stack(self, stack: Stack) -> Summed:
+        parts, rows = Contribution(*stack.contributions()), np.argsort(stack.order).tolist()
+        if not self._client.spec.adds_up or self.partial_grows:
+            return summing.after_one_wait((row_of(parts, row) for row in rows), self.merge)
+        memories = [row_of(parts[1:], row) for row in rows] if is_used(parts.memory) else []
+        return Summed(summing.masked_stack(parts.partial, parts.counts), memories)
 
     def outcomes(
         self,
@@ -132,20 +156,23 @@ class EagerExchange:
         stacked: bool,
     ) -> Iterator[Outcome]:
         if stacked:
-            return train_stacked(self._client, sent, works, memories)
+            return Stack(self._in_stack, sent, works, memories, self.rows).outcomes()
         pairs = zip(works, memories, strict=True)
         return (self._outcome(sent, work, memory) for work, memory in pairs)
 
     def _outcome(self, sent: Broadcast, work: JobData, memory: ClientState) -> Outcome:
-        work, train = _placed_work(work), (self.replayer or self._client).train
+        work, train = _placed_work(work, self.rows), (self.replayer or self._client).train
         return self._keyed(work.key, functools.partial(train, sent, work, placed(memory)))
 
     def _contribution(
         self, sent: Broadcast, outcome: Outcome, work: JobData, standing: list[float]
-    ) -> tuple[Accumulator, ClientState, Tensor]:
+    ) -> Contribution:
         key = xp.random.as_key(work.key)
         contribute = functools.partial(self._client.contribute, sent, outcome, key, standing)
-        return self._keyed(xp.random.fold_in(key, Stream.PLUGINS), contribute)
+        part = Contribution(*self._keyed(xp.random.fold_in(key, Stream.PLUGINS), contribute))
+        if self._shapes is None:
+            self._shapes = _meta((outcome.reply.update, part.partial.totals))
+        return part
 
 
 class EagerFunctions:

@@ -3,15 +3,18 @@
 import functools
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fedopt.backend import Params
 from fedopt.engines.base import Value
 from fedopt.engines.local import Functions, LocalEngine
 from fedopt.engines.settings import ExecutionSettings
-from fedopt.engines.torch import trial
+from fedopt.engines.torch import runtime, trial
 from fedopt.engines.torch.eager import EagerFunctions
+from fedopt.engines.torch.resident import ResidentRows
 from fedopt.errors import FlagError
+from fedopt.rounds import blocks, rows
+from fedopt.rounds.loader import Job
 from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.xp.torch import torch
 
@@ -21,6 +24,9 @@ _log = logging.getLogger(__name__)
 _LEAST_WORK_IN_A_BLOCK = 4_000_000
 _LARGEST_MODEL_STACKED = 2_000_000
 _LARGEST_MODEL_REPLAYED = 500_000
+# One for the rows that stay on it, and one for what each of two stacks saves for its backward pass.
+# The rest is for what that pass needs besides, and for a sweep's other workers.
+_SHARES_OF_A_GPU, _MOST_BYTES_IN_A_SHARE = 12, 2 * 2**30
 _CANNOT_STACK = "the model, loss, algorithm or optimizer is not known to keep rows apart"
 
 
@@ -49,15 +55,35 @@ class FrameworkEngine(LocalEngine):
             self._stacks, path, obstacle = False, "stacked", "--nostack_clients is set"
         else:
             self._stacks, path, obstacle = False, "replayed", self._try_replay(functions, frozen)
+        if self.is_accelerated:
+            self._fit_to_gpu(functions, frozen)
         _log.info("  steps: %s", f"plain, not {path}, as {obstacle}" if obstacle else path)
         return functions
+
+    def _fit_to_gpu(self, functions: EagerFunctions, frozen: Params) -> None:
+        room = min(map(runtime.memory_of, self.setup.devices)) // _SHARES_OF_A_GPU
+        self._room = min(room, _MOST_BYTES_IN_A_SHARE)
+        resident = ResidentRows(self._room)
+        for index in range(len(self.setup.spec.exchanges)):
+            functions.exchange(index).rows = resident
+        if self._stacks:
+            self._saved_bytes_per_row = trial.saved_bytes_per_row(self.setup, frozen)
+
+    def stack_plan(self, jobs: Sequence[Job], most: int) -> list[list[Job]]:
+        size_of, sample = self.setup.loader.size, self.setup.sample
+        # A record may make several rows, so only plain ones tell that batches are shorter.
+        largest, size = max(map(size_of, jobs)), self.setup.spec.batch_size
+        batch = min(size, largest) if self.setup.loader.is_plain else size
+        inputs = rows.size_of(sample.x) // len(sample.y) * (largest + batch)
+        fitting = self._room // (self._saved_bytes_per_row * batch + inputs)
+        return blocks.plan_stacks(jobs, size_of, min(most, fitting), any_height=True)
 
     def call(self, function: Callable[[Params], Value], weights: Params) -> Value:
         return self._eager.draws.keyed(0, functools.partial(function, self._whole(weights)))
 
     def _stacking_obstacle(self, functions: EagerFunctions, frozen: Params) -> str | None:
         spec = self.setup.spec
-        if not spec.can_stack:
+        if not spec.can_stack("torch"):
             return spec.model.impurity() or _CANNOT_STACK
         # With the flag, the user vouches for a plug-in.
         if not self.settings.stack_clients:

@@ -3,6 +3,7 @@
 `make_fx` records too, but it loads PyTorch's compiler and patches `nn.Module` for every thread.
 """
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -73,8 +74,8 @@ def ops_of(function: Program, inputs: Sequence[Tensor]) -> tuple[list[_Call], Se
 
 def recorded(function: Program, example: Sequence[Tensor]) -> Program:
     """For inputs with the example's shapes and strides."""
-    # Tensors are known by their identity, so no two inputs may share one.
-    inputs = [tensor.detach() for tensor in example]
+    # Tensors are known by their identity, so no two inputs may share one. They may be written to.
+    inputs = [copy.deepcopy(tensor.detach()) for tensor in example]
     calls, outputs = ops_of(function, inputs)
 
     def replay(*given: Tensor) -> tuple[Tensor, ...]:

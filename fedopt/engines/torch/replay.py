@@ -10,7 +10,7 @@ import logging
 import threading
 from collections.abc import Hashable, Sequence
 
-from fedopt import trees, xp
+from fedopt import nest, trees, xp
 from fedopt.algorithms.base import Client
 from fedopt.backend import Tensor, Tree
 from fedopt.engines.torch.recording import Program, Unrecordable, ops_of, recorded
@@ -28,15 +28,10 @@ _NOT_TENSORS = {"optimizer", "server_optimizer", "loss", "gradient", "key"}
 
 
 def _flat(template: Tree, tree: Tree) -> list[Tensor]:
-    """The tree's leaves, in the template's order."""
-    leaves: list[Tensor] = []
-    trees.map_leaves(lambda _, leaf: leaves.append(leaf), template, tree)
-    return leaves
+    return nest.in_order(tree, template)
 
 
-def _like(template: Tree, leaves: Sequence[Tensor]) -> Tree:
-    remaining = iter(leaves)
-    return trees.map_leaves(lambda _: next(remaining), template)
+_like = nest.like
 
 
 def _layout(tensors: Sequence[Tensor]) -> Hashable:
@@ -98,7 +93,7 @@ class Replayer:
             inputs = fixed + varying
             if program := self._recording((kind, _layout(varying)), on_leaves, inputs):
                 return program(inputs)
-            before, key = _like(start, progress), xp.random.fold_in(work.key, number)
+            before, key = _like(start, progress), xp.random.step_key(work.key, number)
             return _flat(start, side.step(sent, client, before, batch, key, Turn()))
 
         return _like(start, side.over_batches(step, _flat(start, start), rows, work))

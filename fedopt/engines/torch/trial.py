@@ -13,6 +13,7 @@ from fedopt.engines.torch.eager import EagerFunctions
 from fedopt.errors import InputError, cause_of
 from fedopt.rounds.messages import Broadcast, JobData, RoundInputs
 from fedopt.rounds.rows import row_of, sliced
+from fedopt.rounds.scoring import full_mask
 from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.xp.torch import torch
 
@@ -92,10 +93,7 @@ def stacking_obstacle(
 
     `vmap` refuses a branch on a value, and a declaration may be wrong.
     """
-    sample = setup.sample
-    x, y = row_of((sample.x, sample.y), np.arange(3) % len(sample.y))
-    longer = sample._replace(x=x, y=y)
-    works, memories = [longer, _first_rows(longer, 2)], [setup.memory] * 2
+    works, memories = [_with_rows(setup.sample, rows) for rows in (6, 4)], [setup.memory] * 2
     for index in range(len(setup.spec.exchanges)):
         exchange, sent = functions.exchange(index), _sent(functions, index, setup, frozen)
         try:
@@ -105,7 +103,39 @@ def stacking_obstacle(
         expected = list(exchange.outcomes(sent, works, memories, stacked=False))
         if not all(map(_agree, trees.leaves(found), trees.leaves(expected))):
             return "a batch's rows affect each other"
+        # Otherwise the clients part after their last steps, as when compression draws at random.
+        exchange.stacks_contributions = True
+        try:
+            exchange.train(sent, works, memories, stacked=True)
+        except RuntimeError:
+            exchange.stacks_contributions = False
     return None
+
+
+def _with_rows(work: JobData, rows: int) -> JobData:
+    """As one epoch."""
+    x, y = row_of((work.x, work.y), np.arange(rows) % len(work.y))
+    facts = JobData.facts_of(work.client, work.num_examples, rows, work.label_counts)
+    return work._replace(x=x, y=y, facts=facts)
+
+
+def saved_bytes_per_row(setup: TrainingSetup, frozen: Params) -> int:
+    """What a forward pass keeps for the backward pass, apart from the weights."""
+    model, weights = setup.spec.model, {**setup.state.weights, **frozen}
+    totals: list[int] = []
+
+    def count(tensor: Tensor) -> None:
+        totals[-1] += tensor.numel() * tensor.element_size()
+
+    for rows in (2, 4):
+        totals.append(0)
+        work = _with_rows(setup.sample, rows)
+        x, y = runtime.placed((work.x, work.y))
+        watched = {n: weights[n].detach().requires_grad_() for n in setup.spec.roles.params}
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(count, lambda t: t):
+            outputs, _ = model.forward(weights | watched, x, 0)
+            model.score(getattr(outputs, "outputs", outputs), y, full_mask(y))
+    return (totals[1] - totals[0]) // 2
 
 
 def _agree(found: Tensor, expected: Tensor) -> bool:

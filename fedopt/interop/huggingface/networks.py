@@ -16,6 +16,10 @@ _TOKENS_IN_A_GROUP = {"cpu": 512, "cuda": 16_384}
 _predicting: contextvars.ContextVar[Tensor] = contextvars.ContextVar("predicting")
 
 
+def _indices(values: Any, place: Any) -> Tensor:
+    return torch.as_tensor(values).to(place, non_blocking=True)
+
+
 def _note_input(layer: Any, inputs: tuple) -> None:
     note_features(inputs[0])
 
@@ -60,12 +64,18 @@ class TextClassifier(TransformerModule):
             skipper(model)
 
     def forward(self, **x: Tensor) -> Tensor:
-        mask = x["attention_mask"]
-        lengths, on_cpu = mask.sum(1).tolist(), mask.device.type == "cpu"
+        place = x["attention_mask"].device
+        # The one wait for a GPU: all that depends on the masks is worked out on the host.
+        names = [name for name in ("attention_mask", "is_scored") if name in x]
+        masks = dict(zip(names, torch.stack([x[name] for name in names]).cpu(), strict=True))
+        lengths, on_cpu = masks["attention_mask"].sum(1).tolist(), place.type == "cpu"
         most = _TOKENS_IN_A_GROUP["cpu" if on_cpu else "cuda"]
         order, outputs, features = [], [], []
         for rows in padding.groups(lengths, most, self._mixes_lengths):
-            group = {name: values[rows, : lengths[rows[0]]] for name, values in x.items()}
+            chosen, width = _indices(rows, place), lengths[rows[0]]
+            group = {name: values[chosen, :width] for name, values in x.items()}
+            places = self.places_in({name: mask[rows, :width] for name, mask in masks.items()})
+            group |= {name: _indices(some, place) for name, some in places.items()}
             # A GPU would spend on moving the tokens what it saved.
             real = padding.Real.of(group["attention_mask"]) if on_cpu else None
             with setting(padding.real, real), noting_features() as noted:
@@ -73,10 +83,14 @@ class TextClassifier(TransformerModule):
             if wants_features():
                 features.append(self.features_of(group, noted[0]))
             order += rows
-        back = torch.tensor(order, device=mask.device).argsort()
+        back = _indices(torch.tensor(order).argsort(), place)
         if features:
             note_features(torch.cat(features)[back])
         return torch.cat(outputs)[back]
+
+    def places_in(self, masks: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Of tokens in the flattened group, to be added to it."""
+        return {}
 
     def logits_of(self, group: dict[str, Tensor]) -> Tensor:
         ids, mask = group["input_ids"], group["attention_mask"].long()
@@ -88,22 +102,20 @@ class TextClassifier(TransformerModule):
     def features_of(self, group: dict[str, Tensor], noted: Tensor) -> Tensor:
         """A decoder's head reads every token, but only the last one counts."""
         last = group["attention_mask"].sum(1) - 1
-        return noted if noted.ndim == 2 else noted[torch.arange(len(noted)), last]
+        return (
+            noted if noted.ndim == 2 else noted[torch.arange(len(noted), device=last.device), last]
+        )
 
 
 def _keep_predicting_tokens(layer: Any, inputs: tuple) -> tuple:
-    return (inputs[0][_predicting.get()][None],)
+    return (inputs[0].flatten(0, 1).index_select(0, _predicting.get())[None],)
 
 
-def _before_scored(group: dict[str, Tensor]) -> Tensor:
-    """The tokens whose successor is scored. A row's first token never is."""
-    return group["is_scored"].roll(-1, 1)
-
-
-def _summed_by_row(values: Tensor, marks: Tensor) -> Tensor:
-    """`values` has an entry for each mark. Unlike `index_add`, this repeats exactly on a GPU."""
-    spread = values.new_zeros(*marks.shape, values.shape[1])
-    return spread.index_put((marks,), values).sum(1)
+def _summed_by_row(values: Tensor, group: dict[str, Tensor]) -> Tensor:
+    """Of an entry for each predicting token. Unlike `index_add`, this repeats exactly on a GPU."""
+    shape = group["input_ids"].shape
+    spread = values.new_zeros(shape.numel(), values.shape[1])
+    return spread.index_copy(0, group["predicting"], values).unflatten(0, shape).sum(1)
 
 
 class TokenPredictor(TextClassifier):
@@ -117,23 +129,26 @@ class TokenPredictor(TextClassifier):
         last_layer.register_forward_pre_hook(_keep_predicting_tokens)
         super().__init__(model, last_layer, skipper)
 
-    def _logits_at(self, group: dict[str, Tensor], marks: Tensor) -> Tensor:
-        with setting(_predicting, marks):
-            return self.logits_of(group).squeeze(0).float()
+    def places_in(self, masks: dict[str, Tensor]) -> dict[str, Tensor]:
+        if "is_scored" in masks:  # A row's first token never is.
+            marks = masks["is_scored"].roll(-1, 1)
+        else:
+            mask = masks["attention_mask"]
+            marks = mask & (mask.cumsum(1) == mask.sum(1, keepdim=True))
+        return {"predicting": marks.flatten().nonzero()[:, 0]}
 
     def outputs_of(self, group: dict[str, Tensor]) -> Tensor:
+        with setting(_predicting, group["predicting"]):
+            logits = self.logits_of(group).squeeze(0).float()
         if "is_scored" not in group:
-            mask = group["attention_mask"]
-            return self._logits_at(group, mask & (mask.cumsum(1) == mask.sum(1, keepdim=True)))
-        marks, targets = _before_scored(group), group["input_ids"][group["is_scored"]]
-        logits = self._logits_at(group, marks)
+            return logits
+        targets = group["input_ids"].flatten()[group["predicting"] + 1]
         losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
         hits = logits.detach().max(1).indices == targets
-        return _summed_by_row(torch.stack([losses, hits.float()], 1), marks)
+        return _summed_by_row(torch.stack([losses, hits.float()], 1), group)
 
     def features_of(self, group: dict[str, Tensor], noted: Tensor) -> Tensor:
-        marks = _before_scored(group)
-        return _summed_by_row(noted[0], marks) / marks.sum(1, keepdim=True)
+        return _summed_by_row(noted[0], group) / group["is_scored"].sum(1, keepdim=True)
 
 
 def last_layer_of(model: Any, head: Collection[str]) -> Any:

@@ -1,17 +1,45 @@
 """Losses and metrics as sums over a batch's rows, in which padding does not count."""
 
 import copy
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 from fedopt.backend import Tensor
 from fedopt.errors import InputError
-from fedopt.xp.torch import torch
+from fedopt.xp.torch import nn, torch
+from fedopt.xp.torch.control import is_stacked
 
 functional = torch.nn.functional
 
-Measure = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-"""From the outputs, the targets and the mask: a sum, and how many terms it has."""
+
+class Labels(NamedTuple):
+    values: Tensor
+    is_used: Tensor
+    counted: Tensor
+    """Flat, and 0.0 where a label is ignored or in a padded row."""
+    number: Tensor
+
+
+class Targets:
+    """A batch's, with what its loss and metrics would each work out."""
+
+    def __init__(self, y: Tensor, mask: Tensor) -> None:
+        self.y, self.mask = y, mask
+        self._labels: dict[Hashable, Labels] = {}
+
+    def labels(self, outputs: Tensor, axis: int, ignored: int) -> Labels:
+        """One for each vector of outputs along the axis."""
+        if (axis, ignored) not in self._labels:
+            y, shape = self.y, outputs.movedim(axis, -1).shape[:-1]
+            values = y.argmax(axis) if y.shape == outputs.shape else y.reshape(shape).long()
+            is_used = values != ignored
+            counted = (is_used * self.mask.reshape(-1, *[1] * (values.ndim - 1))).reshape(-1)
+            self._labels[axis, ignored] = Labels(values, is_used, counted, counted.sum())
+        return self._labels[axis, ignored]
+
+
+Measure = Callable[[Tensor, Targets], tuple[Tensor, Tensor]]
+"""From the outputs and the targets: a sum, and how many terms it has."""
 
 IGNORED_LABEL = -100
 _TINY = torch.finfo(torch.float32).tiny
@@ -28,12 +56,6 @@ def _over_rows(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return (values if values.ndim == 1 else values.flatten(1).mean(1)).dot(mask), rows
 
 
-def _over_labels(values: Tensor, counts: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """For one value at each label. `counts` is false at the labels that are ignored."""
-    counted = counts * mask.reshape(-1, *[1] * (counts.ndim - 1))
-    return values.reshape(-1).float().dot(counted.reshape(-1)), counted.sum()
-
-
 def _alike(outputs: Tensor, y: Tensor) -> Tensor:
     """The targets in the outputs' shape. Left to broadcasting, (n, 1) against (n,) is n × n."""
     if y.numel() != outputs.numel():
@@ -41,47 +63,43 @@ def _alike(outputs: Tensor, y: Tensor) -> Tensor:
     return y.reshape(outputs.shape).to(outputs.dtype)
 
 
-def _classes_last(outputs: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """The outputs with their classes last, and soft labels like them or whole ones."""
-    is_soft = y.shape == outputs.shape
-    if axis != -1:
-        outputs, y = outputs.movedim(axis, -1), y.movedim(axis, -1) if is_soft else y
-    return outputs, y if is_soft else y.reshape(outputs.shape[:-1]).long()
-
-
 def cross_entropy(axis: int | None, takes_logits: bool) -> Measure:
     """`axis` is that of the classes, or None if each output is a yes or no of its own."""
 
-    def measure(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def measure(outputs: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+        y, mask = targets.y, targets.mask
         if axis is None:
             of_logits = functional.binary_cross_entropy_with_logits
             loss = of_logits if takes_logits else functional.binary_cross_entropy
             return _over_rows(loss(outputs, _alike(outputs, y), reduction="none"), mask)
-        logits, y = _classes_last(outputs if takes_logits else outputs.clamp(_TINY).log(), y, axis)
+        logits = outputs if takes_logits else outputs.clamp(_TINY).log()
         if y.shape == logits.shape:
-            return _over_rows(-(torch.log_softmax(logits, -1) * y).sum(-1), mask)
-        losses = functional.cross_entropy(logits.flatten(0, -2), y.flatten(), reduction="none")
-        return _over_labels(losses, y != IGNORED_LABEL, mask)
+            return _over_rows(-(torch.log_softmax(logits, axis) * y).sum(axis), mask)
+        labels = targets.labels(outputs, axis, IGNORED_LABEL)
+        logits, classes = logits.movedim(axis, -1).flatten(0, -2), labels.values.flatten()
+        if is_stacked.get():  # There an ignored label must be a class too.
+            classes = classes * labels.is_used.flatten()
+        return nn.cross_entropy(logits.float(), classes, labels.counted), labels.number
 
     return measure
 
 
-def squared_error(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    return _over_rows((outputs - _alike(outputs, y)).square(), mask)
+def squared_error(outputs: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+    return _over_rows((outputs - _alike(outputs, targets.y)).square(), targets.mask)
 
 
 def binary_accuracy(threshold: float) -> Measure:
-    def measure(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        return _over_rows((outputs > threshold) == (_alike(outputs, y) > 0.5), mask)
+    def measure(outputs: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+        return _over_rows((outputs > threshold) == (_alike(outputs, targets.y) > 0.5), targets.mask)
 
     return measure
 
 
 def categorical_accuracy(axis: int, ignored: int) -> Measure:
-    def measure(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        outputs, y = _classes_last(outputs, y, axis)
-        labels = y.argmax(-1) if y.shape == outputs.shape else y
-        return _over_labels(outputs.argmax(-1) == labels, labels != ignored, mask)
+    def measure(outputs: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+        labels = targets.labels(outputs, axis, ignored)
+        hits = outputs.argmax(axis) == labels.values
+        return hits.reshape(-1).float().dot(labels.counted), labels.number
 
     return measure
 
@@ -91,8 +109,8 @@ def as_targets(y: Tensor) -> Tensor:
 
 
 def of_function(function: Callable[[Tensor, Tensor], Tensor]) -> Measure:
-    def measure(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        return _over_rows(torch.as_tensor(function(as_targets(y), outputs)), mask)
+    def measure(outputs: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+        return _over_rows(torch.as_tensor(function(as_targets(targets.y), outputs)), targets.mask)
 
     return measure
 

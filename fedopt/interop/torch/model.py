@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedopt import backend
-from fedopt.backend import Params, Tensor, Tree
+from fedopt.backend import Backend, Params, Tensor, Tree
 from fedopt.errors import FlagError, InputError
 from fedopt.interop.checks import ShapeError
 from fedopt.models.base import Arrays, Model, Outputs, Score
@@ -118,7 +118,7 @@ class TorchModel(Model):
         )
 
     def _with_purity(self, module: Any, properties: "ModuleProperties") -> "ModuleProperties":
-        from fedopt.interop.torch import purity
+        from fedopt.interop.torch import probing, purity
 
         if properties.outputs.device.type != "cpu":
             self._purity = "runs only on a GPU"
@@ -127,7 +127,11 @@ class TorchModel(Model):
             self._purity = purity.purity_of(module, self._sample, properties.by_keywords)
         except purity.Impure as reason:
             self._purity = str(reason)
-        return dataclasses.replace(properties, changes_itself=isinstance(self._purity, str))
+            return properties
+        if properties.draws or properties.draws_in_evaluation:
+            keyed = dataclasses.replace(properties, has_keyed_dropout=True)
+            properties = probing.properties_of(module, self._sample, keyed)
+        return dataclasses.replace(properties, changes_itself=False)
 
     def _take_up(self, module: Any, properties: "ModuleProperties") -> None:
         from fedopt.interop.torch import probing
@@ -160,11 +164,16 @@ class TorchModel(Model):
             return "the module draws at random"
         return (self._scores.impurity if self._scores else None) or super().impurity()
 
+    def can_stack(self, backend: Backend) -> bool:
+        return self.stackable
+
     def turn(self, shared: Tree) -> Turn:
         from fedopt.interop.torch.turn import ModuleTurn
 
         module = self._functional()
-        return ModuleTurn(module, shared) if module.properties.changes_itself else Turn()
+        return (
+            ModuleTurn(module, shared) if module.properties.changes_itself else Turn(module.kernels)
+        )
 
     def init(self, rng: np.random.Generator) -> Arrays:
         return self._functional().weights_of(self.built(int(rng.integers(2**31))))

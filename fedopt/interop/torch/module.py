@@ -17,13 +17,12 @@ from fedopt import nest
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.engines.torch import draws
 from fedopt.errors import InputError, cause_of
-from fedopt.interop.torch import building
+from fedopt.interop.torch import building, layers
 from fedopt.models.base import Arrays
 from fedopt.models.features import note_features, wants_features
 from fedopt.xp.torch import device, torch
 from fedopt.xp.torch.control import is_stacked
 
-_BatchNorm = torch.nn.modules.batchnorm._BatchNorm
 _EVERYWHERE = frozenset({"device", "host"})
 
 
@@ -36,6 +35,8 @@ class ModuleProperties:
     draws: frozenset[str] = _EVERYWHERE
     """Where it draws in training: see `NotingDraws`."""
     draws_in_evaluation: frozenset[str] = _EVERYWHERE
+    has_keyed_dropout: bool = False
+    """Whether its dropout is ours, and so no part of `draws`."""
     by_keywords: bool = False
     channels_last: bool = False
     """Whether it still works if its convolutions give that layout, which is quicker on a CPU."""
@@ -84,17 +85,6 @@ def _statistics(module: Any, weights: Params, changes_itself: bool) -> tuple[str
     )
 
 
-def _with_one_value(layer: Any, inputs: tuple) -> None:
-    """A last batch of one row has no variance, so BatchNorm uses its running statistics."""
-    if layer.training and inputs[0].numel() == layer.num_features:
-        layer.training, layer.fedopt_rests = False, True
-
-
-def _back_to_training(layer: Any, *_: Any) -> None:
-    if vars(layer).pop("fedopt_rests", False):
-        layer.training = True
-
-
 class Copy:
     """A module's layers and attributes, on one device, with places for its weights."""
 
@@ -106,10 +96,7 @@ class Copy:
                 holder[key] = holder[key].to(device())
             else:
                 self._places.append((name, holder, key))
-        for layer in self.module.modules():
-            if isinstance(layer, _BatchNorm) and layer.track_running_stats:
-                layer.register_forward_pre_hook(_with_one_value)
-                layer.register_forward_hook(_back_to_training)
+        layers.adapt(self.module)
         self._training: bool | None = None
 
     def prepare(self, weights: Params, training: bool) -> None:
@@ -142,7 +129,9 @@ class FunctionalModule:
         self._shapes = {name: tensor.shape for name, tensor in weights.items()}
         untrained = [name for name, tensor in weights.items() if not tensor.requires_grad]
         self.frozen = tuple(name for name in untrained if name not in self.statistics)
-        self._kernels = [n for n, t in weights.items() if t.ndim == 4 and n not in untrained]
+        kernels = [n for n, t in weights.items() if t.ndim == 4 and n not in untrained]
+        self.kernels = kernels if properties.channels_last else []
+        """Those that a CPU takes with their channels last."""
         self._skeleton = building.copy_of(module, {id(t): _stand_in(t) for t in weights.values()})
         self._copies = threading.local()
         names = {id(tensor): name for name, tensor in weights.items()}
@@ -153,7 +142,9 @@ class FunctionalModule:
         )
         self.groups = {
             "head": [name for layer, name in slots if name and layer in head],
-            "batch_norm": [name for layer, name in slots if name and isinstance(layer, _BatchNorm)],
+            "batch_norm": [
+                name for layer, name in slots if name and isinstance(layer, layers.BatchNorm)
+            ],
         }
 
     def weights_of(self, module: Any) -> Arrays:
@@ -190,6 +181,8 @@ class FunctionalModule:
         with contextlib.ExitStack() as stack:
             if places := properties.draws if training else properties.draws_in_evaluation:
                 stack.enter_context(draws.keyed(key, places))
+            if properties.has_keyed_dropout:
+                stack.enter_context(layers.KeyedDropout(key))
             if properties.head is not None and wants_features():
                 head = own.module.get_submodule(properties.head)
                 stack.enter_context(head.register_forward_pre_hook(_note_input))
@@ -232,9 +225,9 @@ class FunctionalModule:
         given = dict(params)
         if training:
             given |= {name: params[name].clone() for name in self.statistics}
-        if self.properties.channels_last and device().type == "cpu" and not is_stacked.get():
+        if device().type == "cpu" and not is_stacked.get():
             layout = torch.channels_last
-            given |= {name: params[name].to(memory_format=layout) for name in self._kernels}
+            given |= {name: params[name].to(memory_format=layout) for name in self.kernels}
         if device().type == "cuda" or self.properties.changes_itself:
             # `w.data = v` must not reach our tensor, nor cuDNN's moving of a recurrent layer's.
             given = {n: w if w.requires_grad else w.detach() for n, w in given.items()}

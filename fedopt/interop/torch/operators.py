@@ -7,6 +7,7 @@ from fedopt import nest
 from fedopt.xp.torch import torch
 
 # Row by row, provided that the batch stays on the first axis, which `mixes_rows` checks.
+# BatchNorm is among them because `layers.py` has it leave out padded rows.
 _ROW_WISE_LAYERS = """
     Identity Linear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d Embedding
     Flatten Unflatten LayerNorm GroupNorm RMSNorm Upsample Softmax LogSoftmax
@@ -14,9 +15,10 @@ _ROW_WISE_LAYERS = """
     AdaptiveAvgPool3d AdaptiveMaxPool1d AdaptiveMaxPool2d ReLU ReLU6 LeakyReLU PReLU ELU SELU CELU
     GELU SiLU Mish Sigmoid Tanh Softplus Hardtanh Hardswish Hardsigmoid LogSigmoid
     Dropout Dropout1d Dropout2d Dropout3d
+    BatchNorm1d BatchNorm2d BatchNorm3d
 """
 _OTHER_LAYERS = """
-    BatchNorm1d BatchNorm2d BatchNorm3d InstanceNorm1d InstanceNorm2d InstanceNorm3d
+    InstanceNorm1d InstanceNorm2d InstanceNorm3d
     RNN LSTM GRU RNNCell LSTMCell GRUCell ZeroPad2d ReflectionPad2d LocalResponseNorm
 """
 _ROW_WISE_FUNCTIONS = """
@@ -66,7 +68,7 @@ def mixes_rows(node: Any, root: Any, runs: Mapping[int, Mapping[Any, Any]]) -> b
         return False
     varying = [n for n in node.all_input_nodes if _outline(few[n]) != _outline(more[n])]
     if not varying:
-        return False
+        return name.startswith("BatchNorm")
     if any(not _tensors(few[n]) for n in varying) and name not in ("view", "reshape", "expand"):
         return True
     for rows, values in runs.items():

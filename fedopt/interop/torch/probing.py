@@ -68,14 +68,14 @@ def _observed(module: Any, x: Tree, known: ModuleProperties) -> ModuleProperties
     watched = {name: weights[name].detach().requires_grad_() for name in trained}
     with torch.enable_grad():
         with NotingDraws() as in_training:
-            outputs, moved = functional.call_copy(own, weights | watched, x, None, True)
+            outputs, moved = functional.call_copy(own, weights | watched, x, 0, True)
         outputs = _as_one(outputs)
         _check_copy_is_whole(module, outputs)
         head = _head(module, outputs, *called[-1]) if called else None
         _check_backward(outputs, watched)
         last_operator = _last_operator(outputs)
     with NotingDraws() as in_evaluation:
-        outputs, _ = functional.call(weights | moved, x, None, False)
+        outputs, _ = functional.call(weights | moved, x, 0, False)
     return dataclasses.replace(
         properties,
         draws=frozenset(in_training.places),

@@ -20,7 +20,7 @@ from fedopt.interop.checks import (
     unclear_accuracy,
 )
 from fedopt.interop.torch import measures
-from fedopt.interop.torch.measures import Measure
+from fedopt.interop.torch.measures import Measure, Targets
 from fedopt.models.base import Outputs, Score, SplitMetric
 from fedopt.models.probabilities import undeclared
 from fedopt.xp.torch import torch
@@ -220,17 +220,18 @@ class TorchScores:
         self.impurity = self.impurity or '"accuracy" checks that the targets are one-hot'
         self.is_row_wise = False
 
-        def measure(outputs: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-            if not are_distributions(y[mask > 0].numpy(force=True), axis):
+        def measure(outputs: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+            if not are_distributions(targets.y[targets.mask > 0].numpy(force=True), axis):
                 raise unclear_accuracy("not all of the targets are one-hot")
-            return accuracy(outputs, y, mask)
+            return accuracy(outputs, targets)
 
         return measure
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:
-        total, count = self._loss(outputs, y, mask)
+        targets = Targets(y, mask)
+        total, count = self._loss(outputs, targets)
         fixed = outputs.detach()
-        sums = {name: measure(fixed, y, mask) for name, measure in self._metrics.items()}
+        sums = {name: measure(fixed, targets) for name, measure in self._metrics.items()}
         return Score(total / count.clamp(min=1), sums)
 
 

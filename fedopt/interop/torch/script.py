@@ -216,8 +216,11 @@ class ScriptModel(TorchModel):
         if script.loss is None:
             return super().score(outputs, y, mask)
         loss = _one_number("loss", script.loss(outputs, y))
-        sums = {"accuracy": self._accuracy(outputs.detach(), y, mask)} if self._accuracy else {}
-        return Score(loss, sums)
+        if self._accuracy is None:
+            return Score(loss, {})
+        return Score(
+            loss, {"accuracy": self._accuracy(outputs.detach(), measures.Targets(y, mask))}
+        )
 
     def impurity(self) -> str:
         is_of_dataset = isinstance(self.batches, DatasetBatches)

@@ -21,7 +21,10 @@ class ModuleTurn(Turn):
     A step's second gradient has a module of its own, and so on, as Ditto's second model needs.
     """
 
+    is_pure = False
+
     def __init__(self, module: FunctionalModule, shared: Tree) -> None:
+        super().__init__()
         self._module = module
         self._shared = {_storage(leaf) for leaf in nest.leaves(shared) if torch.is_tensor(leaf)}
         self._copies: list[Copy] = []

@@ -17,3 +17,10 @@ def uniform(shape: Shape, key: Tensor) -> Tensor:
 
 def normal(shape: Shape, key: Tensor) -> Tensor:
     return tf.random.stateless_normal(shape, key, alg="philox")
+
+
+step_key = fold_in
+
+
+def dropout_factors(shape: Shape, rate: float, key: Tensor) -> Tensor:
+    return tf.cast(uniform(shape, key) >= rate, tf.float32) * (1 / (1 - rate))

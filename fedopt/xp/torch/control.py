@@ -9,6 +9,8 @@ from fedopt.xp.torch import device, torch
 
 is_stacked = contextvars.ContextVar("is_stacked", default=False)
 """True inside `torch.func.vmap`, where only the slower `torch.func.grad` can differentiate."""
+real_rows: contextvars.ContextVar[Tensor] = contextvars.ContextVar("real_rows", default=None)
+"""In a stacked step, the batch's mask, for layers that take a mean over its rows."""
 # PyTorch has no scopes, but a rule that breaks them would fail on TensorFlow.
 _depth = contextvars.ContextVar("depth", default=0)
 scope = _depth.get

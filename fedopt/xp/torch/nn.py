@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from fedopt.backend import Tensor
 from fedopt.xp.nn import EPSILON, GROUPS
-from fedopt.xp.torch import torch
+from fedopt.xp.torch import device, torch
+from fedopt.xp.torch.control import is_stacked
 
 functional = torch.nn.functional
 
@@ -18,6 +19,10 @@ def log_softmax(x: Tensor) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    if is_stacked.get():  # There PyTorch's own takes three times the kernels.
+        return (
+            torch.log_softmax(logits, 1).gather(1, labels.long()[:, None]).squeeze(1).dot(-weights)
+        )
     return functional.cross_entropy(logits, labels.long(), reduction="none").dot(weights)
 
 
@@ -70,6 +75,10 @@ def conv_relu_pool(x: Tensor, kernel: Tensor, bias: Tensor, padding: str) -> Ten
 
 
 def lstm(x: Tensor, kernel: Tensor, recurrent_kernel: Tensor, bias: Tensor) -> Tensor:
+    if torch.is_autocast_enabled(device().type):
+        # cuDNN would take float16 for bfloat16, and small gradients would underflow.
+        with torch.autocast(device().type, enabled=False):
+            return lstm(x.float(), kernel, recurrent_kernel, bias)
     zero = x.new_zeros(1, x.shape[1], recurrent_kernel.shape[0])
     kernels = [kernel.T.contiguous(), recurrent_kernel.T.contiguous()]
     outputs, _, _ = torch.lstm(
