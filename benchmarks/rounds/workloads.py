@@ -48,7 +48,7 @@ def fashion_clients(name: str) -> Clients:
     def values(file: str, header: int) -> np.ndarray:
         return np.frombuffer(gzip.decompress((_FASHION / file).read_bytes()), np.uint8, -1, header)
 
-    x = values("train-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)
+    x = values("train-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28).copy()
     y = values("train-labels-idx1-ubyte.gz", 8)
     edges = np.cumsum([len(labels) for _, labels in random_clients(name)])
     return list(zip(np.split(x, edges), np.split(y, edges), strict=True))[:-1]

@@ -15,6 +15,7 @@ from fedopt.population.corruption import Corruption
 from fedopt.registry import is_built_in
 from fedopt.rng import Stream
 from fedopt.rounds.messages import ClientState, RoundInputs, State
+from fedopt.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,14 @@ class Roles:
     @property
     def personal(self) -> tuple[str, ...]:
         return self.personal_params + self.personal_statistics
+
+
+def has_plugins(part: object) -> bool:
+    """Whether a user wrote this component, or one inside it."""
+    if not is_built_in(type(part)):
+        return True
+    members = getattr(part, "__dict__", {}).values()
+    return any(has_plugins(member) for member in members if isinstance(member, Settings | Model))
 
 
 def pick(weights: Mapping[str, Tensor], names: tuple[str, ...]) -> Params:
@@ -93,11 +102,20 @@ class RoundSpec:
         return is_plain and self.model.can_stack(backend) and not self.algorithm.uses_client_loss
 
     @property
+    def has_own_uploads(self) -> bool:
+        """Whether a user's code sees a client's reply on its way to the server."""
+        return any(has_plugins(part) for part in (self.aggregator, self.corruption) if part)
+
+    @property
     def adds_up(self) -> bool:
         """Whether two partials merge into their sum."""
-        return self.aggregator.adds_up and not (
-            self.logs_clients or self.takes_median_of_statistics
-        )
+        grows = self.logs_clients or self.takes_median_of_statistics
+        return self.aggregator.adds_up and not (grows or self.has_own_uploads)
+
+    @property
+    def has_plain_uploads(self) -> bool:
+        """Whether our own code alone makes a reply into a sum, and treats all clients alike."""
+        return self.adds_up and not (self.has_attackers or self.stale)
 
     def server(self, state: State, inputs: RoundInputs) -> Server:
         return Server(

@@ -49,7 +49,7 @@ def dense():
 @pytest.fixture
 def replayers(monkeypatch):
     made, start = [], replay.Replayer.__init__
-    monkeypatch.setattr(replay, "_STEPS_BEFORE_RECORDING", 2)
+    monkeypatch.setattr(replay, "_CALLS_BEFORE_RECORDING", 2)
     monkeypatch.setattr(replay.Replayer, "__init__", lambda *a: made.append(a[0]) or start(*a))
     return made
 
@@ -68,6 +68,11 @@ def run_in_python(monkeypatch, build, **flags):
 @pytest.mark.parametrize(
     ("build", "flags"),
     [
+        (dense, {}),
+        (dense, {"personal_weights": ["2.*"], "client_epochs_per_round": 2, "clip_norm": 0.1}),
+        (dense, {"compression": "quantize", "log_clients": True}),
+        (dense, {"compression": "quantize"}),
+        (lambda: Then(nn.Dropout(0.5)), {}),
         (dense, {"client_optimizer": "adam", "client_learning_rate": 0.01}),
         (dense, {"algorithm": "scaffold", "personal_weights": ["2.*"]}),
         (dense, {"algorithm": "ditto", "freeze": ["0.*"], "threads": 2}),
@@ -78,7 +83,7 @@ def run_in_python(monkeypatch, build, **flags):
 )
 def test_recorded_steps_change_no_bit(build, flags, replayers, monkeypatch):
     replayed = run(build, "replayed", **flags)
-    assert replayers and all(one.recordings for one in replayers)
+    assert replayers and all(one.step.recordings for one in replayers)
     assert_same_run(replayed, run_in_python(monkeypatch, build, **flags))
 
 
@@ -89,14 +94,14 @@ def test_recorded_steps_change_no_bit(build, flags, replayers, monkeypatch):
         lambda x: x * float(np.tanh(x.detach().numpy().sum())),
         lambda x: x * max(x.flatten().tolist()),
         lambda x: x + x[x > 0].sum(),
-        lambda x: nn.functional.dropout(x, 0.5),
+        lambda x: x + torch.rand_like(x),
         lambda x: x if random.random() < 2 else -x,
     ],
-    ids=["branch", "numpy", "list", "mask", "dropout", "random"],
+    ids=["branch", "numpy", "list", "mask", "noise", "random"],
 )
 def test_a_step_that_reads_values_or_draws_stays_in_python(function, replayers, monkeypatch):
     replayed = run(lambda: Then(function), "replayed")
-    assert not any(one.recordings for one in replayers)
+    assert not any(one.step.recordings for one in replayers)
     assert_same_run(replayed, run_in_python(monkeypatch, lambda: Then(function)))
 
 

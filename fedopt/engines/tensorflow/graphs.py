@@ -16,7 +16,6 @@ from fedopt.engines.tensorflow import packing
 from fedopt.engines.tensorflow.compiled import Compiled, in_python, of_any_length, specs_of
 from fedopt.engines.tensorflow.packing import Packed
 from fedopt.engines.tensorflow.stacking import train_stacked
-from fedopt.models.base import Model
 from fedopt.rounds import personal
 from fedopt.rounds.client import ClientSide
 from fedopt.rounds.messages import (
@@ -28,11 +27,10 @@ from fedopt.rounds.messages import (
     RoundInputs,
     State,
 )
-from fedopt.rounds.round_spec import RoundSpec
+from fedopt.rounds.round_spec import RoundSpec, has_plugins
 from fedopt.rounds.scoring import Scorer
 from fedopt.rounds.server import ServerSide
 from fedopt.rounds.training_setup import Trained, TrainingSetup
-from fedopt.settings import Settings
 from fedopt.xp.dispatch import for_accelerator, setting
 from fedopt.xp.tensorflow import tf
 
@@ -190,7 +188,7 @@ class Graphs:
             parts = (self._spec, exchange, self.scorer, self._signature)
             with seeding.refusing():
                 graphs = ExchangeGraphs(*parts)
-            if not _has_plugins(self._spec):
+            if not has_plugins(self._spec):
                 return graphs
             if graphs.draws_without_key():
                 seeding.warn("TensorFlow's global generator")
@@ -230,14 +228,6 @@ class Graphs:
             return Compiled(function, last.sent_specs, self._signature.work, self._signature.memory)
 
         return self._traced("personal", trace)(sent, work, memory)
-
-
-def _has_plugins(part: object) -> bool:
-    """Whether a user wrote this component, or one inside it."""
-    if not type(part).__module__.startswith("fedopt."):
-        return True
-    members = getattr(part, "__dict__", {}).values()
-    return any(_has_plugins(member) for member in members if isinstance(member, Settings | Model))
 
 
 _recent: collections.OrderedDict[Hashable, Graphs] = collections.OrderedDict()

@@ -1,6 +1,7 @@
 """A recipe's functions, called as they are. Random keys stay on the host."""
 
 import functools
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -36,6 +37,8 @@ from fedopt.rounds.server import ServerSide
 from fedopt.rounds.training_setup import Trained
 from fedopt.xp.dispatch import for_accelerator
 from fedopt.xp.torch import flat, torch
+
+_log = logging.getLogger(__name__)
 
 
 def _placed_work(work: JobData, rows: ResidentRows | None = None) -> JobData:
@@ -78,9 +81,9 @@ class EagerExchange:
 
     def replay_steps(self, sent: Broadcast, work: JobData, memory: ClientState) -> str | None:
         """Or else says why not, as this client's first step shows."""
-        self.replayer = Replayer(self._client)
-        self.replayer.try_step(sent, _placed_work(work), placed(memory))
-        return self.replayer.obstacle
+        replayer = Replayer(self._client, sent, _placed_work(work), placed(memory))
+        self.replayer = None if replayer.step.obstacle else replayer
+        return replayer.step.obstacle
 
     def learn_shapes(self, sent: Broadcast, work: JobData, memory: ClientState) -> Accumulator:
         """Trains one client, and returns its partial. Nothing but `broadcast` may come before."""
@@ -118,7 +121,14 @@ class EagerExchange:
         memories: Sequence[ClientState],
         stacked: bool,
     ) -> Trained:
-        if stacked and self.stacks_contributions:
+        if self.replayer and (reason := self._client.spec.model.impurity()):
+            self.replayer = None
+            _log.info("Steps are no longer replayed: %s.", reason)
+        if (replayer := self.replayer) and replayer.finish:
+            shared, given = replayer.shared(sent), zip(works, placed(memories), strict=True)
+            parts = (replayer.contribution(shared, _placed_work(w), m) for w, m in given)
+            total, after = summing.of_leaves(parts, replayer.finish.template)
+        elif stacked and self.stacks_contributions:
             total, after = self._sum_of_stack(
                 Stack(self._in_stack, sent, works, memories, self.rows)
             )
@@ -161,8 +171,10 @@ class EagerExchange:
         return (self._outcome(sent, work, memory) for work, memory in pairs)
 
     def _outcome(self, sent: Broadcast, work: JobData, memory: ClientState) -> Outcome:
-        work, train = _placed_work(work, self.rows), (self.replayer or self._client).train
-        return self._keyed(work.key, functools.partial(train, sent, work, placed(memory)))
+        work, memory = _placed_work(work, self.rows), placed(memory)
+        if replayer := self.replayer:
+            return replayer.outcome(replayer.shared(sent), work, memory)
+        return self._keyed(work.key, functools.partial(self._client.train, sent, work, memory))
 
     def _contribution(
         self, sent: Broadcast, outcome: Outcome, work: JobData, standing: list[float]

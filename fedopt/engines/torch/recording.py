@@ -72,8 +72,8 @@ def ops_of(function: Program, inputs: Sequence[Tensor]) -> tuple[list[_Call], Se
     return ops.calls, outputs
 
 
-def recorded(function: Program, example: Sequence[Tensor]) -> Program:
-    """For inputs with the example's shapes and strides."""
+def recorded(function: Program, example: Sequence[Tensor]) -> tuple[Program, Sequence[Tensor]]:
+    """For inputs with the example's shapes and strides; and the example's outputs."""
     # Tensors are known by their identity, so no two inputs may share one. They may be written to.
     inputs = [copy.deepcopy(tensor.detach()) for tensor in example]
     calls, outputs = ops_of(function, inputs)
@@ -93,13 +93,13 @@ def recorded(function: Program, example: Sequence[Tensor]) -> Program:
             now |= {id(then): tensor for then, tensor in pairs if torch.is_tensor(then)}
         return tuple(current(list(outputs)))
 
-    # oneDNN's LSTM keeps what its backward pass needs only while gradients are enabled.
     with warnings.catch_warnings(action="ignore"), torch.enable_grad():
         script = torch.jit.trace(replay, tuple(inputs), check_trace=False)
 
     def program(given: Sequence[Tensor]) -> Sequence[Tensor]:
-        # Optimizing could fuse ops, and so change the rounding.
+        # Optimizing could fuse ops, and so change the rounding. oneDNN's LSTM keeps what its
+        # backward pass needs only while gradients are enabled.
         with torch.jit.optimized_execution(False), torch.enable_grad():
             return script(*given)
 
-    return program
+    return program, outputs

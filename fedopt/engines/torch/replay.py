@@ -1,117 +1,160 @@
-"""Trains a small model's clients with recorded steps.
+"""Trains a small model's clients with recordings of a turn's beginning, its steps and its end.
 
-A small step is mostly Python, which only one thread can run at a time. A recorded step is one
-call, and gives the same bits, so it never matters which steps were recorded. Only code that is
-known to be pure comes here: a recording would freeze whatever Python did beside its ops.
+A small step is mostly Python, which only one thread can run at a time. A recorded one is one call,
+and gives the same bits, so it never matters which were recorded. Only code that is known to be pure
+comes here: a recording would freeze whatever Python did beside its ops. Between calls all stays in
+flat lists, as building the trees would cost as much as the calls.
 """
 
 import collections
-import logging
+import functools
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
-from fedopt import nest, trees, xp
+import numpy as np
+
+from fedopt import nest, xp
 from fedopt.algorithms.base import Client
 from fedopt.backend import Tensor, Tree
 from fedopt.engines.torch.recording import Program, Unrecordable, ops_of, recorded
+from fedopt.engines.torch.summing import Contribution
 from fedopt.models.turn import Turn
 from fedopt.rounds.client import ClientSide, Progress
 from fedopt.rounds.messages import Broadcast, ClientState, JobData, Outcome
 from fedopt.rounds.scoring import full_mask
+from fedopt.xp.torch import torch
+from fedopt.xp.torch.random import StepKey, step_key
 
-_log = logging.getLogger(__name__)
-
-# Recording costs about as much as it saves in this many steps.
-_STEPS_BEFORE_RECORDING = 32
+# Recording costs about as much as it saves in this many calls.
+_CALLS_BEFORE_RECORDING = 16
 _MOST_RECORDINGS = 128
-_NOT_TENSORS = {"optimizer", "server_optimizer", "loss", "gradient", "key"}
 
 
-def _flat(template: Tree, tree: Tree) -> list[Tensor]:
-    return nest.in_order(tree, template)
+class Leaves:
+    """A tree's tensors, with all that a recording assumes of them."""
+
+    __slots__ = ("layout", "tensors")
+
+    def __init__(self, tensors: Sequence[Tensor], layout: Hashable = None) -> None:
+        self.tensors = list(tensors)
+        self.layout = layout or tuple([(one.shape, one.stride(), one.dtype) for one in tensors])
+
+    def __add__(self, other: "Leaves") -> "Leaves":
+        return Leaves(self.tensors + other.tensors, (self.layout, other.layout))
 
 
-_like = nest.like
+class _Part:
+    """`function(key, *trees)`, from and to leaves. A recording gets no key."""
 
-
-def _layout(tensors: Sequence[Tensor]) -> Hashable:
-    return tuple([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors])
-
-
-class Replayer:
-    def __init__(self, side: ClientSide) -> None:
-        self._side = side
-        self.obstacle: str | None = None
-        """Why the steps run in Python from now on."""
-        self.recordings: dict[Hashable, Program] = {}
+    def __init__(self, function: Callable[..., Tree], *example: Tree) -> None:
+        self._function, self._example = function, nest.map_leaves(lambda _: None, example)
+        self.recordings: dict[Hashable, tuple[Program, Hashable]] = {}
         self._uses: collections.Counter[Hashable] = collections.Counter()
         self._lock = threading.Lock()
-
-    def try_step(self, sent: Broadcast, work: JobData, memory: ClientState) -> None:
-        """Sets `obstacle` if a step has an op that cannot be recorded."""
-        client = self._side.client(sent, work, memory)
-        start, rows = self._side.begin(sent, client, memory), (work.x, work.y, full_mask(work.y))
-        template = (_given(sent, client), start, rows)
+        self.template = nest.map_leaves(lambda _: None, function(0, *example))
+        self.obstacle: str | None = None
+        """Why it runs in Python."""
         try:
-            ops_of(self._on_leaves(sent, client, template), _flat(template, template))
+            ops_of(functools.partial(self._on_leaves, None), nest.in_order(example))
         except Unrecordable as reason:
             self.obstacle = str(reason)
 
-    def train(self, sent: Broadcast, work: JobData, memory: ClientState) -> Outcome:
-        side = self._side
-        self._give_up(side.spec.model.impurity())
-        if self.obstacle:
-            return side.train(sent, work, memory)
-        client = side.client(sent, work, memory)
-        progress = self._steps(sent, client, work, side.begin(sent, client, memory))
-        return side.end(sent, client, memory, progress)
+    def _on_leaves(self, key: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
+        result = self._function(key, *nest.like(self._example, tensors))
+        return [xp.asarray(leaf) for leaf in nest.in_order(result, self.template)]
 
-    def _give_up(self, reason: str | None) -> None:
-        if reason and not self.obstacle:
-            self.obstacle = reason
-            _log.info("Steps are no longer replayed: %s.", reason)
+    def __call__(self, inputs: Leaves, key: Tensor = None) -> Leaves:
+        if known := self.recordings.get(inputs.layout) or self._recorded_if_common(inputs):
+            program, layout = known
+            return Leaves(program(inputs.tensors), layout)
+        return Leaves(self._on_leaves(key, inputs.tensors))
 
-    def _on_leaves(self, sent: Broadcast, client: Client, template: Tree) -> Program:
-        """A step without keys, from and to flat lists of tensors."""
-
-        def step(leaves: Sequence[Tensor]) -> list[Tensor]:
-            (weights, fields), before, batch = _like(template, leaves)
-            keyless, given = client.replace(key=None, **fields), sent._replace(weights=weights)
-            return _flat(before, self._side.step(given, keyless, before, batch, None, Turn()))
-
-        return step
-
-    def _steps(self, sent: Broadcast, client: Client, work: JobData, start: Progress) -> Progress:
-        side, given, rows = self._side, _given(sent, client), (work.x, work.y, full_mask(work.y))
-        template = (given, start, rows)
-        fixed, on_leaves = _flat(given, given), self._on_leaves(sent, client, template)
-        kind = (*[path for path, _ in trees.named_leaves(template, "")], _layout(fixed))
-
-        # Between steps the progress stays flat, as building its tree would cost a tenth of a step.
-        def step(number: int, batch: Tree, progress: Sequence[Tensor]) -> Sequence[Tensor]:
-            varying = [*progress, *_flat(rows, batch)]
-            inputs = fixed + varying
-            if program := self._recording((kind, _layout(varying)), on_leaves, inputs):
-                return program(inputs)
-            before, key = _like(start, progress), xp.random.step_key(work.key, number)
-            return _flat(start, side.step(sent, client, before, batch, key, Turn()))
-
-        return _like(start, side.over_batches(step, _flat(start, start), rows, work))
-
-    def _recording(self, kind: Hashable, step: Program, inputs: list[Tensor]) -> Program | None:
-        """The recording for this kind of step, once the kind is common."""
+    def _recorded_if_common(self, inputs: Leaves) -> tuple[Program, Hashable] | None:
         with self._lock:
-            if kind not in self.recordings and len(self.recordings) < _MOST_RECORDINGS:
-                self._uses[kind] += 1
-                if self._uses[kind] == _STEPS_BEFORE_RECORDING:
-                    try:
-                        self.recordings[kind] = recorded(step, inputs)
-                    except Unrecordable as reason:
-                        self._give_up(str(reason))
+            if self.obstacle or len(self.recordings) >= _MOST_RECORDINGS:
+                return None
+            self._uses[kind := inputs.layout] += 1
+            if self._uses[kind] == _CALLS_BEFORE_RECORDING:
+                try:
+                    program, outputs = recorded(
+                        functools.partial(self._on_leaves, None), inputs.tensors
+                    )
+                    self.recordings[kind] = program, Leaves(outputs).layout
+                except Unrecordable as reason:
+                    self.obstacle = str(reason)
             return self.recordings.get(kind)
 
 
-def _given(sent: Broadcast, client: Client) -> Tree:
-    """The tensors that stay the same through a client's steps."""
-    fields = {k: v for k, v in vars(client).items() if k not in _NOT_TENSORS and v is not None}
-    return sent.weights, fields
+def _own(work: JobData, memory: ClientState) -> Tree:
+    return torch.from_numpy(np.append(work.facts, len(work.y))), memory
+
+
+class Replayer:
+    """Its works and memories are on the device already."""
+
+    def __init__(
+        self, side: ClientSide, sent: Broadcast, work: JobData, memory: ClientState
+    ) -> None:
+        """From one client's turn of one step."""
+        self._side, spec = side, side.spec
+        given = sent._replace(honest=()), _own(work, memory)
+        self._given = nest.map_leaves(lambda _: None, given)
+        batch = (*spec.model.loaded(work.x, work.y), full_mask(work.y))
+        self._batch = nest.map_leaves(lambda _: None, batch)
+        self.begin = _Part(self._begin, *given)
+        start = self._begin(0, *given)
+        self.step = _Part(self._step, *given, start, batch, ())
+        self._has_dropout = self.step.obstacle is not None
+        if self._has_dropout:
+            self.step = _Part(self._step, *given, start, batch, _words(0, 0))
+        self.finish = _Part(self._finish, *given, start) if spec.has_plain_uploads else None
+
+    def _client(self, key: Tensor, sent: Broadcast, own: Tree) -> Client:
+        facts, memory = own
+        return self._side.client(sent, JobData((), (), key, None, facts[:-1]), memory, facts[-1])
+
+    def _begin(self, key: Tensor, sent: Broadcast, own: Tree) -> Progress:
+        return self._side.begin(sent, self._client(key, sent, own), own[1])
+
+    def _step(
+        self, key: Tensor, sent: Broadcast, own: Tree, before: Progress, batch: Tree, words: Tree
+    ) -> Progress:
+        # Only the trial gives a key, as a step that needs one is not replayed.
+        client = self._client(key, sent, own)
+        key = StepKey(key, words.unbind()) if torch.is_tensor(words) else key
+        return self._side.step(sent, client, before, batch, key, Turn())
+
+    def _end(self, key: Tensor, sent: Broadcast, own: Tree, progress: Progress) -> Outcome:
+        return self._side.end(sent, self._client(key, sent, own), own[1], progress)
+
+    def _finish(self, key: Tensor, sent: Broadcast, own: Tree, progress: Progress) -> Contribution:
+        outcome = self._end(key, sent, own, progress)
+        return Contribution(*self._side.contribute(sent, outcome, key, [0.0, 1.0]))
+
+    def shared(self, sent: Broadcast) -> Leaves:
+        return Leaves(nest.in_order(sent._replace(honest=()), self._given[0]))
+
+    def _trained(self, shared: Leaves, work: JobData, memory: ClientState) -> Leaves:
+        given = shared + Leaves(nest.in_order(_own(work, memory), self._given[1]))
+
+        def step(number: int, batch: Tree, progress: Leaves) -> Leaves:
+            is_flat = self._batch[0] is None
+            tensors = list(batch) if is_flat else nest.in_order(batch, self._batch)
+            tensors += [_words(work.key, number)] if self._has_dropout else []
+            return self.step(given + progress + Leaves(tensors))
+
+        rows, start = (work.x, work.y, full_mask(work.y)), self.begin(given, work.key)
+        return given + self._side.over_batches(step, start, rows, work)
+
+    def outcome(self, shared: Leaves, work: JobData, memory: ClientState) -> Outcome:
+        tensors = self._trained(shared, work, memory).tensors
+        return self._end(work.key, *nest.like((*self._given, self.begin.template), tensors))
+
+    def contribution(self, shared: Leaves, work: JobData, memory: ClientState) -> list[Tensor]:
+        """The leaves of `finish.template`."""
+        assert self.finish is not None
+        return self.finish(self._trained(shared, work, memory), work.key).tensors
+
+
+def _words(key: Tensor, number: int) -> Tensor:
+    return torch.from_numpy(np.array(step_key(key, number).words, np.int32))

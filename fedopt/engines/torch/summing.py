@@ -66,3 +66,13 @@ def masked_stack(partials: Accumulator, counts: Tensor) -> Accumulator:
         rows = torch.cat([one.reshape(len(counts), -1) for one in leaves if one.dtype == dtype], 1)
         totals[dtype] = rows.masked_fill_(~counts[:, None], 0).sum(0, dtype=dtype)
     return nest.like(partials, flat.unpacked(totals, [leaf[0] for leaf in leaves]))
+
+
+def of_leaves(parts: Iterable[list[Tensor]], template: Contribution) -> Summed:
+    """Like `one_by_one`, for partials that add up, each given as the leaves of a contribution."""
+    total, memories, length = None, [], len(nest.leaves(template.partial))
+    for leaves in parts:
+        if leaves[-1]:
+            total = leaves[:length] if total is None else flat.add(total, leaves[:length])
+        memories.append(nest.like(template[1:], leaves[length:]))
+    return Summed(None if total is None else nest.like(template.partial, total), memories)

@@ -104,7 +104,7 @@ def stacking_obstacle(
         if not all(map(_agree, trees.leaves(found), trees.leaves(expected))):
             return "a batch's rows affect each other"
         # Otherwise the clients part after their last steps, as when compression draws at random.
-        exchange.stacks_contributions = True
+        exchange.stacks_contributions = not setup.spec.has_own_uploads
         try:
             exchange.train(sent, works, memories, stacked=True)
         except RuntimeError:

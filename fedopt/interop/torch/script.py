@@ -222,9 +222,9 @@ class ScriptModel(TorchModel):
             loss, {"accuracy": self._accuracy(outputs.detach(), measures.Targets(y, mask))}
         )
 
-    def impurity(self) -> str:
-        is_of_dataset = isinstance(self.batches, DatasetBatches)
-        return "a Dataset makes the batches" if is_of_dataset else "the loss is your own code"
+    def impurity(self) -> str | None:
+        is_ours = self._script.loss is None and self._script.train_step is None
+        return super().impurity() if is_ours else "the loss is your own code"
 
 
 def on_each_device(loss: Any) -> Any:
