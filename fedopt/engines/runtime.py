@@ -82,6 +82,12 @@ def keep_freed_memory() -> None:
         mallopt(_TOP_PAD, 64 * 2**20)
 
 
+def return_freed_memory() -> None:
+    """Each thread has a heap of its own, in which a large model soon leaves large gaps."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def configure(uses_gpus: bool = True) -> None:
     """Sets TensorFlow up, which is possible only before its first op."""
     of("tensorflow").configure(uses_gpus)

@@ -5,9 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedopt.engines.settings import ExecutionSettings
 from fedopt.sweep.jobs import RunEnding, RunRequest
 from fedopt.sweep.local import LocalWorker, _only
 from fedopt.sweep.pool import Pool, WorkerLost
+from fedopt.sweep.slurm_options import Slurm
+from fedopt.sweep.slurm_shard import on_gpus
 
 
 class Mortal:
@@ -61,3 +64,21 @@ def test_a_worker_sees_only_its_own_gpu(monkeypatch, visible, own):
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert _only("gpu:1") == ({"devices": "gpu:0"}, {"CUDA_VISIBLE_DEVICES": own})
+
+
+@pytest.mark.parametrize(("device", "processes"), [("cpu:0", 1), ("gpu:0", 2)])
+def test_a_gpus_worker_is_replaced_after_a_failure(device, processes):
+    worker, ids = LocalWorker({"devices": device}, {}), set()
+    for _ in range(2):
+        assert worker.run(RunRequest("a", {"total_rounds": -1}, {}, None, {})).status == "failed"
+        ids.add(worker._process.pid)
+    worker.stop()
+    worker.join()
+    assert len(ids) == processes
+
+
+def test_workers_that_share_a_gpu_each_get_a_core():
+    options = Slurm(gpus=2, workers_per_gpu=3)
+    assert options.sbatch_options()["cpus-per-task"] == "6"
+    settings = on_gpus(ExecutionSettings(), options.gpu_count, options.workers_per_gpu)
+    assert (settings.devices, settings.workers) == ("gpu:0,gpu:1", 6)

@@ -4,6 +4,7 @@ A dense layer's step is W −= lr · gᵀx, for its inputs x and the gradient g 
 matmul does that where W lies, so the gradient of W is never stored, nor a new W.
 """
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from fedopt.xp.torch import torch
 from fedopt.xp.torch.control import is_stacked
 
 linear = torch.nn.functional.linear
+
+_LARGE_KERNEL = 100_000
 
 
 class _Product(NamedTuple):
@@ -40,8 +43,11 @@ class _NotingProducts(torch.overrides.TorchFunctionMode):
         super().__init__()
         self._watched = set(map(id, watched))
         self.products: list[_Product] = []
+        self.detached: set[int] = set()
 
     def __torch_function__(self, call: Any, types: Any, args: tuple = (), kw: Any = None) -> Any:
+        if call is torch.Tensor.detach or call is torch.detach:
+            self.detached.add(id(args[0]))
         if (call is linear or call is torch.addmm) and len(args) == 3 and not kw:
             x, weight, bias = args if call is linear else (*args[1:], args[0])
             if self._can_leave_out(weight, x, bias):
@@ -70,6 +76,7 @@ class _Descending(Turn):
     def __init__(self, lr: Tensor) -> None:
         super().__init__()
         self._lr = lr
+        self._stepped: set[int] = set()
 
     def gradient(
         self,
@@ -84,18 +91,31 @@ class _Descending(Turn):
         watched = {name: weight.detach().requires_grad_() for name, weight in params.items()}
         with torch.enable_grad(), _NotingProducts(watched.values()) as noted:
             loss, more = objective(watched, others)
+        for name, weight in watched.items():
+            # The backward pass may read a detached one after its gradient is complete.
+            is_large_kernel = weight.ndim > 2 and weight.numel() >= _LARGE_KERNEL
+            if is_large_kernel and id(weight) not in noted.detached:
+                weight.register_hook(functools.partial(self._step_at_once, params[name]))
         if loss.requires_grad:
             wanted = [*watched.values(), *(product.outputs for product in noted.products)]
             grads = torch.autograd.grad(loss, wanted, allow_unused=True)
             self._step(params.values(), grads[: len(params)], noted.products, grads[len(params) :])
         return params, nest.map_leaves(torch.Tensor.detach, more)
 
+    def _step_at_once(self, weight: Tensor, grad: Tensor | None) -> Tensor | None:
+        """So that the gradients of all the layers are never held together."""
+        if grad is None:
+            return None
+        weight.addcmul_(grad, self._lr, value=-1)
+        self._stepped.add(id(weight))
+        return grad.new_zeros(()).expand_as(grad)
+
     def _step(self, weights: Tree, grads: Tree, products: list[_Product], of_outputs: Tree) -> None:
         for product, grad in zip(products, of_outputs, strict=True):
             if grad is not None:
                 product.weight.addmm_((grad * self._lr).T, product.inputs, alpha=-1)
         for weight, grad in zip(weights, grads, strict=True):
-            if grad is not None:
+            if grad is not None and id(weight) not in self._stepped:
                 weight.addcmul_(grad.to_dense(), self._lr, value=-1)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from fedopt.backend import Params
 from fedopt.engines.base import Value
 from fedopt.engines.local import Functions, LocalEngine
+from fedopt.engines.runtime import return_freed_memory
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.engines.torch import runtime, trial
 from fedopt.engines.torch.eager import EagerFunctions
@@ -15,6 +16,7 @@ from fedopt.engines.torch.resident import ResidentRows
 from fedopt.errors import FlagError
 from fedopt.rounds import blocks, rows
 from fedopt.rounds.loader import Job
+from fedopt.rounds.messages import Broadcast, RoundInputs, State
 from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.xp.torch import torch
 
@@ -24,6 +26,7 @@ _log = logging.getLogger(__name__)
 _LEAST_WORK_IN_A_BLOCK = 4_000_000
 _LARGEST_MODEL_STACKED = 2_000_000
 _LARGEST_MODEL_REPLAYED = 500_000
+_LARGE_MODEL = 5_000_000
 # One for the rows that stay on it, and one for what each of two stacks saves for its backward pass.
 # The rest is for what that pass needs besides, and for a sweep's other workers.
 _SHARES_OF_A_GPU, _MOST_BYTES_IN_A_SHARE = 12, 2 * 2**30
@@ -77,6 +80,11 @@ class FrameworkEngine(LocalEngine):
         inputs = rows.size_of(sample.x) // len(sample.y) * (largest + batch)
         fitting = self._room // (self._saved_bytes_per_row * batch + inputs)
         return blocks.plan_stacks(jobs, size_of, min(most, fitting), any_height=True)
+
+    def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast:
+        if self.model_size > _LARGE_MODEL and not self.is_accelerated:
+            return_freed_memory()
+        return super().broadcast(exchange, state, inputs)
 
     def call(self, function: Callable[[Params], Value], weights: Params) -> Value:
         return self._eager.draws.keyed(0, functools.partial(function, self._whole(weights)))

@@ -72,11 +72,32 @@ def ops_of(function: Program, inputs: Sequence[Tensor]) -> tuple[list[_Call], Se
     return ops.calls, outputs
 
 
+def _memory(tree: Tree) -> set[int]:
+    return {
+        leaf.untyped_storage().data_ptr() for leaf in trees.leaves(tree) if torch.is_tensor(leaf)
+    }
+
+
+def _depending_on(inputs: Sequence[Tensor], calls: list[_Call]) -> list[_Call]:
+    """The calls that must be made again. The others' results serve as constants."""
+    varying, found = _memory(list(inputs)), []
+    for call in calls:
+        given = _memory((call.arguments, call.options))
+        if call.op._schema.is_mutable and not _memory(call.arguments[0]) <= varying:
+            return calls
+        if given & varying or "empty" in call.op.__name__:
+            varying |= _memory(call.results)
+            found.append(call)
+    return found
+
+
 def recorded(function: Program, example: Sequence[Tensor]) -> tuple[Program, Sequence[Tensor]]:
     """For inputs with the example's shapes and strides; and the example's outputs."""
     # Tensors are known by their identity, so no two inputs may share one. They may be written to.
     inputs = [copy.deepcopy(tensor.detach()) for tensor in example]
     calls, outputs = ops_of(function, inputs)
+
+    varying = _depending_on(inputs, calls)
 
     def replay(*given: Tensor) -> tuple[Tensor, ...]:
         now = {id(then): tensor for then, tensor in zip(inputs, given, strict=True)}
@@ -84,14 +105,14 @@ def recorded(function: Program, example: Sequence[Tensor]) -> tuple[Program, Seq
         def current(tree: Tree) -> Tree:
             return trees.map_leaves(lambda leaf: now.get(id(leaf), leaf), tree)
 
-        for call in calls:
+        for call in varying:
             if call.op is torch.ops.aten.detach.default:
                 results = current(call.arguments[0])
             else:
                 results = call.op(*current(call.arguments), **current(call.options))
             pairs = zip(trees.leaves(call.results), trees.leaves(results), strict=True)
             now |= {id(then): tensor for then, tensor in pairs if torch.is_tensor(then)}
-        return tuple(current(list(outputs)))
+        return tuple(now[id(one)] if id(one) in now else one.clone() for one in outputs)
 
     with warnings.catch_warnings(action="ignore"), torch.enable_grad():
         script = torch.jit.trace(replay, tuple(inputs), check_trace=False)

@@ -9,7 +9,7 @@ flat lists, as building the trees would cost as much as the calls.
 import collections
 import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from fedopt.xp.torch.random import StepKey, step_key
 # Recording costs about as much as it saves in this many calls.
 _CALLS_BEFORE_RECORDING = 16
 _MOST_RECORDINGS = 128
+_MOST_STEPS_IN_A_CALL, _MOST_OPS_IN_A_CALL = 8, 1500
 
 
 class Leaves:
@@ -55,7 +56,8 @@ class _Part:
         self.obstacle: str | None = None
         """Why it runs in Python."""
         try:
-            ops_of(functools.partial(self._on_leaves, None), nest.in_order(example))
+            calls, _ = ops_of(functools.partial(self._on_leaves, None), nest.in_order(example))
+            self.ops = len(calls)
         except Unrecordable as reason:
             self.obstacle = str(reason)
 
@@ -99,14 +101,15 @@ class Replayer:
         self._side, spec = side, side.spec
         given = sent._replace(honest=()), _own(work, memory)
         self._given = nest.map_leaves(lambda _: None, given)
-        batch = (*spec.model.loaded(work.x, work.y), full_mask(work.y))
+        batch = spec.model.loaded(work.x, work.y)
+        self._are_loaded = batch[0] is not work.x
         self._batch = nest.map_leaves(lambda _: None, batch)
         self.begin = _Part(self._begin, *given)
         start = self._begin(0, *given)
-        self.step = _Part(self._step, *given, start, batch, ())
+        self.step = _Part(self._steps, *given, start, batch, ())
         self._has_dropout = self.step.obstacle is not None
         if self._has_dropout:
-            self.step = _Part(self._step, *given, start, batch, _words(0, 0))
+            self.step = _Part(self._steps, *given, start, batch, _words(0, range(1)))
         self.finish = _Part(self._finish, *given, start) if spec.has_plain_uploads else None
 
     def _client(self, key: Tensor, sent: Broadcast, own: Tree) -> Client:
@@ -116,13 +119,20 @@ class Replayer:
     def _begin(self, key: Tensor, sent: Broadcast, own: Tree) -> Progress:
         return self._side.begin(sent, self._client(key, sent, own), own[1])
 
-    def _step(
-        self, key: Tensor, sent: Broadcast, own: Tree, before: Progress, batch: Tree, words: Tree
+    def _steps(
+        self, key: Tensor, sent: Broadcast, own: Tree, progress: Progress, rows: Tree, words: Tree
     ) -> Progress:
-        # Only the trial gives a key, as a step that needs one is not replayed.
+        """Only the trial gives a key, as a step that needs one is not replayed."""
         client = self._client(key, sent, own)
-        key = StepKey(key, words.unbind()) if torch.is_tensor(words) else key
-        return self._side.step(sent, client, before, batch, key, Turn())
+
+        def step(number: int, batch: Tree, before: Progress) -> Progress:
+            own_key = StepKey(key, words[number].unbind()) if torch.is_tensor(words) else key
+            batch = (*batch, full_mask(batch[1]))
+            return self._side.step(sent, client, before, batch, own_key, Turn())
+
+        if self._are_loaded:
+            return step(0, rows, progress)
+        return xp.fold_batches(step, progress, rows, self._side.spec.batch_size)
 
     def _end(self, key: Tensor, sent: Broadcast, own: Tree, progress: Progress) -> Outcome:
         return self._side.end(sent, self._client(key, sent, own), own[1], progress)
@@ -137,14 +147,33 @@ class Replayer:
     def _trained(self, shared: Leaves, work: JobData, memory: ClientState) -> Leaves:
         given = shared + Leaves(nest.in_order(_own(work, memory), self._given[1]))
 
-        def step(number: int, batch: Tree, progress: Leaves) -> Leaves:
-            is_flat = self._batch[0] is None
-            tensors = list(batch) if is_flat else nest.in_order(batch, self._batch)
-            tensors += [_words(work.key, number)] if self._has_dropout else []
-            return self.step(given + progress + Leaves(tensors))
+        def steps(numbers: range, rows: list[Tensor], progress: Leaves) -> Leaves:
+            words = [_words(work.key, numbers)] if self._has_dropout else []
+            return self.step(given + progress + Leaves(rows + words))
 
-        rows, start = (work.x, work.y, full_mask(work.y)), self.begin(given, work.key)
-        return given + self._side.over_batches(step, start, rows, work)
+        def step(number: int, batch: Tree, progress: Leaves) -> Leaves:
+            return steps(range(number, number + 1), nest.in_order(batch[:2], self._batch), progress)
+
+        progress = self.begin(given, work.key)
+        if self._are_loaded:
+            masked = work.x, work.y, full_mask(work.y)
+            return given + self._side.over_batches(step, progress, masked, work)
+        rows = nest.in_order((work.x, work.y), self._batch)
+        for numbers, places in self._stretches(work):
+            progress = steps(numbers, [part[places] for part in rows], progress)
+        return given + progress
+
+    def _stretches(self, work: JobData) -> Iterator[tuple[range, slice]]:
+        """The steps and rows of each call: 8, 4, 2 or 1 full batches, or a short one."""
+        size, total, epoch = self._side.spec.batch_size, len(work.y), int(work.epoch_rows)
+        most = min(_MOST_STEPS_IN_A_CALL, _MOST_OPS_IN_A_CALL // self.step.ops)
+        number = start = 0
+        while start < total:
+            left = min(total - start, epoch - start % epoch)
+            count = 2 ** (max(min(left // size, most), 1).bit_length() - 1)
+            stop = start + min(count * size, left)
+            yield range(number, number + count), slice(start, stop)
+            number, start = number + count, stop
 
     def outcome(self, shared: Leaves, work: JobData, memory: ClientState) -> Outcome:
         tensors = self._trained(shared, work, memory).tensors
@@ -156,5 +185,5 @@ class Replayer:
         return self.finish(self._trained(shared, work, memory), work.key).tensors
 
 
-def _words(key: Tensor, number: int) -> Tensor:
-    return torch.from_numpy(np.array(step_key(key, number).words, np.int32))
+def _words(key: Tensor, numbers: range) -> Tensor:
+    return torch.from_numpy(np.array([step_key(key, n).words for n in numbers], np.int32))

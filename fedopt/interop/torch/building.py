@@ -84,12 +84,12 @@ def takes_keywords(module: Any, x: Tree) -> bool:
     return True
 
 
-def own_inputs(x: Tree) -> Tree:
+def own_inputs(x: Tree, copy: bool = True) -> Tree:
     """A module may change its input in place, or view it in another shape."""
 
     def own(part: Tensor) -> Tensor:
         dtype = _USUAL_TYPES.get(part.dtype, part.dtype)
-        return part.to(dtype, memory_format=torch.contiguous_format, copy=True)
+        return part.to(dtype, memory_format=torch.contiguous_format, copy=copy).contiguous()
 
     return on_tensors(own, x)
 
@@ -131,6 +131,6 @@ def scored_part(outputs: Any) -> Tensor:
     return outputs
 
 
-def call(module: Any, x: Tree, by_keywords: bool) -> Tensor:
-    x = own_inputs(x)
+def call(module: Any, x: Tree, by_keywords: bool, copy: bool = True) -> Tensor:
+    x = own_inputs(x, copy)
     return scored_part(module(**x) if by_keywords else module(x))

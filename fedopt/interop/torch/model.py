@@ -131,7 +131,8 @@ class TorchModel(Model):
         if properties.draws or properties.draws_in_evaluation:
             keyed = dataclasses.replace(properties, has_keyed_dropout=True)
             properties = probing.properties_of(module, self._sample, keyed)
-        return dataclasses.replace(properties, changes_itself=False)
+        changes_inputs = self._purity.changes_inputs
+        return dataclasses.replace(properties, changes_itself=False, changes_inputs=changes_inputs)
 
     def _take_up(self, module: Any, properties: "ModuleProperties") -> None:
         from fedopt.interop.torch import probing

@@ -37,6 +37,7 @@ class ModuleProperties:
     draws_in_evaluation: frozenset[str] = _EVERYWHERE
     has_keyed_dropout: bool = False
     """Whether its dropout is ours, and so no part of `draws`."""
+    changes_inputs: bool = True
     by_keywords: bool = False
     channels_last: bool = False
     """Whether it still works if its convolutions give that layout, which is quicker on a CPU."""
@@ -205,7 +206,9 @@ class FunctionalModule:
         if self.properties.call is not None:
             return self.properties.call(module, x)
         if len(nest.leaves(x)[0]) > 1:
-            return building.call(module, x, self.properties.by_keywords)
+            return building.call(
+                module, x, self.properties.by_keywords, self.properties.changes_inputs
+            )
         try:
             outputs = building.call(module, x, self.properties.by_keywords)
         except InputError:

@@ -31,6 +31,7 @@ class Purity:
     """The globals and the like that the module reads. Other code may yet change them."""
     mixing: str | None
     """An operator through which a batch's rows may affect each other."""
+    changes_inputs: bool
 
 
 class _Caller(torch.nn.Module):
@@ -67,7 +68,7 @@ def purity_of(module: Any, x: Tree, by_keywords: bool) -> Purity:
 
 
 def _traced(module: Any, x: Tree, by_keywords: bool) -> Purity:
-    mixing = None
+    mixing, changes_inputs = None, False
     caller = _Caller(module, list(x) if isinstance(x, dict) else None, by_keywords)
     for training in (True, False):
         module.train(training)
@@ -75,11 +76,14 @@ def _traced(module: Any, x: Tree, by_keywords: bool) -> Purity:
         graph = _graph_of(caller)
         if (changed := reach.changed()) is not None:
             raise Impure(f"changes `{changed}`")
-        _check_weights_stay(module, x, by_keywords)
+        inputs = building.own_inputs(x)
+        versions = [part._version for part in nest.leaves(inputs)]
+        _check_weights_stay(module, inputs, by_keywords)
+        changes_inputs |= versions != [part._version for part in nest.leaves(inputs)]
         if training:
             mixing = _mixing(caller, graph, x)
     reach.forget_attributes()
-    return Purity(reach, mixing)
+    return Purity(reach, mixing, changes_inputs)
 
 
 def _calls(graph: Any) -> list[Any]:
@@ -107,7 +111,7 @@ def _check_weights_stay(module: Any, x: Tree, by_keywords: bool) -> None:
     tensors = dict([*module.named_parameters(), *module.named_buffers()])
     before = {name: tensor._version for name, tensor in tensors.items()}
     with torch.no_grad():
-        building.call(module, x, by_keywords)
+        building.call(module, x, by_keywords, copy=False)
     for name, tensor in tensors.items():
         if tensor._version != before[name] and name not in statistics:
             raise Impure(f"changes `{name}`")
