@@ -2,7 +2,7 @@
 
 usage: python -m benchmarks.rounds [--contenders ...] [--workloads ...] [--data_path ...]
 
-On a GPU: --contenders fedopt_torch torch_loop, which need only PyTorch.
+For a GPU, there is benchmarks.gpu.
 """
 
 import argparse
@@ -59,7 +59,9 @@ def compare(name: str, clients: workloads.Clients, options: argparse.Namespace) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    names = [name for name in workloads.WORKLOADS if name != "digits" and "_" not in name]
+    names = [
+        name for name in workloads.WORKLOADS if name not in ("digits", "cifar") and "_" not in name
+    ]
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=DEFAULT_CONTENDERS)
     parser.add_argument("--workloads", nargs="+", choices=workloads.WORKLOADS, default=names)
     parser.add_argument("--turns", type=int, default=3, help="each lasts a second or a round")

@@ -24,6 +24,7 @@ class Workload(NamedTuple):
 
 
 _FIRST_CONV = 26 * 26 * 9 * 32
+_CIFAR_CONV = 30 * 30 * 27 * 32
 _RESNET_STEM = 12 * 12 * 49 * 3 * 64
 WORKLOADS = {
     "logistic": Workload(100, 200, 20, 0.003, 784 * 62, 784 * 62),
@@ -33,6 +34,10 @@ WORKLOADS = {
     ),
     "lstm": Workload(10, 20, 4, 1.0, 80 * ((8 + 3 * 256) * 1024 + 256 * 90), 0),
     "resnet": Workload(4, 60, 20, 0.01, _RESNET_STEM + 36 * 11_157_504 + 512 * 100, _RESNET_STEM),
+    # pfl's recipe for CIFAR-10, in which all clients have as many rows.
+    "cifar": Workload(
+        50, 50, 10, 0.1, _CIFAR_CONV + 28 * 28 * 288 * 64 + 12544 * 128 + 1280, _CIFAR_CONV
+    ),
     # For the time from launch to the first round, of fedopt, Keras and TFF.
     "digits": Workload(10, 48, 20, 0.1, 64 * 64 + 64 * 10, 64 * 64),
 }
@@ -62,7 +67,9 @@ def random_clients(name: str) -> Clients:
     if name == "lstm":
         texts = (draws.integers(1, 90, (size, 81), np.int32) for size in sizes)
         return [(text[:, :-1], text[:, 1:]) for text in texts]
-    image, classes = ((24, 24, 3), 100) if name == "resnet" else ((28, 28, 1), 62)
+    sizes = np.full_like(sizes, workload.mean_rows) if name == "cifar" else sizes
+    others = {"resnet": ((24, 24, 3), 100), "cifar": ((32, 32, 3), 10)}
+    image, classes = others.get(name, ((28, 28, 1), 62))
     return [
         (draws.random((size, *image), np.float32), draws.integers(0, classes, size, np.int32))
         for size in sizes

@@ -89,6 +89,15 @@ class Tensor(torch.Tensor):
     def tolist(self):
         return self.cpu().tolist()
 
+    @property
+    def data(self):
+        return Tensor(self.held.data)
+
+    @data.setter
+    def data(self, other):
+        torch.Tensor.data.__set__(self, other)
+        self.held = other.held
+
     def untyped_storage(self):
         return self.held.untyped_storage()
 

@@ -1,4 +1,4 @@
-"""PyTorch on a real GPU, or else on the stand-in. These need neither TensorFlow nor any data set."""
+"""PyTorch on a real GPU, or else on the stand-in. They need no TensorFlow, and no data set."""
 
 import contextlib
 import functools
@@ -29,7 +29,10 @@ HOSPITALS = str(FIXTURES / "inputs" / "csv-per-client")
 
 
 def run(devices, name=None, **flags):
-    flags = {"backend": "torch", "total_rounds": 2, **flags}
+    flags = {"backend": "torch", "total_rounds": 2, "max_elements_per_client": 30, **flags}
+    if flags.get("algorithm") in ("central", "pfedme", "local"):
+        flags |= {"task": "tabular", "data_path": HOSPITALS, "tabular_label_column": "outcome"}
+        del flags["max_elements_per_client"]
     return fedopt.run(**flags, devices=devices, experiment_name=name or devices.replace(":", "_"))
 
 

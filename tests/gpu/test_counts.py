@@ -1,6 +1,7 @@
 """What a round asks of a GPU, as the stand-in counts it, beside a plain PyTorch loop."""
 
 import contextlib
+import functools
 
 import pytest
 
@@ -46,20 +47,27 @@ def test_a_round_launches_few_kernels_and_waits_twice(name, cohort, share, count
     monkeypatch.setitem(workloads.WORKLOADS, name, workload)
     clients = [(x[::10], y[::10]) for x, y in workloads.random_clients(name)]
 
-    def by_hand(finished):
+    def by_hand(steps):
+        one = [tuple(part[:1].repeat(2 * steps, 0) for part in clients[0])]
         with stand_in.selected():
-            torch_loop.train(name, clients, finished, stand_in.DEVICE)
+            train = functools.partial(torch_loop.train, name, one, device=stand_in.DEVICE)
+            return count_a_round(counts, train, 0)[0]
 
-    plain, _, _ = count_a_round(counts, by_hand, 0)
+    # Each of the loop's clients and steps launches the same. Its sum starts from zeros only once.
+    first, second = by_hand(1), by_hand(2)
+    later_steps = sum((len(y) - 1) // 2 for _, y in clients)
+    plain = cohort * (first.total() - first["zeros_like"]) + later_steps * (second - first).total()
     kernels, waits, uploaded = count_a_round(
         counts, lambda f: fedopt_torch.train(name, clients, f), 1
     )
-    assert 0 < kernels.total() <= share * plain.total(), kernels
+    assert 0 < kernels.total() <= share * plain, kernels
     assert waits.total() <= 2, waits
     assert uploaded < sum(x.nbytes for x, _ in clients) / 20
 
 
-def test_a_language_models_step_waits_once(counts, language_flags, monkeypatch):
+def test_a_language_models_step_waits_once_apart_from_transformers_own_checks(
+    counts, language_flags, monkeypatch
+):
     step, waits = ClientSide.step, []
 
     def counted(*arguments):
@@ -70,7 +78,10 @@ def test_a_language_models_step_waits_once(counts, language_flags, monkeypatch):
 
     monkeypatch.setattr(ClientSide, "step", counted)
     fedopt.run(**language_flags | {"total_rounds": 1, "clients_per_round": 1}, threads=1)
-    assert max(waits[1:], key=lambda some: some.total()).total() == 1, waits[-1]
+    assert waits[1:]
+    for step_waits in waits[1:]:
+        ours = [place for place in step_waits.elements() if "masking_utils.py" not in place]
+        assert len(ours) == 1 and step_waits.total() <= 3, step_waits
 
 
 def test_a_stack_is_only_as_tall_as_its_activations_allow(counts, monkeypatch):

@@ -51,6 +51,12 @@ def _resnet() -> list[nn.Module]:
     return [ChannelsFirst(), *stem, *blocks, *head]
 
 
+def _cnn(channels: int, features: int, classes: int) -> list[nn.Module]:
+    maps = [nn.Conv2d(channels, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)]
+    head = [nn.Linear(features, 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, classes)]
+    return [*maps, nn.Dropout(0.25), nn.Flatten(), *head]
+
+
 def layers_of(name: str) -> list[nn.Module]:
     name = name.removesuffix(DATASET)
     if name == "resnet":
@@ -58,22 +64,9 @@ def layers_of(name: str) -> list[nn.Module]:
     if name == "lstm":
         return [nn.Embedding(90, 8), Outputs(8, 256, 2, batch_first=True), nn.Linear(256, 90)]
     if name == "cnn":
-        features = [
-            nn.Conv2d(1, 32, 3),
-            nn.ReLU(),
-            nn.Conv2d(32, 64, 3),
-            nn.ReLU(),
-            nn.MaxPool2d(2),
-        ]
-        head = [nn.Linear(9216, 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, 62)]
-        return [
-            nn.Flatten(),
-            nn.Unflatten(1, (1, 28, 28)),
-            *features,
-            nn.Dropout(0.25),
-            nn.Flatten(),
-            *head,
-        ]
+        return [nn.Flatten(), nn.Unflatten(1, (1, 28, 28)), *_cnn(1, 9216, 62)]
+    if name == "cifar":
+        return [ChannelsFirst(), *_cnn(3, 12544, 10)]
     if name == "2nn":
         hidden = [nn.Linear(784, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU()]
         return [nn.Flatten(), *hidden, nn.Linear(200, 62)]

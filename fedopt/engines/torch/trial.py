@@ -11,11 +11,11 @@ from fedopt.engines import debugging
 from fedopt.engines.torch import runtime
 from fedopt.engines.torch.eager import EagerFunctions
 from fedopt.errors import InputError, cause_of
-from fedopt.rounds.messages import Broadcast, JobData, RoundInputs
+from fedopt.rounds.messages import Broadcast, JobData, Outcome, RoundInputs
 from fedopt.rounds.rows import row_of, sliced
 from fedopt.rounds.scoring import full_mask
 from fedopt.rounds.training_setup import TrainingSetup
-from fedopt.xp.torch import torch
+from fedopt.xp.torch import flat, torch
 
 _INPUTS = RoundInputs(np.float32(0.01), np.float32(1), np.float32(1), np.zeros(2, np.int64))
 
@@ -101,7 +101,7 @@ def stacking_obstacle(
         except (RuntimeError, ValueError, TypeError) as error:
             return f"a step cannot stack ({cause_of(error)})"
         expected = list(exchange.outcomes(sent, works, memories, stacked=False))
-        if not all(map(_agree, trees.leaves(found), trees.leaves(expected))):
+        if not all(map(_agree, _channels(found), _channels(expected))):
             return "a batch's rows affect each other"
         # Otherwise the clients part after their last steps, as when compression draws at random.
         exchange.stacks_contributions = not setup.spec.has_own_uploads
@@ -138,7 +138,12 @@ def saved_bytes_per_row(setup: TrainingSetup, frozen: Params) -> int:
     return (totals[1] - totals[0]) // 2
 
 
+def _channels(outcomes: list[Outcome]) -> list[Tensor]:
+    """Each as one vector, since a tensor such as a bias before BatchNorm holds only rounding."""
+    parts = [trees.leaves(part) for one in outcomes for part in (*one.reply, *one[1:])]
+    return [flat.joined(*(leaf.double() for leaf in leaves)) for leaves in parts if leaves]
+
+
 def _agree(found: Tensor, expected: Tensor) -> bool:
     """Loosely, for bfloat16's sake. A padded row that counts makes a far larger difference."""
-    found, expected = found.double(), expected.double()
     return bool((found - expected).norm() <= 0.02 * expected.norm() + 1e-7)
