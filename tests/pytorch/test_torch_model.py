@@ -254,7 +254,7 @@ def test_losses_and_metrics_equal_pytorchs(loss, outputs, expected):
             r"\(batch, 64\) and needs outputs of shape \(batch, 10\)\. It fails on them: mat1",
         ),
         (lambda: nn.Linear(64, 7), {}, r"\(batch, 10\)\. It gives \(batch, 7\)"),
-        (lambda: nn.LSTM(64, 10), {}, "must return one tensor, not a tuple"),
+        (lambda: nn.LSTM(64, 10), {}, "returns a tuple, but the loss takes one tensor"),
         (lambda: nn.Linear(64, 10).half(), {}, "must be float32"),
         (lambda: nn.Linear(64, 10).requires_grad_(False), {}, "none to train"),
         (lambda width: nn.Linear(64, width), {}, "missing a required argument: 'width'"),

@@ -37,7 +37,7 @@ TEST = {"client_0": rows(DRAWS, 30)}
 
 @pytest.fixture(autouse=True)
 def _eager_to_replay(monkeypatch):
-    monkeypatch.setattr(replay, "_STEPS_BEFORE_RECORDING", 2)
+    monkeypatch.setattr(replay, "_CALLS_BEFORE_RECORDING", 2)
 
 
 def seeded(kind):

@@ -12,6 +12,7 @@ from fedopt import nest, xp
 from fedopt.algorithms.base import Client, Exchange
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.models.turn import Turn
+from fedopt.registry import is_built_in
 from fedopt.rounds.batches import BatchPasses
 from fedopt.rounds.client import ClientSide, Progress
 from fedopt.rounds.messages import Broadcast, ClientState
@@ -159,7 +160,9 @@ class DescendingSide(ClientSide):
 
 def side_for(spec: RoundSpec, exchange: Exchange, scorer: Scorer, stacked: bool) -> ClientSide:
     """On a GPU, one client's step is quicker as the optimizer takes it, on joined weights."""
-    is_plain = exchange.takes_plain_steps and spec.client_optimizer.is_plain_descent
+    # The optimizer's count stands still here, and a plug-in's `end` might read it.
+    is_ours = is_built_in(type(exchange))
+    is_plain = is_ours and exchange.takes_plain_steps and spec.client_optimizer.is_plain_descent
     is_pure = is_plain and exchange.trains_personal_weights and spec.model.turn(()).is_pure
     descends = is_pure and (stacked or not for_accelerator.get())
     return (DescendingSide if descends else ClientSide)(spec, exchange, scorer)
