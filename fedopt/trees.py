@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from fedopt import xp
-from fedopt.backend import Tensor, Tree, place
+from fedopt.backend import Tensor, Tree
 from fedopt.nest import fill, in_order, leaves, like, map_leaves, named_leaves
 from fedopt.xp.dispatch import for_accelerator
 
@@ -26,11 +26,9 @@ __all__ = [
 
 
 def fusing(*trees: Tree) -> ModuleType | None:
-    """`xp.torch.flat`, where it pays to treat all these leaves in one operation."""
-    if not for_accelerator.get() or place.get().backend != "torch":
+    """The framework's functions on many tensors, where it pays to treat these leaves at once."""
+    if not for_accelerator.get() or (flat := xp.control.on_many()) is None:
         return None
-    from fedopt.xp.torch import flat
-
     return flat if all(flat.takes(leaves(tree)) for tree in trees) else None
 
 

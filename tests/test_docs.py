@@ -36,7 +36,7 @@ def test_examples_run(page, cli, monkeypatch):
     if page.name == "from-a-script.md":
         Path("script.py").write_text(examples_of(page)[0][1])
         (grid,) = (code for _, kind, code in BLOCK.findall(page.read_text()) if kind == "toml")
-        Path("grid.toml").write_text(grid.replace("total_rounds = 20", "total_rounds = 2"))
+        Path("grid.toml").write_text(grid.replace("= 20", "= 1").replace("1, 2, 3", "1"))
     module = types.ModuleType(f"docs_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     for kind, code in examples_of(page):

@@ -13,7 +13,7 @@ from fedopt.flags.general import Extensions
 from fedopt.flags.relevance import Ignored, ignored_flags
 from fedopt.flags.sections import CHOICES, SIDES, Choice
 from fedopt.flags.table import Extras, Flag, flag_table
-from fedopt.interop.torch.optimizer import UsersOptimizer
+from fedopt.interop.users_optimizer import UsersOptimizer
 from fedopt.registry import is_built_in
 from fedopt.settings import settings_of
 

@@ -79,7 +79,7 @@ class Dataset(Task):
         return task
 
     def load(self, source: DataSettings) -> FederatedData:
-        from fedopt.interop.torch.items import Items, seeded_draws
+        from fedopt.interop.script import Items, seeded_draws
 
         given, processes, needs_labels = vars(self)["_given"]
         with seeded_draws(0):  # So that `random_split` gives every run the same split.

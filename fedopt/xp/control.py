@@ -5,6 +5,7 @@ TensorFlow traces a round into a graph, so Python's `if` and `while` cannot look
 
 import contextlib
 from collections.abc import Callable
+from types import ModuleType
 
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.xp.dispatch import dispatched
@@ -57,3 +58,8 @@ def scope() -> object:
 @dispatched
 def bfloat16() -> contextlib.AbstractContextManager:
     """While entered, matmuls and convolutions round their inputs to bfloat16."""
+
+
+@dispatched
+def on_many() -> ModuleType | None:
+    """For `trees`: functions that treat many tensors in one operation, unless a compiler does."""

@@ -1,5 +1,6 @@
 import random
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,6 +60,11 @@ def test_a_drawn_combination_trains_and_resumes_exactly(seed):
         flags["alie_z"] = 1
     if "dp_mechanism" in flags:
         flags["dp_seed"] = 1
+        try:  # What a client keeps is known only once the model is built.
+            fedopt.run(total_rounds=0, root_output_dir="tried", **flags)
+        except fedopt.InputError as refusal:
+            assert "which ε would not cover" in str(refusal) and not Path("tried").exists()
+            del flags["algorithm"]
     result = fedopt.run(total_rounds=2, **flags)
     assert result.status == "done" and result.metrics["train/num_clients"].sum() > 0
     assert np.isfinite(result.metrics["test/loss"].iloc[-1])

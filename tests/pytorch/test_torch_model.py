@@ -365,7 +365,7 @@ def test_a_module_stacks_unless_its_rows_affect_each_other():
     assert_agree(
         fedopt.run(**flags), fedopt.run(**flags, stack_clients=True, experiment_name="stacked")
     )
-    mixing = nn.Sequential(nn.Linear(64, 10), nn.BatchNorm1d(10, track_running_stats=False))
+    mixing = nn.Sequential(nn.Linear(64, 10), nn.Softmax(0), nn.Linear(10, 10))
     with pytest.raises(InputError, match="cannot stack"):
         fedopt.run(model=lambda: mixing, stack_clients=True)
 

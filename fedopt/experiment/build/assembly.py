@@ -18,7 +18,6 @@ from fedopt.experiment.build.modelling import Network
 from fedopt.experiment.evaluation import backdoor
 from fedopt.experiment.storage import preprocessing
 from fedopt.flags.config import Config
-from fedopt.interop.torch.optimizer import LastingTorchOptimizer, TorchOptimizer
 from fedopt.models.base import Model
 from fedopt.optimizers.exclusions import DecayingOptimizer
 from fedopt.rounds.loader import ClientLoader, Job
@@ -172,14 +171,11 @@ def _spec(config: Config, network: Network, population: int) -> RoundSpec:
     weighting = config.training.client_weighting
     if weighting == "examples" and config.algorithm.weighs_by_size:
         weighting = "size"
-    make = config.function("client_optimizer")
-    users = LastingTorchOptimizer if config.algorithm.pools_clients else TorchOptimizer
-    client_optimizer = config.client_optimizer if make is None else users(make)
     return RoundSpec(
         model=network.model,
         roles=network.roles,
         algorithm=config.algorithm,
-        client_optimizer=config.client_transforms.around(client_optimizer),
+        client_optimizer=config.client_transforms.around(scripts.client_optimizer_of(config)),
         server_optimizer=config.server_transforms.around(config.server_optimizer),
         aggregator=aggregation.aggregator_of(config, population),
         batch_size=config.training.client_batch_size,

@@ -1,4 +1,4 @@
-"""Builds the model of a run that has --data, --loss or --train_step."""
+"""Builds the model and the client optimizer of a run that has pieces of a user's script."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fedopt.errors import FlagError
 from fedopt.flags.config import Config
 from fedopt.interop import TorchModel, substitute
 from fedopt.models.base import Model
+from fedopt.optimizers.base import Optimizer
 from fedopt.rounds.rows import sliced
 from fedopt.tasks.dataset import DatasetClients
 
@@ -30,7 +31,7 @@ def model_of(
     config: Config, data: FederatedData, task_model: Model | None, x: Tree, y: np.ndarray
 ) -> Model:
     """`x` and `y` are some of the task's rows. A `Dataset` has no `task_model`."""
-    from fedopt.interop.torch import script as scripts
+    from fedopt.interop import script as scripts
 
     loss, train_step = config.function("loss"), config.function("train_step")
     script = scripts.Script(
@@ -64,3 +65,11 @@ def model_of(
         expected = substitute.outputs_of(task_model, few[0]).shape[1:]
         offered = substitute.offered(rows.inputs(few[0]), expected)
     return scripts.ScriptModel(substitute.bound(build, offered), script, rows)
+
+
+def client_optimizer_of(config: Config) -> Optimizer:
+    if (make := config.function("client_optimizer")) is None:
+        return config.client_optimizer
+    from fedopt.interop.script import LastingTorchOptimizer, TorchOptimizer
+
+    return (LastingTorchOptimizer if config.algorithm.pools_clients else TorchOptimizer)(make)

@@ -35,7 +35,7 @@ class UsersMetrics:
 
     def of(self, weights: Params, examples: Callable[[], Iterable[Examples]]) -> dict[str, float]:
         """For a function that `Scoring.map` calls."""
-        from fedopt.interop.torch.script import UsersBatches
+        from fedopt.interop.script import UsersBatches
 
         def call(whole: Params) -> Any:
             batches = UsersBatches(self._model, examples, self._batch_size)

@@ -2,25 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from fedopt import backend, nest, trees, xp
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError, cause_of
-from fedopt.optimizers.base import Optimizer
-
-
-@dataclass(frozen=True)
-class UsersOptimizer(Optimizer):
-    """What --client_optimizer=FILE.py:NAME selects. A run gives it the function."""
-
-    is_users: ClassVar[bool] = True
-
-    def init(self, params: Params) -> Tree:
-        raise FlagError("client_optimizer", "is a function, which only a run can call.")
-
-    def update(self, grads: Params, state: Tree, params: Params, lr: Tensor) -> tuple[Params, Tree]:
-        return params, self.init(params)
+from fedopt.interop.users_optimizer import UsersOptimizer
 
 
 class _Turn:

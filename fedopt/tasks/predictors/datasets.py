@@ -32,7 +32,7 @@ class DatasetPredictor(Predictor):
         self._collate_fn = vars(data)["items"].data.collate_fn
 
     def read(self, source: Source, encode: Encoder) -> Inputs:
-        from fedopt.interop.torch.items import batch_of
+        from fedopt.interop.script import batch_of
 
         if isinstance(source, Path | np.ndarray) or hasattr(source, "detach"):
             given, clients, origins = arrays.read(

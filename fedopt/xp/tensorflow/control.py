@@ -72,3 +72,7 @@ def gradient(function: Callable[[Params], tuple[Tensor, Tree]], params: Params) 
 
 def bfloat16() -> contextlib.AbstractContextManager:
     raise FlagError("precision", "is bfloat16, which only --backend=torch offers. Drop it.")
+
+
+def on_many() -> None:
+    return None

@@ -1,6 +1,8 @@
 import contextlib
 import contextvars
+import importlib
 from collections.abc import Callable
+from types import ModuleType
 
 from fedopt import nest
 from fedopt.backend import Params, Tensor, Tree
@@ -91,3 +93,7 @@ def gradient(function: Callable[[Params], tuple[Tensor, Tree]], params: Params) 
 def bfloat16() -> contextlib.AbstractContextManager:
     # Its cache of rounded weights would outlive the step that they belong to.
     return torch.autocast(device().type, torch.bfloat16, cache_enabled=False)
+
+
+def on_many() -> ModuleType:
+    return importlib.import_module("fedopt.xp.torch.flat")
