@@ -137,6 +137,6 @@ def test_a_tamper_that_loses_the_shapes_is_named():
 @pytest.mark.parametrize("flags", [{"protocol": "fedasync"}, {"clients_per_round": 1}])
 def test_an_attack_that_would_never_see_an_honest_update_is_refused(flags):
     with pytest.raises(
-        fedopt.InputError, match="each round has a single update|takes updates singly"
+        fedopt.InputError, match=r"each round has a single update|takes updates singly"
     ):
         fedopt.run(corruption="ipm", corrupted_fraction=0.2, **flags)

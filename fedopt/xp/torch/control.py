@@ -1,13 +1,12 @@
 import contextlib
 import contextvars
-import importlib
 from collections.abc import Callable
 from types import ModuleType
 
 from fedopt import nest
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.xp.dispatch import setting
-from fedopt.xp.torch import device, torch
+from fedopt.xp.torch import device, flat, torch
 
 is_stacked = contextvars.ContextVar("is_stacked", default=False)
 """True inside `torch.func.vmap`, where only the slower `torch.func.grad` can differentiate."""
@@ -95,5 +94,5 @@ def bfloat16() -> contextlib.AbstractContextManager:
     return torch.autocast(device().type, torch.bfloat16, cache_enabled=False)
 
 
-def on_many() -> ModuleType:
-    return importlib.import_module("fedopt.xp.torch.flat")
+def on_many() -> ModuleType | None:
+    return None if is_stacked.get() else flat

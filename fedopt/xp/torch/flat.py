@@ -9,14 +9,13 @@ import numpy as np
 from fedopt import nest
 from fedopt.backend import Tensor, Tree
 from fedopt.xp.torch import device, torch
-from fedopt.xp.torch.control import is_stacked
 
 add = torch._foreach_add
 subtract = torch._foreach_sub
 
 
 def takes(leaves: Sequence[Any]) -> bool:
-    return len(leaves) > 2 and not is_stacked.get() and all(map(torch.is_tensor, leaves))
+    return len(leaves) > 2 and all(map(torch.is_tensor, leaves))
 
 
 def joined(*leaves: Tensor) -> Tensor:
