@@ -82,7 +82,7 @@ def test_columns_that_mean_one_thing(text, metric, expected):
         (FLOWER, ["--metric=eval/accuracy_centr"], {"metric": "eval/accuracy_centralized"}, 0.7),
         (TOP_K, ["top5", "top1"], {"metric": "val_top1_acc"}, 0.5),
         ("round,score | 1,2 | 2,3", ["round, score"], {"metric": "max:score"}, 3),
-        ("round,test_dice | 1,0.2 | 2,0.3", ["dice"], {"metric": "max:test_dice"}, 0.3),
+        ("round,test_skill | 1,0.2 | 2,0.3", ["skill"], {"metric": "max:test_skill"}, 0.3),
         ("t,acc | 1,0.2 | 2,0.3", ["a.csv", "t, acc"], {"round_column": "t"}, 0.3),
         (TWO_COUNTERS, ["epoch or step"], {"round_column": "epoch"}, 0.6),
     ],

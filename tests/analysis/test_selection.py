@@ -302,7 +302,7 @@ def test_missing_seeds_unequal_lengths_and_repeats(report):
     grid(0.1)
     make_run("third", seed=3, status="failed")
     make_run("longer", [0.1] * 9, client_learning_rate=0.5)
-    make_run("twin", test=0.0)
+    make_run("twin", test=0.0, fields={"started": "2020-01-01T00:00:00+00:00"})
     (row,), warnings = report()
     assert (row["seeds"], row["mean"]) == ("2", "0.5")
     assert "its best setting lacks seed 3." in warnings

@@ -238,8 +238,10 @@ class Recorder:
         with atomic.storing(files.results):
             for path in [*files.results.glob("*.csv.round_*"), *tests]:
                 path.unlink()
-        # An extension goes on from the best of the rounds that were evaluated when due.
-        checkpoints.prune(files.checkpoints, self.best.round_num, self._best_when_due)
+        # An extension goes on from the best of the rounds that were evaluated when due, and one
+        # that was interrupted may have its best among the later ones.
+        later = range(self.round_num, checkpoints.last_round(files.checkpoints))
+        checkpoints.prune(files.checkpoints, self.best.round_num, self._best_when_due, *later)
 
 
 def _finished_copy(table: Path, round_num: int) -> Path:
