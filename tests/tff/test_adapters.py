@@ -111,6 +111,7 @@ def test_tff_s_scheduled_fedavg_made_of_adapters_repeats_our_run(tff):
         client_lr_decay_steps=1,
         client_lr_decay_rate=0.5,
         server_optimizer="yogi",
+        server_yogi_initial_accumulator_value=1,
         server_learning_rate=0.2,
     )
     state = process.initialize()

@@ -43,7 +43,7 @@ def test_every_algorithm(name):
     algorithm = algorithms.get(name)
     flags = {"total_rounds": 3, "algorithm": name}
     flags |= ADAM if algorithm.uses_server_optimizer else {}
-    on_both(**flags | ({} if algorithm.pools_clients else {"clients_per_round": 4}))
+    on_both(**flags | ({} if name in ("central", "local") else {"clients_per_round": 4}))
 
 
 @pytest.mark.parametrize("name", aggregators.names())
@@ -58,13 +58,14 @@ def test_compression_and_a_moving_clip_norm():
 
 def test_noise_and_empty_cohorts():
     flags = SMALL | {"clients_per_round": 1, "total_rounds": 6}
-    metrics = on_both(**flags, clip_norm=1.0, dp_noise_multiplier=1.0)
+    metrics = on_both(**flags, clip_norm=1.0, dp_noise_multiplier=1.0, dp_seed=1)
     assert {n > 0 for n in metrics["train/num_examples"][1:]} == {True, False}
 
 
 def test_a_client_that_is_not_finite_is_dropped_and_keeps_its_memory():
     task = toy_task(PAIRS | {"bad": ([[1, 1, 1]], [np.nan])}, PAIRS)
-    metrics = on_both(**SMALL | {"task": task, "clients_per_round": 9}, algorithm="scaffold")
+    flags = {"task": task, "clients_per_round": 9, "divergence_dropped_fraction": 1}
+    metrics = on_both(**SMALL | flags, algorithm="scaffold")
     assert (metrics["train/dropped_clients"][1:] == 1).all()
 
 

@@ -84,6 +84,7 @@ def test_five_native_rounds_match(tff, worker, builder, arguments, flags):
         total_rounds=ROUNDS,
         client_batch_size=BATCH,
         client_epochs_per_round=EPOCHS,
+        client_batching="across_epochs",
         server_learning_rate=arguments[0],
         **flags,
     )
