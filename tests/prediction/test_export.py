@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 import fedopt
 from fedopt import InputError
-from fedopt.flags.modelling import function_named
+from fedopt.flags.functions import named
 from tests.support import Linear, toy_task
 
 X = np.random.default_rng(0).random((5, 64), np.float32)
@@ -57,7 +57,7 @@ def test_a_clients_module_loads_in_pytorch_after_its_file_has_moved():
     with pytest.raises(InputError, match=r"net\.py:build, which is gone"):
         result.export("m.safetensors", **client)
     moved = {"model": "moved.py:build"}
-    module = function_named("moved.py:build")(None, 10).eval()
+    module = named("model", "moved.py:build")(None, 10).eval()
     module.load_state_dict(load_file(result.export("m.safetensors", **client, **moved)))
     outputs = module(torch.from_numpy(X)).softmax(1).detach()
     np.testing.assert_allclose(outputs, chances(result, **client, **moved), atol=1e-6)
