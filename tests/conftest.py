@@ -1,3 +1,4 @@
+import random
 import sys
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import settings
 from fedopt import plugins, xp
 from fedopt.cli.main import call
 from fedopt.engines import runtime
+from fedopt.experiment.storage import secret
 from fedopt.flags.sections import CHOICES
 from tests.support import Finished, needs
 
@@ -23,6 +25,12 @@ def scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("FEDOPT_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("FEDOPT_TFF_CACHE_DIR", str(tmp_path / ".tff"))
     monkeypatch.setenv("FEDOPT_DATA_URL", "")  # Turns downloads off.
+
+
+@pytest.fixture(autouse=True)
+def repeatable_secrets(monkeypatch):
+    """Each private run gets another secret, but the same one whenever its test is run."""
+    monkeypatch.setattr(secret, "randbits", random.Random(0).getrandbits)
 
 
 @pytest.fixture(autouse=True)

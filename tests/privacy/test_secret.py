@@ -14,6 +14,11 @@ PLAIN = {"task": "synthetic", "num_clients": 8, "clients_per_round": 4, "clip_no
 PRIVATE = PLAIN | {"dp_noise_multiplier": 1}
 
 
+@pytest.fixture
+def repeatable_secrets():
+    """In place of the usual fixture, so that these tests meet real secrets."""
+
+
 def secret_of(result):
     return Path("runs/checkpoints", result.name, "privacy.secret")
 

@@ -1,8 +1,8 @@
 """The seed of a private run's noise and sampling. Whoever has it can take the noise off again."""
 
 import re
-import secrets
 from pathlib import Path
+from secrets import randbits
 
 from fedopt.errors import InputError
 from fedopt.flags.config import Config
@@ -18,7 +18,7 @@ def seed_of(config: Config, is_new: bool) -> int | None:
         return None
     path = config.files.checkpoints / FILE
     if is_new or not checkpoints.exist(path.parent):
-        return secrets.randbits(8 * _BYTES)
+        return randbits(8 * _BYTES)
     text = path.read_bytes().strip() if path.exists() else b""
     if not re.fullmatch(b"[0-9a-f]{%d}" % (2 * _BYTES), text):
         raise InputError(
