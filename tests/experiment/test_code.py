@@ -132,7 +132,9 @@ def test_an_import_from_a_folder_that_the_file_adds_is_followed():
 def test_the_same_command_gives_the_edited_codes_result():
     flags = SMALL | {"plugin": "mine.py", "algorithm": "first"}
     before = fedopt.run(**flags)
-    assert before.metrics["eval/loss"][2] == fedopt.run(**SMALL).metrics["eval/loss"][2]
+    # FedAvg's rate goes into the gradient's matmul, which rounds otherwise.
+    fedavgs = fedopt.run(**SMALL).metrics["eval/loss"][2]
+    assert before.metrics["eval/loss"][2] == pytest.approx(fedavgs, rel=1e-6)
     edit("own_rules.py", "1.0", "0.0")
     after = fedopt.run(**flags).metrics["eval/loss"]
     assert after[2] == after[0] != before.metrics["eval/loss"][2]
