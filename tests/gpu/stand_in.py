@@ -12,6 +12,7 @@ import traceback
 import types
 
 import torch
+import torch.utils._device
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import fedopt.xp.torch
@@ -236,6 +237,8 @@ def selected(device=None):
 
 def install(monkeypatch):
     named, made = fedopt.xp.torch.device_named, torch.tensor
+    # `with torch.device(...)` lists its functions once, and must not remember the one below.
+    torch.utils._device._device_constructors()
 
     def device_named(name):
         return DEVICE if str(name).startswith("gpu") else named(name)
