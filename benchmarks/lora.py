@@ -39,7 +39,7 @@ _PAUSE_SECONDS = 0.2
 def plan_of(flags: dict[str, Any]) -> dict[str, Any]:
     """The number of classes, and each round's clients as a run with these flags trains them."""
     from fedopt.experiment.build.assembly import fitted, load_data
-    from fedopt.experiment.trainer import cohorts_of
+    from fedopt.experiment.build.sampling import cohorts_of
     from fedopt.flags.config import Config
     from fedopt.rounds.loader import ClientLoader, Job
 

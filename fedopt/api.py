@@ -98,7 +98,8 @@ def run(
 
 def _objects_among(flags: dict[str, Any]) -> dict[str, Any]:
     names = flags.keys() & {*functions.FLAGS, *(choice.attribute for choice in CHOICES)}
-    return {name: flags[name] for name in names if not isinstance(flags[name], str | None)}
+    texts = {n for n in names if all(isinstance(v, str | None) for v in functions.each(flags[n]))}
+    return {name: flags[name] for name in names - texts}
 
 
 class _Callback(Observer):

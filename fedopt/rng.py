@@ -36,3 +36,4 @@ class Stream:
     BATCH = -3
     ATTACK = PREMIX = GLOBAL_GENERATORS = -4
     PLUGINS = -5
+    ROW_NOISE = PROTOCOL = -6

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from fedopt import trees, xp
 from fedopt.backend import Params, Tensor, Tree
@@ -41,6 +41,8 @@ class Aggregator(Settings, ABC):
     """Whether it keeps all of a round's updates, to compare them."""
     is_mean: ClassVar[bool] = False
     """Whether it is `Mean`'s sum and division, for which privacy's noise and ε hold."""
+    server_rows: ClassVar[Literal["labelled", "unlabelled"] | None] = None
+    """What `prepare` needs in `server.rows`."""
 
     def __init_subclass__(cls) -> None:
         # A subclass may compute anything, so it must make this claim itself.
@@ -70,6 +72,14 @@ class Aggregator(Settings, ABC):
     def for_clients(self, state: Tree) -> Tree:
         """The part of the state that `lift` reads. The rest need not leave the server."""
         return state
+
+    def prepare(self, state: Tree, server: Any) -> Tree:
+        """What `finish` gets as its state, given the `algorithms.Server` of this round."""
+        return state
+
+    def arriving(self, update: Params, state: Tree, key: Tensor) -> Params:
+        """What the compression and clipping in `lift` make of an update."""
+        return update
 
     @abstractmethod
     def zero(self, params: Params) -> Tree:

@@ -1,6 +1,7 @@
 """A bound on each update's norm: fixed, or following a quantile (Andrew et al., 2021)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from fedopt import trees, xp
 from fedopt.aggregators.base import Aggregate, Aggregator
@@ -28,6 +29,14 @@ class Clipping(Settings):
         return bound * xp.exp(self.clip_learning_rate * (clipped_fraction - 1 + self.clip_quantile))
 
 
+def _clipped(update: Params, bound: Tensor) -> tuple[Params, Tensor]:
+    # The square of a finite outlier can overflow in single precision.
+    norm = trees.norm(trees.map_leaves(lambda leaf: xp.astype(leaf, xp.float64), update))
+    bound = xp.astype(bound, xp.float64)
+    factor = xp.astype(xp.where(norm > bound, bound / norm, 1), xp.float32)
+    return trees.scale(update, factor), norm > bound
+
+
 @dataclass(frozen=True)
 class Clipped(Wrapper):
     clipping: Clipping
@@ -41,14 +50,17 @@ class Clipped(Wrapper):
     def zero(self, params: Params) -> Tree:
         return {"inner": self.inner.zero(params), "counts": xp.zeros([2])}
 
+    def prepare(self, state: Tree, server: Any) -> Tree:
+        return {**state, "inner": self.inner.prepare(state["inner"], server)}
+
+    def arriving(self, update: Params, state: Tree, key: Tensor) -> Params:
+        return self.inner.arriving(_clipped(update, state["bound"])[0], state["inner"], key)
+
     def lift(self, update: Params, weight: Tensor, state: Tree, key: Tensor) -> Tree:
-        # The square of a finite outlier can overflow in single precision.
-        norm = trees.norm(trees.map_leaves(lambda leaf: xp.astype(leaf, xp.float64), update))
-        bound = xp.astype(state["bound"], xp.float64)
-        factor = xp.astype(xp.where(norm > bound, bound / norm, 1), xp.float32)
+        update, was_longer = _clipped(update, state["bound"])
         return {
-            "inner": self.inner.lift(trees.scale(update, factor), weight, state["inner"], key),
-            "counts": xp.stack([xp.astype(norm > bound, xp.float32), 1.0]),
+            "inner": self.inner.lift(update, weight, state["inner"], key),
+            "counts": xp.stack([xp.astype(was_longer, xp.float32), 1.0]),
         }
 
     def merge(self, first: Tree, second: Tree) -> Tree:

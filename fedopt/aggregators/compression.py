@@ -38,6 +38,10 @@ class Compressed(Wrapper):
         decoded = self.compression.transmit(update, xp.random.fold_in(key, 0))
         return self.inner.lift(decoded, weight, state, xp.random.fold_in(key, 1))
 
+    def arriving(self, update: Params, state: Tree, key: Tensor) -> Params:
+        decoded = self.compression.transmit(update, xp.random.fold_in(key, 0))
+        return self.inner.arriving(decoded, state, xp.random.fold_in(key, 1))
+
     def bytes_sent(self, update: Params) -> int:
         return self.compression.bytes_sent(update)
 

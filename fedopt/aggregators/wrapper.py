@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import Any
 
 from fedopt.aggregators.base import Aggregate, Aggregator
 from fedopt.backend import Params, Tensor, Tree
@@ -22,6 +23,12 @@ class Wrapper(Aggregator):
 
     def for_clients(self, state: Tree) -> Tree:
         return self.inner.for_clients(state)
+
+    def prepare(self, state: Tree, server: Any) -> Tree:
+        return self.inner.prepare(state, server)
+
+    def arriving(self, update: Params, state: Tree, key: Tensor) -> Params:
+        return self.inner.arriving(update, state, key)
 
     def zero(self, params: Params) -> Tree:
         return self.inner.zero(params)

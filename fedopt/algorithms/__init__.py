@@ -24,6 +24,7 @@ from fedopt.algorithms.base import (
     registry,
 )
 from fedopt.algorithms.fedavg import FedAvg, Local
+from fedopt.algorithms.types import Replies, ServerRows, SubModels, class_logits
 
 get = registry.get
 names = registry.names
@@ -38,9 +39,13 @@ __all__ = [
     "Forward",
     "Local",
     "Received",
+    "Replies",
     "Reply",
     "Server",
+    "ServerRows",
+    "SubModels",
     "Traffic",
+    "class_logits",
     "get",
     "names",
     "register",

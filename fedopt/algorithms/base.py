@@ -3,9 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from fedopt.algorithms.types import Batch, Client, Forward, Received, Reply, Server, Traffic
+from fedopt.algorithms.types import (
+    Batch,
+    Client,
+    Forward,
+    Received,
+    Reply,
+    Server,
+    SubModels,
+    Traffic,
+)
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.optimizers.base import Optimizer
 from fedopt.registry import Registry
@@ -97,6 +106,16 @@ class Algorithm(Settings, Exchange):
     """Whether it calls `client.loss`."""
     uses_features: ClassVar[bool] = False
     """Whether it reads `forward.features`."""
+    uses_classes: ClassVar[bool] = False
+    """Whether it reads `server.num_classes`. Each row must then have one class."""
+    uses_logits: ClassVar[bool] = False
+    """Whether it takes the model's outputs for logits of those classes."""
+    server_rows: ClassVar[Literal["labelled", "unlabelled"] | None] = None
+    """What `apply` needs in `server.rows`."""
+    gathers_replies: ClassVar[bool] = False
+    """Whether `apply` reads `received.each`. Memory then grows with the cohort."""
+    mixes_architectures: ClassVar[bool] = False
+    """Whether no weight travels, so that --client_model may give the clients different models."""
     needs_shared_body: ClassVar[bool] = False
     """Whether it would be FedAvg on a model in which only the last layer trains."""
     is_personal: ClassVar[bool] = False
@@ -112,6 +131,8 @@ class Algorithm(Settings, Exchange):
     """The one value of --client_weighting that its rule allows."""
     weighs_by_size: ClassVar[bool] = False
     """Whether --client_weighting=examples means a client's size, however few steps it took."""
+    stackable: ClassVar[bool] = True
+    """Whether its steps can be batched over several clients: they do not branch on a value."""
     flag_defaults: ClassVar[Mapping[str, Any]] = {}
     """Flags whose defaults differ for this algorithm."""
 
@@ -125,9 +146,14 @@ class Algorithm(Settings, Exchange):
         return False
 
     @property
+    def sub_models(self) -> SubModels | None:
+        """If set, each weight's update is the mean over those clients that held it."""
+        return None
+
+    @property
     def has_server_rule(self) -> bool:
         """Whether `apply` does more than give the update to the server's optimizer."""
-        return type(self).apply is not Exchange.apply
+        return type(self).apply is not Exchange.apply or self.sub_models is not None
 
     @classmethod
     def has_memory(cls) -> bool:

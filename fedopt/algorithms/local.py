@@ -37,6 +37,7 @@ class LocalOnly(PersonalTraining, Algorithm):
     uses_aggregator: ClassVar[bool] = False
     uses_server_optimizer: ClassVar[bool] = False
     has_shared_model: ClassVar[bool] = False
+    mixes_architectures: ClassVar[bool] = True
     fixed_weighting: ClassVar[str | None] = "uniform"
 
     @classmethod

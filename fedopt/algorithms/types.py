@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fedopt import trees, xp
 from fedopt.backend import Params, Tensor, Tree
+from fedopt.errors import InputError
 from fedopt.optimizers.base import Optimizer
 
 
@@ -19,6 +20,21 @@ def step_some(
         return optimizer.update(dict(grads), state, params, lr)
     stepped, state = optimizer.update(trees.zeros_like(idle) | dict(grads), state, params, lr)
     return stepped | idle, state
+
+
+@dataclass(frozen=True)
+class ServerRows:
+    """The server's own rows, from --server_examples or --server_data_path, with the model."""
+
+    size: int
+    batch: Callable[[Tensor, int], "Batch"]
+    """`batch(key, size)` is that many of them at random, or all if there are fewer."""
+    loss: Callable[[Params], Tensor]
+    """The mean loss over all of them, at any parameters."""
+    train: Callable[[Params], Params]
+    """These parameters after the client's optimizer has taken the average client's steps."""
+    update: Callable[[], Params]
+    """The update that the server would send in this round, if it were a client."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,20 @@ class Server:
     key: Tensor
     """For `xp.random`; new in each round."""
     client_optimizer: Optimizer
+    num_classes: int = 0
+    """Set `uses_classes` to get it."""
+    num_features: int = 0
+    """The length of a row of `forward.features`. Set `uses_features` to get it."""
+    _rows: ServerRows | None = None
+
+    @property
+    def rows(self) -> ServerRows:
+        if self._rows is None:
+            raise InputError(
+                "Only an algorithm's `apply` and an aggregator's `prepare` can read server.rows, "
+                'and its class must set server_rows to "labelled" or "unlabelled".'
+            )
+        return self._rows
 
     def stepped(self, gradient: Params) -> "Server":
         """The server after one step of its optimizer, on the parameters that `gradient` names."""
@@ -100,14 +130,23 @@ class Forward:
     """What the last layer read, with a row for each example. Set `uses_features` to get them."""
 
 
+def class_logits(outputs: Tensor) -> Tensor:
+    """With a column for each class. A model may give only the logit of class 1 against 0."""
+    if len(outputs.shape) > 1 and outputs.shape[-1] > 1:
+        return outputs
+    second = xp.reshape(outputs, [-1])
+    return xp.stack([xp.zeros_like(second), second], 1)
+
+
 @dataclass(frozen=True)
 class Batch:
     """One batch of a client's rows."""
 
     gradient: Callable[..., Params]
     """`gradient(params)` is that of the task's loss, at any parameters. `gradient(params, loss)`
-    is that of your own `loss(forward)`, a function from a `Forward` to a scalar. The first call in
-    a step gives the metrics and moves the model's statistics."""
+    is that of your own `loss(forward)`, a function from a `Forward` to a scalar. With
+    `has_aux=True`, that function returns any tensors beside the scalar, and they come back beside
+    the gradient. The first call in a step gives the metrics and moves the model's statistics."""
     rows: Tensor
     """How many are real, as a float."""
     x: Tree
@@ -142,6 +181,20 @@ class Reply(NamedTuple):
     """Kept for the client's next round. None leaves it as it is."""
 
 
+class Replies(NamedTuple):
+    """The replies one by one. Every tensor has a first axis with an entry for each client."""
+
+    update: Tree
+    """As it arrives: after any attack, compression and clipping."""
+    means: Tree
+    sums: Tree
+    statistics: Params
+    """Such as BatchNorm's, as the client's training left them."""
+    weight: Tensor
+    index: Tensor
+    """The client's place in the population."""
+
+
 class Received(NamedTuple):
     """The cohort's replies, combined channel by channel."""
 
@@ -150,6 +203,19 @@ class Received(NamedTuple):
     sums: Tree
     clients: Tensor
     """How many replies count, as a float. With privacy, how many are expected."""
+    each: Replies | None = None
+    """Set `gathers_replies` to get them."""
+
+
+class SubModels(NamedTuple):
+    """The clients train parts of the server's model."""
+
+    widths: tuple[float, ...]
+    """Shares of each hidden layer's units. They are dealt to the clients in turn."""
+    rolls: bool
+    """Whether the units that are kept move on by one in each round."""
+    scales: bool
+    """Whether, in training, a hidden layer's outputs are divided by the width."""
 
 
 class Traffic(NamedTuple):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -159,3 +159,5 @@ class FederatedData:
     """What the classes 0, 1, ... are called, where the data says so."""
     input_names: Sequence[str] = ()
     """What the model's inputs are called, in their order, where the data says so."""
+    server: Records | None = field(default=None, kw_only=True, compare=False)
+    """What --server_examples has taken from the training clients."""

@@ -49,6 +49,11 @@ def of_files(paths: Iterable[Path]) -> str:
     return hashlib.sha256(b"".join(bytes.fromhex(of_file(path)) for path in paths)).hexdigest()
 
 
+def of_path(path: Path) -> str:
+    """Of a file, or of all the files in a folder."""
+    return of_files(sorted(filter(Path.is_file, [path, *path.rglob("*")])))
+
+
 def of_value(value: object) -> str:
     """A digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()

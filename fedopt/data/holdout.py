@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fedopt import rng
-from fedopt.data.clients import ClientData, Records, take
+from fedopt.data.clients import ClientData, Records, join, take
 from fedopt.data.copies import ALONE, COPY_GROUP
 from fedopt.errors import FlagError, InputError
 
@@ -111,6 +111,22 @@ def hold_out(
         return _Chosen(clients, ~is_held), _Chosen(clients, is_held)
     kept, held = (_Part(clients, fraction, seed, purpose, side) for side in (False, True))
     return kept, held
+
+
+def taken_for_server(clients: ClientData, count: int, seed: int) -> tuple[ClientData, Records]:
+    """What the clients keep, and a uniform sample of all their records. None loses its last."""
+    sizes, draws = clients.sizes(), rng.generator(seed, "server examples")
+    is_spare = np.ones(sizes.sum(), bool)
+    filled = np.flatnonzero(sizes)
+    is_spare[(sizes.cumsum() - sizes)[filled] + draws.integers(sizes[filled])] = False
+    if count > is_spare.sum():
+        raise FlagError(
+            "server_examples", f"is {count:,}, but the clients can spare only {is_spare.sum():,}."
+        )
+    is_taken = np.zeros_like(is_spare)
+    is_taken[draws.choice(np.flatnonzero(is_spare), count, replace=False)] = True
+    taken = _Chosen(clients, is_taken)
+    return _Chosen(clients, ~is_taken), join(taken[i] for i in filled.tolist() if taken.size(i))
 
 
 def with_test_split(

@@ -27,12 +27,42 @@ class DataSettings(Settings):
         at_least=0,
         below=1,
     )
+    server_examples: int | None = setting(
+        None, "Take this many training examples from the clients, for the server.", at_least=1
+    )
+    server_data_path: str | None = setting(
+        None,
+        "A file of the server's own examples, laid out as for `fedopt predict`.",
+        role="method",
+    )
 
     @property
     def path(self) -> Path | None:
         return None if self.data_path is None else Path(self.data_path).expanduser()
 
+    @property
+    def server_path(self) -> Path | None:
+        return None if self.server_data_path is None else Path(self.server_data_path).expanduser()
+
+    def _check_server_path(self, path: Path) -> None:
+        flag, given = "server_data_path", self.server_data_path
+        if self.server_examples is not None:
+            raise SettingError(flag, "is set, and so is --server_examples. Drop one.")
+        if not given or not path.exists():
+            raise SettingError(flag, f"names {given!r}, which does not exist.")
+        if self.path is None:
+            return
+        servers, clients = path.resolve(), self.path.resolve()
+        if servers.is_relative_to(clients) or clients.is_relative_to(servers):
+            raise SettingError(
+                flag,
+                "overlaps with --data_path, so the server might train on test rows. Keep its rows "
+                "elsewhere, or use --server_examples.",
+            )
+
     def validate(self) -> None:
+        if self.server_path is not None:
+            self._check_server_path(self.server_path)
         if self.path is None:
             return
         if self.use_synthetic_data:

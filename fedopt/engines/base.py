@@ -27,6 +27,11 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
+def dealt(options: Sequence[Item], client: int) -> Item:
+    """A client's, when they are dealt to the clients in turn."""
+    return options[client % len(options)]
+
+
 class Stage(Protocol):
     def stage(self, client: int, memory: ClientState) -> None: ...
 
@@ -65,7 +70,7 @@ class Scoring(Protocol):
         """The scorer's sums for one batch, and the outputs."""
 
     def call(self, function: Callable[[Params], Value], weights: Params) -> Value:
-        """`function` of all the weights, frozen ones too. PyTorch alone runs it."""
+        """`function` of all the weights, frozen ones too. It runs op by op."""
 
     def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         """The weights that this client would use."""
@@ -100,6 +105,15 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None:
         """Ends every thread and process of the engine."""
+
+    @property
+    def groups(self) -> Sequence["Engine"]:
+        """If clients keep models of different architectures, the engine of each."""
+        return [self]
+
+    def share_of_work(self, client: int) -> float:
+        """What a row costs this client, against the whole model."""
+        return 1.0
 
     def on_server(self) -> AbstractContextManager[None]:
         """Makes `xp` use the run's framework, on the server's device."""

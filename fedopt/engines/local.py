@@ -53,7 +53,7 @@ class ExchangeFunctions(Protocol):
     def merge(self) -> Callable[[Accumulator, Accumulator], Accumulator]: ...
 
     @property
-    def apply(self) -> Callable[[State, Accumulator, RoundInputs], tuple[State, Summary]]: ...
+    def apply(self) -> Callable[[State, Accumulator, RoundInputs, Tree], tuple[State, Summary]]: ...
 
     def train(
         self,
@@ -160,7 +160,7 @@ class LocalEngine(Engine):
 
     def _whole(self, weights: Params) -> Params:
         """With the frozen weights of the device that this thread is on."""
-        return {**weights, **self._frozen[backend.place.get().device or self._devices[0]]}
+        return {**self._frozen[backend.place.get().device or self._devices[0]], **weights}
 
     # Training
 
@@ -211,6 +211,8 @@ class LocalEngine(Engine):
     def train_block(self, exchange: int, block: Block, memories: Sequence[ClientState]) -> Trained:
         """On the device that this thread is on."""
         loader = self.setup.loader_for(exchange)
+        if loader.is_private and any(job.secret is None for job in block.jobs):
+            raise FlagError("protocol", "must get a private run's jobs from `fed.jobs`.")
         works = [loader.pick(block.round_num, job) for job in block.jobs]
         sent = block.sent._replace(weights=self._whole(block.sent.weights))
         functions = self.functions.exchange(exchange)
@@ -239,8 +241,9 @@ class LocalEngine(Engine):
     def apply(
         self, exchange: int, state: State, partial: Accumulator, inputs: RoundInputs
     ) -> tuple[State, Summary]:
+        own = self.setup.server_data(int(inputs.round_num), self._frozen[self._devices[0]])
         with self.on_server():
-            state, summary = self.functions.exchange(exchange).apply(state, partial, inputs)
+            state, summary = self.functions.exchange(exchange).apply(state, partial, inputs, own)
         return state, self.to_host(summary)
 
     # Scoring
@@ -255,7 +258,7 @@ class LocalEngine(Engine):
         return self.to_host(self.functions.scored_outputs(self._whole(weights), x, y))
 
     def call(self, function: Callable[[Params], Value], weights: Params) -> Value:
-        raise NotImplementedError
+        return function(self._whole(weights))
 
     def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         whole = sent._replace(weights=self._whole(sent.weights))

@@ -11,7 +11,7 @@ from fedopt.data.clients import FederatedData
 from fedopt.engines import choice, debugging
 from fedopt.engines.base import Engine
 from fedopt.errors import FlagError
-from fedopt.experiment.build import assembly
+from fedopt.experiment.build import assembly, groups
 from fedopt.experiment.build.modelling import Network
 from fedopt.experiment.storage import identity, preprocessing, resume, secret
 from fedopt.experiment.storage.recorder import Recorder
@@ -22,7 +22,7 @@ from fedopt.flags.general import Starting
 from fedopt.records import atomic, failure_note
 from fedopt.records.manifest import Manifest
 from fedopt.records.result import StoredResult
-from fedopt.rounds.state_store import ClientStateStore
+from fedopt.rounds.state_store import ClientStateStore, GroupedStore
 from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.signals import Signals
 
@@ -88,17 +88,18 @@ class _Run:
             return
 
         with debugging.unseen(config.execution.debug):
-            network, loader = assembly.prepared(config, self.data)
+            (network, loader, server), further = groups.prepared(config, self.data)
+        manifest.model = groups.description(network, further)
         self._complete(manifest, earlier, network, labels)
         if earlier and earlier.model.get("frozen") not in (None, manifest.model["frozen"]):
             network = resume.with_stored_frozen_weights(
                 network, files, earlier, decision.last_round
             )
-            manifest.model = network.description()
+            manifest.model |= network.description()
         with contextlib.ExitStack() as stack:
-            setup = assembly.assemble(config, network, loader)
-            engine = stack.enter_context(contextlib.closing(self._engine(setup)))
-            memory = stack.enter_context(contextlib.closing(self._memory(setup)))
+            setup = assembly.assemble(config, network, loader, server)
+            engine = stack.enter_context(contextlib.closing(self._engine(setup, further)))
+            memory = stack.enter_context(contextlib.closing(self._memory(engine)))
             seed = secret.seed_of(config, is_new=earlier is None)
             trainer = Trainer(config, self.data, engine, memory, seed)
             if earlier is None and not config.execution.debug:
@@ -119,19 +120,24 @@ class _Run:
                 self.data
             )
 
-    def _engine(self, setup: TrainingSetup) -> Engine:
+    def _engine(self, setup: TrainingSetup, further: list[groups.Further]) -> Engine:
+        if further or self.config.algorithm.sub_models:
+            return groups.engine_of(self.config, setup, further)
         rebuild = functools.partial(assembly.rebuild, self.config.portable(), self.config.code)
         return choice.make_engine(setup, self.config.execution, rebuild)
 
-    def _memory(self, setup: TrainingSetup) -> ClientStateStore:
-        most_bytes = self.config.output.max_client_state_mb * 2**20
-        return ClientStateStore(setup.memory, most_bytes, self.config.files.checkpoints)
+    def _memory(self, engine: Engine) -> ClientStateStore:
+        most_bytes = self.config.output.max_client_state_mb * 2**20 // len(engine.groups)
+        folder = self.config.files.checkpoints
+        stores = [ClientStateStore(own.setup.memory, most_bytes, folder) for own in engine.groups]
+        return stores[0] if len(stores) == 1 else GroupedStore(stores)
 
     def _check_settled(self, earlier: Manifest) -> None:
         # Building the model takes seconds, and only a user's code can have changed it.
-        if self.config.code.keys() & {"model", "task"} and not self.start.resume:
-            network, _ = assembly.prepared(self.config, self.data)
-            identity.check_model(self.config, earlier, network.description(), resuming=False)
+        if self.config.code.keys() & {"model", "client_model", "task"} and not self.start.resume:
+            first, further = groups.prepared(self.config, self.data)
+            model = groups.description(first.network, further)
+            identity.check_model(self.config, earlier, model, resuming=False)
 
     def _complete(
         self, manifest: Manifest, earlier: Manifest | None, network: Network, labels: dict[str, str]
@@ -139,7 +145,6 @@ class _Run:
         """Adds what is known once the model is built."""
         manifest.engine, manifest.devices = self.config.execution.engine, network.devices
         manifest.versions, manifest.labels = identity.versions(network.backend), labels
-        manifest.model = network.description()
         if earlier is not None:
             identity.check_model(self.config, earlier, manifest.model, bool(self.start.resume))
             identity.warn_of_new_libraries(earlier, manifest)

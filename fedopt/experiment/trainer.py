@@ -1,51 +1,28 @@
 """Computes each round's state and row of metrics, and writes nothing."""
 
-import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from fedopt import rng
-from fedopt.data.clients import ClientData, FederatedData
+from fedopt.data.clients import FederatedData
 from fedopt.engines.base import Engine
+from fedopt.experiment.build.sampling import cohorts_of
 from fedopt.experiment.evaluation import backdoor, best
 from fedopt.experiment.evaluation.evaluator import Evaluator
 from fedopt.experiment.evaluation.final_test import Final, FinalTest
 from fedopt.flags.config import Config
-from fedopt.population.selection import Population
+from fedopt.privacy import examples
 from fedopt.privacy.base import Sampling
 from fedopt.protocols.clock import Clock
-from fedopt.protocols.cohorts import Cohorts
 from fedopt.protocols.federation import Resources
 from fedopt.protocols.runner import Round, Runner
 from fedopt.records.journal import Journal
 from fedopt.records.metrics import Row
 from fedopt.rounds.messages import RoundInputs, State
 from fedopt.rounds.state_store import ClientStateStore
-
-_log = logging.getLogger(__name__)
-
-_HUGE_POPULATION = 5_000_000
-
-
-def cohorts_of(config: Config, clients: ClientData, secret: int | None = None) -> Cohorts:
-    training, selection, privacy = config.training, config.selection, config.privacy
-    seed = training.client_datasets_random_seed if secret is None else secret
-    assert seed is not None
-    sampler = None
-    if privacy.flag is not None:
-        sampler = privacy.sampler(Sampling(len(clients), training.clients_per_round), selection)
-    may_be_fast = privacy.flag is None or privacy.follows_uniform_fast
-    if len(clients) >= _HUGE_POPULATION and selection.is_default and may_be_fast:
-        _log.warning(
-            "Each round goes through all %s clients to pick its cohort. "
-            "--selection=uniform_fast gives each the same chance, in no time.",
-            f"{len(clients):,}",
-        )
-    wanted = config.protocol.selected(training.clients_per_round, len(clients))
-    population = Population(clients, seed)
-    return Cohorts(population, selection, wanted, config.behaviour, training.seed, sampler)
 
 
 class Trainer:
@@ -61,7 +38,8 @@ class Trainer:
     ) -> None:
         """`secret` seeds a private run's noise and sampling, unless --dp_seed does."""
         seeds = (secret, config.privacy.dp_seed, config.training.seed)
-        self._server_seed = next(seed for seed in seeds if seed is not None)
+        is_public = not config.privacy.per_client
+        self._server_seed = seeds[-1] if is_public else next(s for s in seeds if s is not None)
         self._config, self._engine = config, engine
         setup = engine.setup
         cohorts, clock = cohorts_of(config, setup.loader.clients, secret), None
@@ -111,6 +89,8 @@ class Trainer:
             gives_logits = setup.spec.model.gives_logits
             columns |= backdoor.success(self._evaluator, self._trigger, gives_logits, state, inputs)
         clients = self.runner.with_turns(clients, setup.loader.clients.ids)
+        if setup.spec.row_noise is not None:
+            clients = self._with_epsilons(clients, setup.spec.row_noise.multiplier)
         if self._config.attack is not None:
             is_corrupted = self._evaluator.is_corrupted
             clients = [row | {"corrupted": int(is_corrupted(row["client_id"]))} for row in clients]
@@ -141,16 +121,41 @@ class Trainer:
         return trained._replace(row=row)
 
     def _spent(self, row: Row) -> Row:
-        """The privacy spent up to this row's round. It follows from the round's number alone."""
+        """The privacy spent up to this row's round."""
         privacy, rounds = self._config.privacy, int(row["round_num"])
         if privacy.flag is None:
             return {}
         if rounds == 0:
             return {"privacy/epsilon": 0.0}
+        if (row_noise := self._engine.setup.spec.row_noise) is not None:
+            exposures = self._exposures().values()
+            return {
+                "privacy/epsilon": examples.largest_epsilon(
+                    privacy, row_noise.multiplier, exposures
+                ),
+                "privacy/noise_multiplier": row_noise.multiplier,
+            }
         population = self._engine.setup.spec.population
         sampling = Sampling(population, self._config.training.clients_per_round)
         noise = row["privacy/noise_multiplier"]
         return {"privacy/epsilon": privacy.epsilon(sampling, noise, rounds)}
+
+    def _exposures(self) -> dict[int, examples.Exposure]:
+        loader = self._engine.setup.loader
+        return {
+            client: examples.Exposure(loader.chance(loader.clients.size(client)), steps)
+            for client, steps in self.runner.private_steps().items()
+        }
+
+    def _with_epsilons(self, rows: list[dict[str, Any]], noise: float) -> list[dict[str, Any]]:
+        """Clients that trained and were not tested come last."""
+        ids, privacy = self._engine.setup.loader.clients.ids, self._config.privacy
+        spent = {
+            ids[client]: {"epsilon": examples.epsilon(privacy, noise, exposure)}
+            for client, exposure in sorted(self._exposures().items())
+        }
+        rows = [row | spent.pop(row["client_id"], {"epsilon": 0.0}) for row in rows]
+        return rows + [{"client_id": name, "num_examples": 0, **own} for name, own in spent.items()]
 
     def _is_evaluated(self, round_num: int) -> bool:
         return round_num % self._config.monitoring.rounds_per_eval == 0

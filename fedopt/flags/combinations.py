@@ -34,7 +34,18 @@ def check(config: Parts) -> None:
     _check_script(config)
     _check_corruption(config)
     _check_format(config)
-    if (coverage := config.coverage) is not None:
+    _check_server_rows(config)
+    _check_groups(config)
+    _check_tff(config)
+    _check_privacy(config)
+
+
+def _check_privacy(config: Parts) -> None:
+    if (coverage := config.coverage) is None:
+        return
+    if config.privacy.per_example:
+        coverage.check_steps(config.algorithm, config.clipping, config.selection)
+    else:
         feeds_back = config.feedback.compression_error_feedback
         coverage.check_aggregation(config.algorithm, config.aggregator, config.clipping, feeds_back)
         coverage.check_population(
@@ -42,7 +53,7 @@ def check(config: Parts) -> None:
             config.selection,
             config.attack,
         )
-        coverage.check_preprocessing(config.task.fits_to_data)
+    coverage.check_preprocessing(config.task.fits_to_data)
 
 
 def _flag(config: Parts, name: str) -> str:
@@ -67,7 +78,8 @@ def _of_selection(config: Parts) -> str | None:
 
 def _of_premix(config: Parts) -> str | None:
     if isinstance(config.premix, Unmixed) or config.aggregator.holds_cohort:
-        return config.premix.objection(config.training.clients_per_round)
+        clients = config.protocol.compared(config.training.clients_per_round)
+        return None if clients is None else config.premix.objection(clients)
     return (
         f"goes before an aggregator that holds the whole cohort, and {_flag(config, 'aggregator')} "
         "does not. Set one such as median."
@@ -75,7 +87,8 @@ def _of_premix(config: Parts) -> str | None:
 
 
 def _of_aggregator(config: Parts) -> str | None:
-    clients = config.training.clients_per_round
+    if (clients := config.protocol.compared(config.training.clients_per_round)) is None:
+        return None
     passed_on = config.premix.passed_on(clients)
     objection = config.aggregator.objection(passed_on)
     if objection and passed_on != clients:
@@ -109,6 +122,73 @@ def _check_corruption(config: Parts) -> None:
         )
 
 
+def _check_server_rows(config: Parts) -> None:
+    data, selected = config.data, config.resolved.selected
+    if config.server_rows is None:
+        if data.server_data_path:
+            raise FlagError(
+                "server_data_path",
+                "is set, but nothing uses the server's rows, as --aggregator=fltrust and "
+                "--algorithm=feddf do. Drop it.",
+            )
+        return
+    flag = "algorithm" if config.algorithm.server_rows else "aggregator"
+    lack = None
+    if not (data.server_examples or data.server_data_path):
+        lack = "needs rows on the server. Set --server_examples or --server_data_path."
+    elif config.protocol.averages_only:
+        lack = f"needs one server with rows, unlike {_flag(config, 'protocol')}. Drop one."
+    elif config.server_rows == "labelled" and config.personalization.personal_weights:
+        lack = "has the server train, and it lacks the clients' --personal_weights. Drop one."
+    if lack:
+        raise FlagError(flag, f"is {selected[flag]}, which {lack}")
+
+
+def _check_groups(config: Parts) -> None:
+    """Of clients with different architectures or widths."""
+    algorithm, attack = config.algorithm, config.attack
+    if config.modelling.client_model and not algorithm.mixes_architectures:
+        raise FlagError(
+            "client_model",
+            f"is set, but {_flag(config, 'algorithm')} needs one model for all clients. Use "
+            "local, fedproto or feddistill.",
+        )
+    if not (config.modelling.client_model or algorithm.sub_models):
+        return
+    obstacles = {
+        "--executor=ray": config.execution.executor == "ray",
+        "--engine=tff": config.execution.engine == "tff",
+    }
+    if algorithm.sub_models:
+        obstacles |= {
+            _flag(config, "aggregator"): not config.aggregator.is_mean,
+            _flag(config, "corruption"): attack is not None and attack.sees_honest_updates,
+            "--clip_quantile": config.clipping.clip_quantile is not None,
+            "--compression_error_feedback": config.feedback.compression_error_feedback,
+            "--keep_client_optimizer_state": config.training.keep_client_optimizer_state,
+            "--personal_weights": bool(config.personalization.personal_weights),
+            "--finetune_epochs": bool(config.personalization.finetune_epochs),
+        }
+    else:
+        obstacles["--initial_weights"] = config.training.initial_weights is not None
+    for flag in filter(obstacles.get, obstacles):
+        raise FlagError(
+            "algorithm" if algorithm.sub_models else "client_model",
+            f"gives the clients different models, and {flag} needs them all to have one. Drop one.",
+        )
+
+
+def _check_tff(config: Parts) -> None:
+    obstacles = {
+        "rows on the server": config.server_rows is not None,
+        "way to gather the replies": config.algorithm.gathers_replies,
+        "--dp_unit=example": config.privacy.per_example,
+    }
+    if config.execution.engine == "tff":
+        for lack in filter(obstacles.get, obstacles):
+            raise FlagError("engine", f"is tff, which has no {lack}. Drop it.")
+
+
 def _check_format(config: Parts) -> None:
     if config.monitoring.metrics_format != "reference":
         return
@@ -133,6 +213,8 @@ def _check_classes(config: Parts) -> None:
         raise FlagError(
             "algorithm", f"is {selected['algorithm']}, which counts labels, but {lack}."
         )
+    if config.algorithm.uses_classes:
+        raise FlagError("algorithm", f"is {selected['algorithm']}, for classifiers, but {lack}.")
     if config.monitoring.metrics:
         raise FlagError("metrics", f"is for classifiers, but {lack}.")
 
@@ -148,14 +230,15 @@ def _check_backend(config: Parts) -> None:
 
 def _check_script(config: Parts) -> None:
     flags, algorithm = config.modelling, config.algorithm
-    if config.resolved.selected["task"] == "dataset" and not (flags.data and flags.model):
+    if config.resolved.selected["task"] == "dataset" and not (flags.data and flags.has_own_model):
         lacking = "model" if flags.data else "data"
         raise FlagError(lacking, "is required: a run on Datasets needs both --data and --model.")
     own = [name for name in ("data", "loss", "train_step", "evaluate") if getattr(flags, name)]
     own += ["client_optimizer"] if config.client_optimizer.is_users else []
     if own and (flags.backend == "tensorflow" or config.execution.engine == "tff"):
         raise FlagError(own[0], "is for PyTorch, so TensorFlow cannot run it. Drop one.")
-    if flags.train_step and (algorithm.uses_label_counts or config.monitoring.metrics):
+    reads_outputs = algorithm.uses_label_counts or algorithm.uses_classes
+    if flags.train_step and (reads_outputs or config.monitoring.metrics):
         needs = "--metrics" if config.monitoring.metrics else _flag(config, "algorithm")
         raise FlagError(
             "train_step", f"gives only a loss, but {needs} needs the outputs. Use --loss."

@@ -1,10 +1,12 @@
 """A run's checked settings: the selected components, and nothing of the others."""
 
 import dataclasses
+import functools
 import hashlib
+import inspect
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from fedopt.flags.parts import Parts
 from fedopt.flags.resolve import Resolved, resolve
 from fedopt.flags.sections import CHOICES, SECTIONS, Choice, FlagGroup, ScheduleChoice
 from fedopt.population.speeds import LOGNORMAL
+from fedopt.population.topology import SHAPES
 from fedopt.records.layout import RunFiles
 from fedopt.registry import is_built_in
 from fedopt.schedules.base import Schedule
@@ -24,7 +27,7 @@ from fedopt.schedules.constant import Constant
 from fedopt.settings import REQUIRED, Setting, Settings, settings_of
 from fedopt.tasks.pretrained import is_pretrained
 
-PATH_FLAGS = ("data_path", "initial_weights", "client_speeds")
+PATH_FLAGS = ("data_path", "server_data_path", "initial_weights", "client_speeds", "topology")
 """Flags that name files. A run is known by the files' contents, so they may move."""
 Entry = tuple[str, Any, Any]
 
@@ -33,6 +36,10 @@ Entry = tuple[str, Any, Any]
 class Config(Parts):
     code: Mapping[str, str] = dataclasses.field(compare=False)
     """A digest of the user's code that the run uses, by the flag that selects it."""
+    architecture: int = dataclasses.field(default=0, compare=False)
+    """Which of --client_model is to be built."""
+    width: float | None = dataclasses.field(default=None, compare=False)
+    """Of the sub-model that is to be built, if the run has such."""
 
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any]) -> "Config":
@@ -53,7 +60,7 @@ class Config(Parts):
             parts[section.attribute] = _shared(section, resolved, values)
         training = parts["training"]
         if training.client_datasets_random_seed is None:
-            seed = parts["dp_mechanism"].dp_seed
+            seed = parts["dp_mechanism"].dp_seed if parts["dp_mechanism"].per_client else None
             seed = training.seed if seed is None else seed
             parts["training"] = dataclasses.replace(training, client_datasets_random_seed=seed)
         if "finetune_learning_rate" not in values:
@@ -68,7 +75,8 @@ class Config(Parts):
                 except SettingError as error:
                     raise FlagError(flag, error.problem) from None
                 code[flag] = functions.digest_of(flag, resolved.objects.get(flag, text))
-        config = cls(**parts, resolved=resolved, code=code)
+        width = 1.0 if parts["algorithm"].sub_models else None
+        config = cls(**parts, resolved=resolved, code=code, width=width)
         combinations.check(config)
         return config.named(config.name)
 
@@ -103,7 +111,7 @@ class Config(Parts):
 
     def identifying_backend(self, backend: str | None) -> str | None:
         """To name the framework that a run has anyway makes no other experiment."""
-        is_given = self.modelling.model or self.needs_torch
+        is_given = self.modelling.has_own_model or self.needs_torch
         return None if backend == "tensorflow" or is_given else backend
 
     def function(self, flag: str) -> Any:
@@ -112,10 +120,25 @@ class Config(Parts):
             return self.resolved.objects[flag]
         if not functions.names_one(flag, text := self.resolved.values.get(flag)):
             return None
-        function = functions.named(flag, str(text))
+        function = functions.named(flag, text)
         if functions.digest_of(flag, text) != self.code[flag]:
             raise FlagError(flag, "has been edited since this run was named. Run it again.")
         return function
+
+    def model_function(self) -> Callable[..., Any] | None:
+        """What builds the user's network, of this architecture and width."""
+        build = self.function("model")
+        if several := self.function("client_model"):
+            build = functions.named("client_model", several)[self.architecture]
+        if build is None or self.width is None:
+            return build
+        if "width" not in inspect.signature(build).parameters:
+            raise FlagError(
+                "model",
+                f"must take the argument `width`, for {self.resolved.selected['algorithm']}: the "
+                "share of each hidden layer's units to build, which is at most 1.",
+            )
+        return functools.partial(build, width=self.width)
 
     @property
     def needs_torch(self) -> bool:
@@ -145,7 +168,7 @@ class Config(Parts):
     def portable(self) -> dict[str, Any]:
         """Flags that make this config again, from any working directory."""
         flags = {name: _plain(value) for name, value in self.resolved.given.items()}
-        flags |= {name: _absolute(name, v) for name, v in flags.items() if is_path(name, v)}
+        flags |= {name: _absolute(v) for name, v in flags.items() if is_path(name, v)}
         flags |= self.resolved.objects
         flags["root_output_dir"] = str(self.files.root)
         flags["plugin"] = [plugins.locate(plugin) for plugin in self.extensions.plugin]
@@ -180,7 +203,7 @@ class Config(Parts):
         Defaults are left out, so that a release with new flags gives the same names.
         """
         changed = {
-            name: _absolute(name, value) if is_path(name, value) else value
+            name: _absolute(value) if is_path(name, value) else value
             for name, value, default in self._entries(identifying=True)
             if value != default and not (name == "total_rounds" and self.can_be_extended)
         }
@@ -204,12 +227,14 @@ class Config(Parts):
     def files(self) -> RunFiles:
         return RunFiles(Path(self.output.root_output_dir).expanduser().absolute(), self.name)
 
-    def fitted_to(self, population: int) -> "Config":
+    def fitted_to(self, population: int, largest_client: int = 0) -> "Config":
         """This config, with the cohort and the δ that the population allows."""
         config, wanted = self, self.training.clients_per_round
         if self.privacy.flag is not None:
-            config = dataclasses.replace(config, dp_mechanism=self.privacy.fitted_to(population))
-        if wanted <= population and not self.algorithm.trains_everyone(self.resolved.values):
+            units = largest_client if self.privacy.per_example else population
+            config = dataclasses.replace(config, dp_mechanism=self.privacy.fitted_to(units))
+        is_everyone = self.algorithm.trains_everyone(self.resolved.values)
+        if wanted <= population and not (is_everyone or self.protocol.is_serverless):
             return config
         if "clients_per_round" in self.resolved.given:
             raise FlagError(
@@ -238,15 +263,18 @@ def _plain(value: Any) -> Any:
 
 
 def is_path(flag: str, value: Any) -> bool:
-    """--pretrained may also be a name on the hub."""
+    """Some of these flags may also be a name, as --pretrained may be one on the hub."""
     if functions.names_one(flag, value):
         return True
+    if (flag, value) == ("client_speeds", LOGNORMAL) or (flag == "topology" and value in SHAPES):
+        return False
     return bool(value) and (flag in PATH_FLAGS or (flag == "pretrained" and hub.is_folder(value)))
 
 
-def _absolute(flag: str, path: str) -> str:
-    is_name = functions.is_label(path) or (flag, path) == ("client_speeds", LOGNORMAL)
-    return path if is_name else str(Path(path).expanduser().resolve())
+def _absolute(path: Any) -> Any:
+    if isinstance(path, list | tuple):
+        return list(map(_absolute, path))
+    return path if functions.is_label(path) else str(Path(path).expanduser().resolve())
 
 
 def _fields(section: FlagGroup | Choice, resolved: Resolved) -> dict[str, Setting]:

@@ -79,6 +79,9 @@ class Training(Settings):
     client_weighting: Literal["examples", "size", "uniform"] = setting(
         "examples", "Weigh an update by the rows processed, by the client's rows, or all alike."
     )
+    keep_client_optimizer_state: bool = setting(
+        False, "A client's optimizer goes on from its last turn, and not afresh.", role="method"
+    )
     seed: int = setting(
         1,
         "Seeds weights, shuffling, dropout, noise and sampling.",

@@ -13,6 +13,9 @@ class Modelling(Settings):
     model: str | None = setting(
         None, "FILE.py:NAME, a function that returns a torch.nn.Module or a Keras model."
     )
+    client_model: tuple[str, ...] = setting(
+        (), "Like --model, but repeatable: the clients are dealt these architectures in turn."
+    )
     data: str | None = setting(
         None, "FILE.py:NAME, a function that returns fedopt.data.from_torch(...).", role="ignored"
     )
@@ -40,9 +43,15 @@ class Modelling(Settings):
         (), "Weights that never change: a glob, :head or :batch_norm.", role="method"
     )
 
+    @property
+    def has_own_model(self) -> bool:
+        return bool(self.model or self.client_model)
+
     def validate(self) -> None:
-        for flag in ("data", "model", "loss", "train_step", "evaluate"):
+        for flag in ("data", "model", "client_model", "loss", "train_step", "evaluate"):
             functions.check(flag, getattr(self, flag))
+        if self.model and self.client_model:
+            raise SettingError("client_model", "is set, and so is --model. Drop one.")
         if self.loss and self.train_step:
             raise SettingError("loss", "is set, but --train_step returns the loss. Drop one.")
 
@@ -61,4 +70,7 @@ class Personalization(Settings):
     )
     finetune_learning_rate: float | None = setting(
         None, "The rate of those passes; by default the client's, before any decay.", above=0
+    )
+    finetune_frozen: bool = setting(
+        False, "Those passes also train the weights that --freeze names.", role="method"
     )

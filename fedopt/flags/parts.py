@@ -79,6 +79,12 @@ class Parts:
         return self.corruption if self.behaviour.corrupted_fraction else None
 
     @property
+    def server_rows(self) -> str | None:
+        """Whether the server needs "labelled" or "unlabelled" rows of its own, if any."""
+        needs = {self.algorithm.server_rows, self.aggregator.server_rows}
+        return next((kind for kind in ("labelled", "unlabelled") if kind in needs), None)
+
+    @property
     def counts_participation(self) -> bool:
         """Only where some clients may be favoured."""
         return self.speeds.has_clock or not self.selection.is_default
@@ -86,16 +92,21 @@ class Parts:
     @property
     def is_personal(self) -> bool:
         """Whether each client is scored with a model of its own."""
-        own = self.personalization
-        return self.algorithm.is_personal or bool(own.personal_weights or own.finetune_epochs)
+        own, is_own = (
+            self.personalization,
+            self.algorithm.is_personal or self.protocol.is_serverless,
+        )
+        return is_own or bool(own.personal_weights or own.finetune_epochs)
 
     @property
     def flag_needing_classes(self) -> tuple[str, str] | None:
         """A flag that needs one class for each example, and its value."""
         if self.attack is not None and self.attack.needs_classes:
             return "corruption", self.resolved.selected["corruption"]
-        if self.algorithm.uses_label_counts:
+        if self.algorithm.uses_label_counts or self.algorithm.uses_classes:
             return "algorithm", self.resolved.selected["algorithm"]
+        if self.server_rows == "labelled" and self.data.server_data_path:
+            return "server_data_path", self.data.server_data_path
         if self.monitoring.metrics:
             return "metrics", ",".join(self.monitoring.metrics)
         return None

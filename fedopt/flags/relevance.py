@@ -9,6 +9,8 @@ from fedopt.population.speeds import LOGNORMAL, Speeds
 from fedopt.privacy import base as privacy
 from fedopt.settings import settings_of
 
+_LASTING = "keep_client_optimizer_state"
+
 
 class Ignored(NamedTuple):
     """Why a flag has no say."""
@@ -25,8 +27,8 @@ def _by_aggregation(
     selected: Mapping[str, str],
     classes: Mapping[str, Any],
 ) -> dict[str, Ignored]:
-    ignored = {}
-    if privacy.is_on(values):
+    ignored, protects_clients = {}, privacy.unit_of(values) == "client"
+    if protects_clients:
         ignored["client_weighting"] = Ignored("privacy needs uniform weights. Drop it.", "uniform")
     elif not classes["aggregator"].is_weighted:
         reason = f"--aggregator={selected['aggregator']} weighs all clients alike. Drop it."
@@ -37,7 +39,7 @@ def _by_aggregation(
             "only a robust aggregator or clipping, without privacy, gives that choice. Drop it."
         )
         ignored["statistics_aggregation"] = Ignored(reason)
-    if privacy.is_on(values) and values.get("dp_seed") is None:
+    if protects_clients and values.get("dp_seed") is None:
         reason = "a private run's cohorts must be secret. Drop it, or set --dp_seed too."
         ignored["client_datasets_random_seed"] = Ignored(reason)
     return ignored
@@ -56,16 +58,18 @@ def ignored_flags(
     algorithm, prefix = classes["algorithm"], f"--algorithm={selected['algorithm']}"
     if values.get("client_steps_per_round") is not None:
         ignored["client_epochs_per_round"] = Ignored("so is --client_steps_per_round. Drop one.")
-    if values.get("model") is not None:
-        reason = "--model takes the place of the task's model. Drop one."
+    for own in filter(values.get, ("client_model", "model")):
+        reason = f"--{own} takes the place of the task's model. Drop one."
         ignored |= {name: Ignored(reason) for name, flag in table.items() if _picks_model(flag)}
-    if not _remembers(algorithm, values):
+    if not (_remembers(algorithm, values) or classes["protocol"].is_serverless):
         ignored["max_client_state_mb"] = Ignored(f"{prefix} keeps nothing on clients. Drop it.")
     if selected["compression"] == "none" and _is_ours(table["compression_error_feedback"]):
         reason = "nothing is compressed. Set --compression too."
         ignored["compression_error_feedback"] = Ignored(reason, False)
-    for name, reason in classes["protocol"].ignored_flags(values).items():
-        ignored[name] = Ignored(reason, classes["protocol"].fixed_flags().get(name))
+    unread, fixed = classes["protocol"].ignored_flags(values), classes["protocol"].fixed_flags()
+    for name, flag in table.items() if unread else ():
+        if why := unread.get(name) or unread.get(flag.section.attribute):
+            ignored[name] = Ignored(why, fixed.get(name))
     ignored |= _by_aggregation(table, values, selected, classes)
     for parts, lack in _lacks(algorithm, values):
         for name, flag in table.items():
@@ -85,15 +89,16 @@ def _lacks(
     """Sections and flags that the algorithm does not read, with the reason."""
     local_work = ("client_epochs_per_round", "client_steps_per_round")
     if not algorithm.uses_client_optimizer:
-        yield ("client_optimizer", "client_transforms"), "has no client optimizer"
+        yield ("client_optimizer", "client_transforms", _LASTING), "has no client optimizer"
     if not algorithm.takes_local_steps:
         yield ("client_lr_schedule", "personalization", *local_work), "takes no steps on clients"
     if not algorithm.uses_server_optimizer:
         server = ("server_optimizer", "server_transforms", "server_lr_schedule")
         yield server, "has no server optimizer"
     if not algorithm.uses_aggregator:
+        clipping = () if privacy.unit_of(values) == "example" else ("clipping",)
         yield (
-            ("aggregator", "premix", "compression", "feedback", "clipping"),
+            ("aggregator", "premix", "compression", "feedback", *clipping),
             "sends no update to aggregate",
         )
     if algorithm.trains_everyone(values):
@@ -103,7 +108,7 @@ def _lacks(
         cohorts = ("clients_per_round", "client_datasets_random_seed", "max_elements_per_client")
         population = ("selection", "protocol", "speeds", "behaviour", "corruption")
         yield (
-            (*cohorts, *local_work, *population, "personal_weights"),
+            (*cohorts, *local_work, *population, "personal_weights", _LASTING),
             "makes one pass over all rows",
         )
 
@@ -113,8 +118,8 @@ def _picks_model(flag: Flag) -> bool:
 
 
 def _remembers(algorithm: type[Algorithm], values: Mapping[str, Any]) -> bool:
-    keeps = values.get("personal_weights") or values.get("compression_error_feedback")
-    return algorithm.has_memory() or algorithm.is_personal or bool(keeps)
+    keeps = map(values.get, ("personal_weights", "compression_error_feedback", _LASTING))
+    return algorithm.has_memory() or algorithm.is_personal or any(keeps)
 
 
 def _is_ours(flag: Flag) -> bool:
@@ -141,7 +146,13 @@ def _dependents(table: Mapping[str, Flag], values: Mapping[str, Any]) -> Iterato
         for name in ("threads", "stack_clients"):
             yield name, "--debug trains one client at a time. Drop one."
     if not values.get("finetune_epochs"):
-        yield "finetune_learning_rate", "nothing is fine-tuned. Set --finetune_epochs too."
+        for name in ("finetune_learning_rate", "finetune_frozen"):
+            yield name, "nothing is fine-tuned. Set --finetune_epochs too."
+    elif not values.get("freeze"):
+        yield "finetune_frozen", "nothing is frozen. Set --freeze too."
+    is_sgd = values.get("client_optimizer", "sgd") == "sgd"
+    if is_sgd and not (values.get("client_sgd_momentum") or values.get("client_skip_noisy")):
+        yield _LASTING, "sgd without momentum has no state. Set --client_optimizer too."
     if values.get("clip_quantile") is None:
         yield "clip_learning_rate", "the bound is fixed. Set --clip_quantile too."
     if values.get("clip_norm") is None:

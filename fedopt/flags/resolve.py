@@ -23,8 +23,8 @@ _BY_FLAG = {choice.attribute: choice for choice in CHOICES}
 _FEDAVG_WITH = {
     "fedavgm": "--server_sgd_momentum=0.9",
     **{f"fed{name}": f"--server_optimizer={name}" for name in ("adagrad", "adam", "yogi")},
-    **{name: f"--preset={name}" for name in ("fedbn", "fedper")},
-    **{name: f"--protocol={name}" for name in ("fedbuff", "fedasync")},
+    **{name: f"--preset={name}" for name in ("fedbn", "fedper", "fedbabu", "diloco")},
+    **{name: f"--protocol={name}" for name in ("fedbuff", "fedasync", "gossip")},
 }
 
 

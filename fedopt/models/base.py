@@ -136,6 +136,18 @@ class Model(ABC):
         head = [name for name in names if name.startswith("output/")]
         return {"head": head, "batch_norm": ()}
 
+    def embeddings(self, names: Collection[str]) -> Collection[str]:
+        """Of these weights, the tables whose rows are looked up."""
+        return [name for name in names if "embedding" in name]
+
+    def output_axis(self, name: str) -> int:
+        """Of a matrix or kernel, the axis that runs over its layer's own units."""
+        return -1
+
+    def narrowed(self, width: float) -> "Model | None":
+        """With this share of each hidden layer's units, rounded up, if it has such a form."""
+        return None
+
     def export_to(self, path: Path, weights: Arrays) -> None:
         """Saves the model as its ecosystem opens it, if it has an `export_format`.
 

@@ -10,6 +10,11 @@ from fedopt.models import initializers
 from fedopt.models.features import note_features
 
 
+def share_of(units: int, width: float) -> int:
+    # In floating point, 0.07 × 100 lies just above 7.
+    return math.ceil(round(width * units, 6))
+
+
 def dense(params: Params, name: str, x: Tensor) -> Tensor:
     note_features(x)
     return xp.nn.dense(x, params[f"{name}/kernel"], params[f"{name}/bias"])

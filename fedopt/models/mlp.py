@@ -1,5 +1,5 @@
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from fedopt import xp
 from fedopt.backend import Params, Tensor
 from fedopt.models import initializers
 from fedopt.models.base import Arrays, Classifier
-from fedopt.models.layers import dense, flatten
+from fedopt.models.layers import dense, flatten, share_of
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class MLP(Classifier):
     def takes_images(self, x: Tensor) -> bool:
         """It flattens any shape, so only a short last axis can be taken for channels."""
         return len(x.shape) == 4 and x.shape[-1] <= 4
+
+    def narrowed(self, width: float) -> "MLP":
+        inputs, *hidden, classes = self.widths
+        return replace(self, widths=(inputs, *(share_of(n, width) for n in hidden), classes))
 
     def init(self, rng: np.random.Generator) -> Arrays:
         weights: Arrays = {}

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,9 @@ class Regressor(Model):
 
     widths: tuple[int, ...]
     unit: float = 1.0
+
+    def narrowed(self, width: float) -> "Regressor":
+        return replace(self, widths=MLP(self.widths).narrowed(width).widths)
 
     def init(self, rng: np.random.Generator) -> Arrays:
         return MLP(self.widths).init(rng)

@@ -88,6 +88,16 @@ class Wrapper(Model):
     def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
         return self.inner.weight_groups(names)
 
+    def embeddings(self, names: Collection[str]) -> Collection[str]:
+        return self.inner.embeddings(names)
+
+    def output_axis(self, name: str) -> int:
+        return self.inner.output_axis(name)
+
+    def narrowed(self, width: float) -> Model | None:
+        inner = self.inner.narrowed(width)
+        return inner and replace(self, inner=inner)
+
 
 def innermost(model: Model) -> Model:
     return innermost(model.inner) if isinstance(model, Wrapper) else model
@@ -124,3 +134,20 @@ class WithOneHotInputs(Wrapper):
         first = x["numbers"].shape[1]
         ones = xp.nn.multi_hot(x["ones"] - first, self.width - first)
         return xp.concat([x["numbers"], ones], 1)
+
+
+@dataclass(frozen=True)
+class ScaledInTraining(Wrapper):
+    """Multiplies some layers' outputs in training, by multiplying their kernels and biases."""
+
+    names: tuple[str, ...]
+    factor: float
+
+    def _scaled(self, params: Params) -> Params:
+        return {**params, **{name: params[name] * self.factor for name in self.names}}
+
+    def apply(self, params: Params, x: Tensor, key: Tensor, training: bool) -> Tensor:
+        return super().apply(self._scaled(params) if training else params, x, key, training)
+
+    def forward(self, params: Params, x: Tensor, key: Tensor) -> tuple[Tensor, Params]:
+        return super().forward(self._scaled(params), x, key)

@@ -63,6 +63,12 @@ class Optimizer(Settings, ABC):
     def update(self, grads: Params, state: Tree, params: Params, lr: Tensor) -> tuple[Params, Tree]:
         """The parameters and the state after one step."""
 
+    def for_model(
+        self, shapes: Mapping[str, Collection[int]], outer: Collection[str]
+    ) -> "Optimizer":
+        """The optimizer that a run uses. `outer` names the embeddings and the last layer."""
+        return self
+
     def counters(self, state: Tree) -> dict[str, Tensor]:
         """Running counts of events, such as clipped steps, that belong in the metrics."""
         return {}

@@ -22,7 +22,7 @@ class Speed(NamedTuple):
     download_bytes_per_second: float = math.inf
     upload_bytes_per_second: float = math.inf
 
-    def seconds(self, down: int, rows: int, up: int) -> float:
+    def seconds(self, down: int, rows: float, up: int) -> float:
         """To fetch `down` bytes, train on the rows, and send `up` bytes."""
         return (
             down / self.download_bytes_per_second

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedopt.engines import runtime
 from fedopt.errors import FlagError
+from fedopt.experiment.build.modelling import Network
 from fedopt.models.base import Arrays
 from fedopt.models.wrappers import innermost
 from fedopt.prediction import destination, personal
@@ -38,27 +39,32 @@ class _Export:
         """The shared model's arrays do without it, and so without the model's code."""
         return TrainedModel(self._run)
 
-    def _own_weights(self) -> Arrays:
+    def _model(self) -> tuple[Network, Arrays]:
+        """With the weights that the client has of its own."""
         if self._client is None:
-            return {}
+            return self._trained.network, {}
         clients = personal.Clients(self._run, self._trained)
         clients.require(self._client)
         (own,) = clients.weights([self._client])
-        return own
+        group = clients.architecture(self._client)
+        return (TrainedModel(self._run, group) if group else self._trained).network, own
 
     def arrays(self) -> Arrays:
         with self._run.checkpoint() as checkpoint:
             weights = checkpoint.weights()
-        if own := self._own_weights():
-            tied = self._trained.network.model.tied_weights
-            weights |= own | {alias: own[name] for alias, name in tied.items() if name in own}
+        if self._client is not None:
+            network, own = self._model()
+            weights = (weights if network is self._trained.network else network.frozen) | own
+            weights |= {
+                a: weights[n] for a, n in network.model.tied_weights.items() if n in weights
+            }
         return weights
 
     def save_model(self, path: Path) -> None:
-        network = self._trained.network
+        network, own = self._model()
         model = innermost(network.model)
         _check_format(path, model.export_format)
-        weights = network.weights | network.frozen | self._own_weights()
+        weights = network.weights | network.frozen | own
         with destination.drafting(path) as draft, runtime.of(network.backend).on("cpu:0"):
             model.export_to(draft, weights)
 

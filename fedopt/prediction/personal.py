@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,15 +13,16 @@ from fedopt import rng, trees
 from fedopt.data.clients import ClientData, Records, count, take
 from fedopt.data.spelling import some_of
 from fedopt.engines import choice
+from fedopt.engines.base import Engine
 from fedopt.errors import FlagError, InputError, did_you_mean
 from fedopt.experiment.build import assembly
-from fedopt.experiment.evaluation.personal import PersonalModels
+from fedopt.experiment.evaluation.personal import PersonalModels, index_of
 from fedopt.flags.sections import SIDES
 from fedopt.models.base import Arrays
 from fedopt.prediction.stored import StoredRun
 from fedopt.prediction.trained import TrainedModel, with_weights
-from fedopt.rounds.messages import RoundInputs
-from fedopt.rounds.state_store import ClientStateStore
+from fedopt.rounds.messages import RoundInputs, State
+from fedopt.rounds.state_store import ClientStateStore, reading_group
 from fedopt.tasks.conversion import first_records
 
 _log = logging.getLogger(__name__)
@@ -72,11 +73,21 @@ def check_client(run: StoredRun, client: object) -> str | None:
     return None if client is None else unicodedata.normalize("NFC", str(client))
 
 
+def _stored_state(engine: Engine, read: Callable[[str], np.ndarray], architecture: int) -> State:
+    """The server's weights are of the first architecture."""
+    state = engine.setup.state
+    if not architecture:
+        return engine.to_device(trees.fill(state, "state", read))
+    own = trees.fill(state.algorithm, "state/algorithm", read)
+    return state._replace(algorithm=engine.to_device(own))
+
+
 class Clients:
     """The clients that a personal run trained."""
 
     def __init__(self, run: StoredRun, model: TrainedModel) -> None:
-        self._run, self._config = run, run.config(_SECTIONS)
+        is_serverless = run.settings.get("protocol") == "gossip"
+        self._run, self._config = run, run.config([*_SECTIONS, *["protocol"] * is_serverless])
         if reason := self._reason_to_read_rows():
             self._data = run.training_data(reason, self._config.flag_needing_classes)
             self._train = self._data.train
@@ -107,21 +118,28 @@ class Clients:
         key = rng.key(config.training.seed, "server", round_num)
         return RoundInputs(client_lr, server_lr, np.float32(round_num), key)
 
+    def architecture(self, client: str) -> int:
+        """Its place in --client_model, or 0."""
+        return (index_of(self._train, client) or 0) % max(
+            len(self._config.modelling.client_model), 1
+        )
+
     def weights(self, ids: Sequence[str]) -> Iterator[Arrays]:
-        """For each of these clients, the weights that it uses in place of the shared ones."""
-        run, config = self._run, self._config
-        network, loader = assembly.prepared(config, self._data)
+        """What these clients, of one architecture, each use in place of the shared weights."""
+        run, group = self._run, self.architecture(ids[0])
+        config = dataclasses.replace(self._config, architecture=group)
+        network, loader, server = assembly.prepared(config, self._data)
         if not config.algorithm.pools_clients:
             loader = dataclasses.replace(loader, clients=self._train)
         config = config.fitted_to(len(loader.clients))
-        setup = assembly.assemble(config, with_weights(run, network), loader)
+        setup = assembly.assemble(config, with_weights(run, network, group), loader, server)
         with (
             contextlib.closing(choice.local_engine(setup, config.execution)) as engine,
             contextlib.closing(ClientStateStore(setup.memory, _MOST_BYTES_IN_MEMORY)) as memory,
         ):
             with run.checkpoint() as checkpoint:
-                state = engine.to_device(trees.fill(setup.state, "state", checkpoint.read))
-                memory.restore(checkpoint.read)
+                state = _stored_state(engine, checkpoint.read, group)
+                memory.restore(reading_group(group, checkpoint.read))
             personal = PersonalModels(config, self._train, engine, memory)
             sent = engine.broadcast(len(setup.spec.exchanges) - 1, state, self._inputs())
             yield from engine.map(

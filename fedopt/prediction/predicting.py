@@ -24,8 +24,8 @@ _log = logging.getLogger(__name__)
 
 MOST_CELLS = 200_000_000
 
-Group = tuple[Arrays, np.ndarray]
-"""Weights that take the place of shared ones, and the rows that get them."""
+Group = tuple[TrainedModel, Arrays, np.ndarray]
+"""A model, weights that take the place of its shared ones, and the rows that get them."""
 
 
 def predict(
@@ -101,8 +101,8 @@ def _predicted(
     inputs = model.predictor.read(source, model.encode)
     copied = _copied(inputs, [keep] if isinstance(keep, str) else keep)
     columns: Columns = {}
-    for own, rows in _groups(run, model, inputs, chosen):
-        apply, size = model.function(own), model.config.eval_batch_size
+    for network, own, rows in _groups(run, model, inputs, chosen):
+        apply, size = network.function(own), model.config.eval_batch_size
         for start in range(0, len(rows), size):
             places = rows[start : start + size]
             outputs = apply(inputs.rows(places))
@@ -141,7 +141,7 @@ def _groups(
 ) -> Iterator[Group]:
     if not run.is_personal or (client is None and inputs.clients is None):
         personal.use_shared_model(run, _how_to_name_clients(run))
-        yield {}, np.arange(inputs.count)
+        yield model, {}, np.arange(inputs.count)
         return
     clients = personal.Clients(run, model)
     if client is not None:
@@ -150,9 +150,12 @@ def _groups(
     if strangers := sorted(rows.keys() - set(clients.ids)):
         theirs = np.concatenate([rows.pop(stranger) for stranger in strangers])
         _tell_of_strangers(run, strangers, len(theirs))
-        yield {}, theirs
-    if rows:
-        yield from zip(clients.weights(list(rows)), rows.values(), strict=True)
+        yield model, {}, theirs
+    for group in sorted(set(map(clients.architecture, rows))):
+        ids = [client for client in rows if clients.architecture(client) == group]
+        network = TrainedModel(run, group) if group else model
+        for name, own in zip(ids, clients.weights(ids), strict=True):
+            yield network, own, rows[name]
 
 
 def _how_to_name_clients(run: StoredRun) -> str:

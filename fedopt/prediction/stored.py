@@ -1,6 +1,7 @@
 """A run's settings, weights and data, found again from its folder."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 import re
@@ -90,18 +91,33 @@ class StoredRun(StoredSettings):
                 self.settings[flag],
                 self._overrides.get(flag),
             ]
-            named[flag] = [str(text).rpartition(":")[0] for text in texts]
+            named[flag] = [
+                str(t).rpartition(":")[0] for some in texts for t in functions.each(some)
+            ]
         paths = [path for found in named.values() for path in found]
         paths += [*self.kept.get("plugins", ()), self._overrides.get("training_data")]
         given = [Path(p).expanduser() for p in paths if p and isinstance(p, str | os.PathLike)]
         return [path.resolve() for path in given if path.exists()]
 
+    @property
+    def _has_server_rows(self) -> bool:
+        return any(map(self.settings.get, ("server_examples", "server_data_path")))
+
     def config(self, sections: Collection[str] = (), **further: Any) -> Config:
         """Of the model's flags, and those of these sections. The others keep their defaults."""
         wanted = {*_MODEL, *sections}
-        flags = self.flags(wanted) | {"data_path": None, "initial_weights": None}
+        flags = self.flags(wanted) | dict.fromkeys(("data_path", "initial_weights"))
+        flags.pop("topology", None)
+        if flags.pop("server_data_path", None) or "data" not in wanted:
+            # The server's rows play no part here, but a method may insist on some.
+            flags["server_examples"] = (
+                1 if "algorithm" in wanted and self._has_server_rows else None
+            )
+        if self.settings.get("client_model") and "algorithm" not in wanted:
+            flags["algorithm"] = "local"
         flags |= {n: self._overrides[n] for n in self._overrides.keys() & {"backend", "devices"}}
         config = config_of(flags | further, {})
+        config = dataclasses.replace(config, width=self.manifest.data.get("width"))
         left_out = {f"--{choice.attribute}" for choice in CHOICES if choice.attribute not in wanted}
         for name in identity.changed_code(config, self.manifest):
             if name not in left_out:

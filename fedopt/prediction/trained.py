@@ -11,7 +11,7 @@ from fedopt.backend import Params, Tree
 from fedopt.data.clients import Examples, FederatedData, Preprocessor, Records, count, take
 from fedopt.engines import runtime
 from fedopt.errors import InputError
-from fedopt.experiment.build import assembly, modelling
+from fedopt.experiment.build import assembly, groups, modelling
 from fedopt.experiment.build.modelling import Network
 from fedopt.experiment.storage import preprocessing
 from fedopt.models.base import Arrays
@@ -41,8 +41,15 @@ def _first_examples(data: FederatedData, preprocess: Preprocessor) -> Examples:
     return preprocess(take(records, np.arange(min(count(records), _SAMPLE_RECORDS))), None)
 
 
-def with_weights(run: StoredRun, network: Network) -> Network:
-    """The network, with the weights of the run's checkpoint."""
+def with_weights(run: StoredRun, network: Network, architecture: int = 0) -> Network:
+    """The network, with the server's weights of the run's checkpoint."""
+    if architecture:  # The server has none of these. They are all in the clients' state.
+        if groups.digest_of(network) != run.manifest.model.get(f"client_model_{architecture}"):
+            raise InputError(
+                f"{run.settings['client_model'][architecture]} is not the model that {run.name} "
+                "trained: it has other layers, or starts from other weights now."
+            )
+        return network
     drawn, model = network.weights | network.frozen, network.model
     with run.checkpoint() as checkpoint:
         stored = checkpoint.weights()
@@ -68,8 +75,9 @@ def with_weights(run: StoredRun, network: Network) -> Network:
 class TrainedModel:
     """A run's shared model, with its task's `predictor`. The data is read only as a last resort."""
 
-    def __init__(self, run: StoredRun) -> None:
-        self._run, self.config = run, run.config()
+    def __init__(self, run: StoredRun, architecture: int = 0) -> None:
+        self._run = run
+        self.config = dataclasses.replace(run.config(), architecture=architecture)
         task, real = self.config.task, None
         facts = run.kept.get("task")
         if facts is None:
@@ -86,7 +94,7 @@ class TrainedModel:
                 "Remove it, and the training data will be read in its place."
             ) from error
         self.predictor.learn(self.data)
-        self.network = with_weights(run, self._built(self.data))
+        self.network = with_weights(run, self._built(self.data), architecture)
         self._scorer = Scorer(self.predictor.for_prediction(self.network.model))
 
     def _data_to_build_from(self, real: FederatedData | None) -> FederatedData:

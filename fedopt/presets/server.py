@@ -29,3 +29,22 @@ presets.add(
         "server_lr_schedule": "noam",
     },
 )
+
+presets.add(
+    "diloco",
+    "DiLoCo (Douillard et al., 2023): 500 steps of a lasting AdamW, then Nesterov's momentum.",
+    {
+        "client_optimizer": "adamw",
+        "client_learning_rate": 4e-4,
+        "client_adamw_beta_2": 0.95,
+        "client_adamw_epsilon": 1e-8,
+        "client_adamw_weight_decay_rate": 0.1,
+        "client_clip_threshold": 1.0,
+        "client_steps_per_round": 500,
+        "client_weighting": "uniform",
+        "keep_client_optimizer_state": True,
+        "server_optimizer": "momentum",
+        "server_learning_rate": 0.7,
+        "server_momentum_nesterov": True,
+    },
+)

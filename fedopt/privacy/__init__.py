@@ -1,4 +1,4 @@
-"""User-level differential privacy. A mechanism samples, adds noise and accounts for it."""
+"""Differential privacy, for clients or for examples."""
 
 from fedopt.privacy.base import Privacy, Sampling, registry
 

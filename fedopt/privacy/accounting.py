@@ -37,13 +37,13 @@ def _round(library: Any, rate: float, noise: float) -> Any:
     return library.PoissonSampledDpEvent(rate, library.GaussianDpEvent(noise))
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(4096)
 def _cost_of_round(rate: float, noise: float) -> Any:
     with _library() as library:
         return library.rdp.RdpAccountant().compose(_round(library, rate, noise))
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(16)
 def _losses_of_round(rate: float, noise: float) -> Any:
     with _library() as library:
         distributions = library.pld.privacy_loss_distribution

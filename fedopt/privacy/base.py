@@ -29,13 +29,18 @@ def is_on(flags: Mapping[str, Any]) -> bool:
     return any(flags.get(name) is not None for name in SWITCHES)
 
 
+def unit_of(flags: Mapping[str, Any]) -> str | None:
+    """What these flags protect, if anything: "client" or "example"."""
+    return flags.get("dp_unit", "client") if is_on(flags) else None
+
+
 @dataclass(frozen=True)
 class Privacy(Settings, ABC):
     """A mechanism is off until it is given its noise, or an ε to meet."""
 
     dp_noise_multiplier: float | None = setting(
         None,
-        "The noise on the sum of updates, in units of --clip_norm.",
+        "The noise on the sum of updates, or of a batch's gradients, in units of --clip_norm.",
         at_least=0,
         at_most=1e6,
         flag="dp_noise_multiplier",
@@ -47,9 +52,14 @@ class Privacy(Settings, ABC):
         at_most=1e6,
         flag="dp_target_epsilon",
     )
+    dp_unit: Literal["client", "example"] = setting(
+        "client",
+        "What ε protects: all of a client's data, or each example, by DP-SGD in every client.",
+        flag="dp_unit",
+    )
     dp_delta: float | None = setting(
         None,
-        "The δ at which ε is stated; by default 1e-5, or a tenth of 1 / clients if that is less.",
+        "The δ at which ε is stated; by default 1e-5, or a tenth of 1 / units if that is less.",
         above=0,
         below=1,
         flag="dp_delta",
@@ -74,6 +84,8 @@ class Privacy(Settings, ABC):
 
     follows_uniform_fast: ClassVar[bool] = False
     """Whether its sampler has a quicker form for --selection=uniform_fast."""
+    protects_examples: ClassVar[bool] = False
+    """Whether it is the Gaussian noise on Poisson samples that --dp_unit=example adds."""
 
     def validate(self) -> None:
         if self.dp_noise_multiplier and self.dp_noise_multiplier < _LEAST_NOISE:
@@ -93,15 +105,24 @@ class Privacy(Settings, ABC):
         values = zip(SWITCHES, (self.dp_noise_multiplier, self.dp_target_epsilon), strict=True)
         return next((name for name, value in values if value is not None), None)
 
+    @property
+    def per_client(self) -> bool:
+        return self.flag is not None and self.dp_unit == "client"
+
+    @property
+    def per_example(self) -> bool:
+        return self.flag is not None and self.dp_unit == "example"
+
     def delta(self, population: int) -> float:
         return min(_USUAL_DELTA, 0.1 / population) if self.dp_delta is None else self.dp_delta
 
     def fitted_to(self, population: int) -> "Privacy":
-        """With its δ stated."""
+        """With its δ stated, for this many clients, or examples of the largest client."""
         if (delta := self.delta(population)) >= 1 / population:
+            units = "examples" if self.per_example else "clients' data"
             raise FlagError(
                 "dp_delta",
-                f"is {delta:g}, which would allow publishing one of {population:,} clients' data "
+                f"is {delta:g}, which would allow publishing one of {population:,} {units} "
                 f"outright. Drop it, or choose one well below {1 / population:.3g}.",
             )
         return dataclasses.replace(self, dp_delta=delta)

@@ -32,6 +32,26 @@ class PrivacyChecks:
             "clients that send an update alone, as in fedavg, fedprox and fedsgd."
         )
 
+    def check_steps(self, algorithm: Algorithm, clipping: Clipping, selection: Selection) -> None:
+        """With --dp_unit=example. Whatever is made of the noised gradients is then free."""
+        if clipping.clip_norm is None:
+            problem = "needs --clip_norm, which bounds each example's gradient."
+            raise FlagError(str(self.privacy.flag), problem)
+        if not self.privacy.protects_examples:
+            problem = f"is example, but {self._flag('dp_mechanism')} is for clients. Drop one."
+            raise FlagError("dp_unit", problem)
+        sender = self._flag("algorithm")
+        releases = {
+            "--clip_quantile reads the gradients' norms": clipping.clip_quantile is not None,
+            f"{sender} reads a client's labels": algorithm.uses_label_counts,
+            f"{sender} reads a client's loss": algorithm.uses_client_loss,
+            f"{sender} reads the rows in an extra exchange": bool(algorithm.preliminaries()),
+            f"{self._flag('selection')} reads clients' losses": selection.uses_losses,
+        }
+        for release in filter(releases.get, releases):
+            problem = f"is example, but {release} without noise, which ε would not cover. Drop one."
+            raise FlagError("dp_unit", problem)
+
     def check_aggregation(
         self, algorithm: Algorithm, aggregator: Aggregator, clipping: Clipping, feeds_back: bool
     ) -> None:
@@ -49,6 +69,10 @@ class PrivacyChecks:
             )
         if algorithm.also_sends:
             raise self._unaccounted(self._flag("algorithm"), algorithm.also_sends)
+        if algorithm.gathers_replies:
+            raise self._unaccounted(self._flag("algorithm"), "each update by itself")
+        if algorithm.sub_models:
+            raise self._unaccounted(self._flag("algorithm"), "each width's own mean")
         if feeds_back:
             raise self._refusal(
                 "with --compression_error_feedback an update depends on a client's earlier turns, "
@@ -81,6 +105,7 @@ class PrivacyChecks:
         statistics: Sequence[str],
         personal_weights: bool,
         memory: bool,
+        optimizers: bool,
     ) -> None:
         """Once the model is built, and it is known which of these a client has."""
         if statistics:
@@ -89,8 +114,12 @@ class PrivacyChecks:
                 "leave a client without noise. Use GroupNorm for BatchNorm. If the buffer is a "
                 "constant, name it in --freeze."
             )
+        if self.privacy.per_example:
+            return
         if personal_weights:
             raise self._unaccounted("a client", "updates that its personal weights have shaped")
+        if optimizers:
+            raise self._unaccounted("a client", "what its optimizer remembers of earlier rounds")
         if memory and algorithm.memory_shapes_update:
             raise self._unaccounted("this algorithm", "what clients remember of earlier rounds")
         if algorithm.preliminaries():

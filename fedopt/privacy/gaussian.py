@@ -24,6 +24,7 @@ class Gaussian(Privacy):
     """DP-FedAvg (McMahan et al., 2018): Poisson sampling, and fresh noise in each round."""
 
     follows_uniform_fast: ClassVar[bool] = True
+    protects_examples: ClassVar[bool] = True
 
     def sampler(self, sampling: Sampling, selection: Selection) -> Callable[[Call], list[int]]:
         population, cohort = sampling

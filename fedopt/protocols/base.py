@@ -13,6 +13,7 @@ from fedopt.algorithms.base import Algorithm
 from fedopt.backend import Tree
 from fedopt.population.corruption import Corruption
 from fedopt.population.selection import Selection
+from fedopt.protocols.cohorts import Cohorts
 from fedopt.protocols.federation import Federation
 from fedopt.registry import Registry
 from fedopt.rounds.messages import State
@@ -46,6 +47,10 @@ class Protocol(Settings, ABC):
     compare and an attacker can see."""
     stale: ClassVar[Literal["updates", "models"] | None] = None
     """What clients send, if the server may step while they train."""
+    averages_only: ClassVar[bool] = False
+    """Whether `fed.apply` just subtracts the aggregate. See `fed.step_towards`."""
+    is_serverless: ClassVar[bool] = False
+    """Whether every client keeps a model, trains in every round, and is scored with that model."""
     flag_defaults: ClassVar[Mapping[str, Any]] = {}
     """Flags whose defaults differ for this protocol."""
 
@@ -68,6 +73,18 @@ class Protocol(Settings, ABC):
     def selected(self, cohort: int, population: int) -> int:
         """How many clients `fed.select` asks for, given --clients_per_round."""
         return cohort
+
+    def compared(self, cohort: int) -> int | None:
+        """How many updates an aggregator gets at once, or None if the flags do not tell."""
+        return cohort
+
+    def planned_turns(self, cohorts: Cohorts, rounds: int) -> Mapping[int, int] | None:
+        """The most turns that each client takes in so many rounds, if that is known in advance."""
+        return None
+
+    def fingerprint(self) -> str | None:
+        """Of a file that it reads."""
+        return None
 
     @classmethod
     def ignored_flags(cls, flags: Mapping[str, Any]) -> Mapping[str, str]:
@@ -93,6 +110,8 @@ class Protocol(Settings, ABC):
                 f"steps on clients' updates, and {algorithm} has a server rule of its own, for "
                 "clients that start together. Use sync."
             )
+        if self.averages_only and not run.algorithm.takes_local_steps:
+            return f"averages clients' models, and {algorithm} trains none. Use sync."
         if self.steps_on_cohorts:
             return None
         if run.aggregator.holds_cohort:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from fedopt.algorithms.base import Traffic
-from fedopt.engines.base import Engine, Group
+from fedopt.engines.base import Engine, Group, dealt
 from fedopt.population.speeds import Speed
 from fedopt.protocols.tally import traffic_of
 from fedopt.rounds.loader import Job
@@ -25,7 +25,7 @@ class Clock:
         self._speed_of = functools.lru_cache(_SPEEDS_KEPT)(speed_of)
 
     @functools.cached_property
-    def _traffic(self) -> Traffic:
+    def _traffic(self) -> list[Traffic]:
         """It follows from shapes alone, so a round without clients tells it in advance."""
         engine, state, summaries = self._engine, self._engine.setup.state, []
         for index in range(len(self._loaders)):
@@ -34,8 +34,10 @@ class Clock:
             summaries.append(engine.apply(index, state, replies, PLACEHOLDER_INPUTS)[1])
         return traffic_of(summaries)
 
-    def seconds(self, round_num: int, job: Job) -> float:
+    def seconds(self, round_num: int, job: Job, traffic: Traffic | None = None) -> float:
         """From the start of its download to the end of its upload, over all exchanges."""
         rows = sum(loader.rows(round_num, job) for loader in self._loaders)
-        bytes_down = self._traffic.weights + self._traffic.message
-        return self._speed_of(job.client).seconds(bytes_down, rows, self._traffic.reply)
+        work = rows * self._engine.share_of_work(job.client)
+        traffic = traffic or dealt(self._traffic, job.client)
+        bytes_down = traffic.weights + traffic.message
+        return self._speed_of(job.client).seconds(bytes_down, work, traffic.reply)

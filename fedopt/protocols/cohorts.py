@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -61,7 +62,10 @@ class Cohorts:
         behaviour: Behaviour,
         seed: int,
         private_sampler: Callable[[Call], Iterable[int]] | None = None,
+        secret: int | None = None,
     ) -> None:
+        """`secret` seeds the batches and the noise of example-level privacy."""
+        self._secret, self.population = secret, len(population)
         selection.check(len(population), wanted)
         self._population, self._selection, self._wanted = population, selection, wanted
         self.behaviour, self._seed, self._private_sampler = behaviour, seed, private_sampler
@@ -95,8 +99,12 @@ class Cohorts:
             return self._private_sampler(call)
         return itertools.islice(self._checked(self._selection.order(call)), self._wanted)
 
+    def turns(self, draws: int) -> Counter[int]:
+        """How often each client is asked to train in so many draws."""
+        return Counter(client for number in range(draws) for client in self.draw(number + 1))
+
     def job(self, round_num: int, client: int, turn: int = 0) -> Job:
-        job = Job(client, self.is_corrupted(client), turn=turn)
+        job = Job(client, self.is_corrupted(client), turn=turn, secret=self._secret)
         if self._happens("straggler", self.behaviour.straggler_probability, round_num, job):
             return job._replace(progress=self._uniform("progress", round_num, job))
         return job

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedopt import trees
 from fedopt.errors import FlagError
 from fedopt.protocols.base import Protocol
 from fedopt.protocols.federation import Federation, Resources
@@ -31,6 +32,8 @@ class Runner:
         self._turns: dict[str, Counter[int]] = {
             c: Counter() for c in _PARTICIPATION if counts_turns
         }
+        self._is_private = resources.engine.setup.spec.row_noise is not None
+        self._private_steps: Counter[int] = Counter()
         self._committed = self._staged = Federation(resources, 0, PLACEHOLDER_INPUTS, (), 0.0)
         with resources.engine.on_server():
             self._committed.kept = protocol.init(self._committed, resources.engine.setup.state)
@@ -54,9 +57,22 @@ class Runner:
         logged = fed.tally.turns(resources.engine.scoring.scorer) if setup.spec.logs_clients else ()
         ids = setup.loader.clients.ids
         turns = [{"round_num": round_num, "client_id": ids[c], **own} for c, own in logged]
-        return Round(state, row, fed.tally.is_finite, turns)
+        is_finite = fed.tally.is_finite
+        if setup.spec.averages_only:  # The protocol has made this state itself.
+            with resources.engine.on_server():
+                is_finite = is_finite and bool(trees.is_finite(state.weights))
+        return Round(state, row, is_finite, turns)
+
+    def private_steps(self) -> Counter[int]:
+        """Each client's steps of DP-SGD, up to the last round that was trained."""
+        steps, loader = self._private_steps.copy(), self._resources.engine.setup.loader
+        for job in self._staged.tally.replied if self._staged is not self._committed else ():
+            steps[job.client] += loader.steps_for(loader.clients.size(job.client), job)
+        return steps
 
     def commit(self) -> None:
+        if self._is_private:
+            self._private_steps = self.private_steps()
         if self._staged is not self._committed and self._turns:
             tally = self._staged.tally
             self._turns["times_started"].update(tally.started)
@@ -67,12 +83,16 @@ class Runner:
         """All that is committed, by name, for a checkpoint."""
         for column, counts in self._turns.items():
             yield f"population/{column}", np.array(sorted(counts.items()), np.int64)
+        if self._is_private:
+            yield "privacy/steps", np.array(sorted(self._private_steps.items()), np.int64)
         if self._committed.has_clock:
             yield "population/seconds", np.array(self._committed.seconds)
         yield from self._protocol.saved(self._committed)
 
     def restore(self, read: Callable[[str], np.ndarray], round_num: int) -> None:
         self._turns = {c: Counter(dict(read(f"population/{c}").tolist())) for c in self._turns}
+        if self._is_private:
+            self._private_steps = Counter(dict(read("privacy/steps").tolist()))
         fed = self._committed
         fed.round_num = round_num
         fed.seconds = read("population/seconds").item() if fed.has_clock else 0.0

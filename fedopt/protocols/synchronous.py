@@ -1,8 +1,10 @@
 """Federated averaging's round (McMahan et al., 2017)."""
 
 import math
+from collections.abc import Mapping
 
 from fedopt.protocols.base import Partners, Protocol, registry
+from fedopt.protocols.cohorts import Cohorts
 from fedopt.protocols.federation import Federation
 from fedopt.rounds.loader import Job
 from fedopt.rounds.messages import State
@@ -64,6 +66,9 @@ class Synchronous(Protocol):
     def selected(self, cohort: int, population: int) -> int:
         # In floating point, 1.1 × 50 lies just above 55.
         return min(math.ceil(round(self.over_selection * cohort, 6)), population)
+
+    def planned_turns(self, cohorts: Cohorts, rounds: int) -> Mapping[int, int]:
+        return cohorts.turns(rounds)
 
     def objection(self, run: Partners) -> str | None:
         return None

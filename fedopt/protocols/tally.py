@@ -5,7 +5,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fedopt.algorithms.base import Traffic
+from fedopt.engines.base import dealt
 from fedopt.errors import FlagError
 from fedopt.protocols.cohorts import Behaviour
 from fedopt.records.metrics import Row
@@ -14,10 +17,12 @@ from fedopt.rounds.messages import Summary
 from fedopt.rounds.scoring import Scorer
 
 
-def traffic_of(summaries: Sequence[Summary]) -> Traffic:
-    """One client's, from a summary of each of a round's exchanges."""
-    parts = [Traffic(*summary.traffic.tolist()) for summary in summaries]
-    return Traffic(parts[0].weights, sum(p.message for p in parts), sum(p.reply for p in parts))
+def traffic_of(summaries: Sequence[Summary]) -> list[Traffic]:
+    """That of one client of each group, from a summary of each of a round's exchanges."""
+    by_exchange = np.array([summary.traffic.reshape(-1, 3) for summary in summaries])
+    totals = by_exchange.sum(0)
+    totals[:, 0] = by_exchange[0, :, 0]  # The weights travel only once.
+    return [Traffic(*group) for group in totals.tolist()]
 
 
 def _columns_of(steps: Sequence[Summary]) -> Row:
@@ -37,6 +42,8 @@ class Tally:
     polled: set[int] = field(default_factory=set)
     """Those that were asked for their loss."""
     dropouts: int = 0
+    between_peers: int | None = None
+    """The bytes that clients sent each other, where there is no server."""
     summaries: dict[int, list[Summary]] = field(
         default_factory=lambda: collections.defaultdict(list)
     )
@@ -94,9 +101,11 @@ class Tally:
         return row
 
     def _bytes(self) -> Row:
-        traffic = traffic_of([steps[0] for steps in self.summaries.values()])
-        starts, polls = len(self.started), len(self.polled.difference(self.started))
-        return {
-            "train/bytes_down": (starts + polls) * traffic.weights + starts * traffic.message,
-            "train/bytes_up": len(self.replied) * traffic.reply,
-        }
+        down = up = self.between_peers
+        if down is None or up is None:
+            groups = traffic_of([steps[0] for steps in self.summaries.values()])
+            polled = self.polled.difference(self.started)
+            down = sum(dealt(groups, client).weights for client in (*self.started, *polled))
+            down += sum(dealt(groups, client).message for client in self.started)
+            up = sum(dealt(groups, job.client).reply for job in self.replied)
+        return {"train/bytes_down": down, "train/bytes_up": up}

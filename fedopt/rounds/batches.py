@@ -17,6 +17,8 @@ from fedopt.rng import Stream
 from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.scoring import Scorer
 
+Loss = Callable[[Forward], Tree]
+
 
 class FirstPass(NamedTuple):
     statistics: Params
@@ -64,8 +66,8 @@ class BatchPasses:
         )
 
     def _gradient(
-        self, x: Tree, y: Tensor, params: Params, loss: Callable[[Forward], Tensor] | None = None
-    ) -> Params:
+        self, x: Tree, y: Tensor, params: Params, loss: Loss | None = None, has_aux: bool = False
+    ) -> Tree:
         is_first = self.first is None
         if is_first and xp.control.scope() != self._scope:
             raise FlagError(
@@ -75,35 +77,27 @@ class BatchPasses:
             )
 
         def objective(watched: Params, others: Params) -> tuple[Tensor, Tree]:
-            return self._objective((x, y), watched, others, loss, is_first)
+            weights = {**others, **watched}
+            with self._noting() as noted:
+                outputs, statistics = self._model.forward(weights, x, self._key)
+            outputs, added = outputs if isinstance(outputs, Regularized) else (outputs, None)
+            score = self._score(outputs, y)
+            total, aux = score.loss, ()
+            if loss is not None:
+                own = loss(Forward(watched, outputs, score.loss, self._features(noted)))
+                total, aux = own if has_aux else (own, ())
+            for term in (added, self._model.penalty(weights)):
+                total = total if term is None else total + term
+            noted_first = (statistics, self._scorer.pack(score, self._rows)) if is_first else ()
+            return total, (noted_first, aux)
 
         watched = {**params, **self._personal} if is_first else dict(params)
-        grads, more = self._turn.gradient(next(self._numbers), objective, watched, self._weights)
-        if not is_first:
-            return grads
-        statistics, metrics = more
-        self.first = FirstPass(statistics, metrics, {n: grads.pop(n) for n in self._personal})
-        return grads
-
-    def _objective(
-        self,
-        rows: tuple[Tree, Tensor],
-        params: Params,
-        others: Params,
-        loss: Callable[[Forward], Tensor] | None,
-        is_first: bool,
-    ) -> tuple[Tensor, Tree]:
-        (x, y), weights = rows, {**others, **params}
-        with self._noting() as noted:
-            outputs, statistics = self._model.forward(weights, x, self._key)
-        outputs, added = outputs if isinstance(outputs, Regularized) else (outputs, None)
-        score = self._score(outputs, y)
-        total = score.loss
-        if loss is not None:
-            total = loss(Forward(params, outputs, score.loss, self._features(noted)))
-        for term in (added, self._model.penalty(weights)):
-            total = total if term is None else total + term
-        return total, (statistics, self._scorer.pack(score, self._rows)) if is_first else ()
+        number = next(self._numbers)
+        grads, (first, aux) = self._turn.gradient(number, objective, watched, self._weights)
+        if is_first:
+            statistics, metrics = first
+            self.first = FirstPass(statistics, metrics, {n: grads.pop(n) for n in self._personal})
+        return (grads, aux) if has_aux else grads
 
     def _evaluated(self, x: Tree, y: Tensor, params: Params) -> Forward:
         with self._noting() as noted:

@@ -110,12 +110,30 @@ class ClientSide:
         personal = pick(memory.personal, roles.personal_params)
         statistics = pick(sent.weights, roles.statistics)
         statistics |= pick(memory.personal, roles.personal_statistics)
-        return Progress(
+        progress = Progress(
             local=self.exchange.begin(client),
             personal=Local.starting(client, personal) if personal else (),
             statistics=statistics,
             metrics=self.scorer.zero(),
         )
+        for part, state in self._lasting(memory).items():
+            if not isinstance(local := getattr(progress, part), Local):
+                raise FlagError(
+                    "keep_client_optimizer_state",
+                    "is set, but this algorithm's clients do not just train one model with their "
+                    "optimizer, as those of fedavg and fedprox do. Drop it.",
+                )
+            resumed: dict[str, Tree] = {part: local._replace(optimizer_state=state)}
+            progress = progress._replace(**resumed)
+        return progress
+
+    def _lasting(self, memory: ClientState) -> dict[str, Tree]:
+        """The states of the optimizers that last, and that this exchange uses."""
+        is_used = {
+            "local": self.exchange is self.spec.algorithm,
+            "personal": self.exchange.trains_personal_weights,
+        }
+        return {part: state for part, state in dict(memory.optimizers).items() if is_used[part]}
 
     def step(
         self,
@@ -131,7 +149,7 @@ class ClientSide:
         own = personal.params if personal else {}
         weights = {**sent.weights, **own, **progress.statistics}
         trained = own if self.exchange.trains_personal_weights else {}
-        passes = BatchPasses(self.spec, self.scorer, weights, trained, batch, key, turn)
+        passes = self._passes(client, weights, trained, batch, key, turn)
         local = self.exchange.step(client, progress.local, passes.batch())
         if passes.first is None:
             passes.batch().gradient(client.params)
@@ -141,6 +159,9 @@ class ClientSide:
             personal = personal.stepped(client, personal_grads)
         statistics = {name: moved[name] for name in progress.statistics}
         return Progress(local, personal, statistics, progress.metrics + metrics)
+
+    def _passes(self, client: Client, *arguments: Tree) -> BatchPasses:
+        return BatchPasses(self.spec, self.scorer, *arguments)
 
     def end(
         self, sent: Broadcast, client: Client, memory: ClientState, progress: Progress
@@ -161,7 +182,11 @@ class ClientSide:
                 own = {f"personal_{name}": count for name, count in counts.items()}
                 reply = reply._replace(counters={**dict(reply.counters), **own})
         remembered = memory.algorithm if reply.memory is None else reply.memory
-        kept = ClientState(remembered, personal, memory.residual)
+        kept = memory._replace(algorithm=remembered, personal=personal)
+        for part, state in self._lasting(memory).items():
+            after = getattr(progress, part).optimizer_state
+            kept = kept._replace(optimizers={**kept.optimizers, part: after})
+            reply = _without_earlier_counts(reply, part, client.optimizer.counters(state))
         # A count of batches is a statistic too, and its mean need not be whole.
         buffer_delta = {
             name: xp.astype(sent.weights[name] - progress.statistics[name], xp.float32)
@@ -187,6 +212,15 @@ def _epoch(work: JobData) -> Tensor:
     """Facts that are still on the host stay there, so that nothing waits to read them."""
     rows = work.epoch_rows
     return int(rows) if isinstance(rows, np.ndarray) else xp.astype(rows, xp.int32)
+
+
+def _without_earlier_counts(reply: Reply, part: str, earlier: Mapping[str, Tensor]) -> Reply:
+    """An optimizer that lasts has been counting since the client's first turn."""
+    prefix, counters = "client" if part == "local" else part, dict(reply.counters)
+    for name, count in earlier.items():
+        if (column := f"{prefix}_{name}") in counters:
+            counters[column] = counters[column] - count
+    return reply._replace(counters=counters)
 
 
 def _outside_scoring(params: Params) -> Params:

@@ -1,5 +1,6 @@
 """Turns a client's records into the rows that it trains on in one round."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from fedopt import nest, rng
 from fedopt.backend import Tree
 from fedopt.data.clients import ClientData, Examples, Preprocessor, Records, count, take
+from fedopt.errors import FlagError
 from fedopt.population.corruption import Poison
 from fedopt.rounds.messages import JobData
 from fedopt.rounds.rows import Picked, rows_before, sliced, steps_in
@@ -26,6 +28,8 @@ class Job(NamedTuple):
     """How often it has started from this round's model before."""
     discount: float = 1.0
     """For an update that will be stale when it arrives."""
+    secret: int | None = None
+    """With example-level privacy, the seed of its batches and its noise."""
 
     def address(self, round_num: int) -> tuple[int, ...]:
         """What its random draws depend on."""
@@ -41,6 +45,15 @@ def shuffled(size: int, buffer: int | None, draws: np.random.Generator) -> np.nd
         order.append(waiting[slot])
         waiting[slot] = arriving
     return np.concatenate([order, draws.permutation(waiting)])
+
+
+def _check_counts(rows: int, records: int) -> None:
+    if rows != records:
+        raise FlagError(
+            "dp_unit",
+            "is example, but this task does not make one row of each record, so clipping a row's "
+            "gradient would not bound what a record can change. Use client.",
+        )
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,8 @@ class ClientLoader:
     """Keeps apart the shuffles and keys of two uses of a client in one round."""
     is_plain: bool = False
     """Whether the records are the rows."""
+    is_private: bool = False
+    """Whether its work has `ends`. In a job with a secret, each batch is a Poisson sample."""
 
     def _planned(self, records: int) -> int:
         """How many records a client of this size processes, unless it straggles."""
@@ -84,9 +99,26 @@ class ClientLoader:
         size = self.clients.size(job.client)
         return self._finished(self._planned(size), size, job)
 
+    def steps_for(self, size: int, job: Job = Job(0)) -> int:  # noqa: B008
+        """How many steps a client of this size takes, if each record makes one row."""
+        rows = self._finished(self._planned(size), size, job)
+        return steps_in(rows, self.batch_size, self._epoch(rows, size))
+
+    def chance(self, size: int) -> float:
+        """With which a record of such a client is in each Poisson batch."""
+        return min(self.batch_size / size, 1.0)
+
+    def check_row_for_record(self) -> None:
+        """On the first few clients, so that most such tasks are refused before they start."""
+        for client in itertools.islice(filter(self.clients.size, range(len(self.clients))), 10):
+            records = take(self.clients[client], np.arange(min(self.clients.size(client), 64)))
+            _check_counts(len(self.preprocess(records, None)[1]), count(records))
+
     def rows(self, round_num: int, job: Job) -> int:
         """How many rows it trains on. Only preprocessing tells how many a record makes."""
-        return self.size(job) if self.is_plain else len(self.pick(round_num, job).y)
+        return (
+            self.size(job) if self.is_plain or self.is_private else len(self.pick(round_num, job).y)
+        )
 
     def _epoch(self, rows: int, size: int) -> int:
         """The rows at whose multiples a batch ends, for a client of this size."""
@@ -110,6 +142,8 @@ class ClientLoader:
     def pick(self, round_num: int, job: Job) -> JobData:
         """Like `load`, but inputs that need no preprocessing are only `Picked`."""
         records = self.clients[job.client]
+        if job.secret is not None:
+            return self._sampled(records, round_num, job, job.secret)
         address = job.address(round_num)
         draws = rng.generator(self.shuffle_seed, f"{self.purpose}shuffle", *address)
         size = count(records)
@@ -128,6 +162,32 @@ class ClientLoader:
             standing=np.array([job.is_corrupted, job.discount], np.float32),
             facts=JobData.facts_of(job.client, size, self._epoch(len(y), size), counts),
             data=data if self.gives_data else (),
+            ends=np.array([len(y)], np.int32) if self.is_private else (),
+        )
+
+    def _sampled(self, records: Records, round_num: int, job: Job, secret: int) -> JobData:
+        """A binomial number of records, all equally likely, is a Poisson sample."""
+        address, size = job.address(round_num), count(records)
+        draws = rng.generator(secret, "batches", *address)
+        lengths = draws.binomial(size, self.chance(size), self.steps_for(size, job))
+        order = np.concatenate([draws.choice(size, length, replace=False) for length in lengths])
+        if self.is_plain:
+            x, y = self.preprocess(records, None)
+            x, y = nest.map_leaves(lambda pool: Picked(pool, order), x), y[order]
+        else:
+            # A task may not expect to be given no record at all.
+            some = order if len(order) else np.zeros(1, int)
+            x, y = self.preprocess(take(records, some), draws)
+            _check_counts(len(y), len(some))
+            x, y = sliced((x, y), 0, len(order))
+        x, y = self._poisoned(x, y, job)
+        return JobData(
+            x=x,
+            y=y,
+            key=rng.key(secret, "client", *address),
+            standing=np.array([job.is_corrupted, job.discount], np.float32),
+            facts=JobData.facts_of(job.client, size, 1),
+            ends=lengths.cumsum(dtype=np.int32),
         )
 
     def _rows(

@@ -24,6 +24,16 @@ class State(NamedTuple):
     aggregator: Tree
 
 
+class Node(NamedTuple):
+    """A client's part of a protocol without a server."""
+
+    weights: Params
+    """Its own values of the shared weights."""
+    shown: Params
+    """What its neighbours know of those."""
+    aggregator: Tree
+
+
 class ClientState(NamedTuple):
     """All that a client keeps between rounds."""
 
@@ -31,6 +41,9 @@ class ClientState(NamedTuple):
     personal: Params
     residual: Tree = ()
     """With error feedback: what compression has lost so far."""
+    optimizers: Tree = ()
+    """If they last: the states of the optimizers of `Progress.local` and `.personal`, by name."""
+    node: Node | tuple[()] = ()
 
 
 class RoundInputs(NamedTuple):
@@ -70,6 +83,8 @@ class JobData(NamedTuple):
     """The properties below, in one vector, so that they cost one copy to a device."""
     data: Tree = ()
     """For `client.loss`: the pair (x, y) of all its training rows, without augmentation."""
+    ends: Tree = ()
+    """If batches are drawn row by row, for privacy: the row at which each step's batch ends."""
 
     @staticmethod
     def facts_of(
@@ -93,6 +108,15 @@ class JobData(NamedTuple):
     @property
     def label_counts(self) -> Tensor:
         return self.facts[..., 3:]
+
+
+class ServerData(NamedTuple):
+    """What it takes for the server to use its own rows in a round."""
+
+    work: JobData
+    frozen: Params
+    memory: ClientState
+    """A client's first."""
 
 
 class Standing(NamedTuple):
@@ -123,7 +147,7 @@ class Outcome(NamedTuple):
 
 
 class Upload(NamedTuple):
-    """A client's outcome on its way to the server. Steps change the last four fields."""
+    """A client's outcome on its way to the server. Steps change the fields from `update` on."""
 
     sent: Broadcast
     outcome: Outcome
@@ -134,6 +158,8 @@ class Upload(NamedTuple):
     memory: ClientState
     lifted: Tree = ()
     """The update, as the aggregator adds it up."""
+    arrived: Tree = ()
+    """The update after compression and clipping, if the replies are gathered."""
 
 
 class Accumulator(NamedTuple):
@@ -147,6 +173,8 @@ class Accumulator(NamedTuple):
     """Each client's own, where their median is taken."""
     turns: Tree = ()
     """For --log_clients: arrays with a row for each client."""
+    each: Tree = ()
+    """`Replies`, if they are gathered."""
 
 
 class Summary(NamedTuple):
@@ -163,5 +191,5 @@ class Summary(NamedTuple):
     """How many of those are corrupted."""
     is_finite: Tensor
     traffic: Tensor
-    """A `Traffic`, as a vector."""
+    """A `Traffic`, as a vector; or a row for each group of clients."""
     turns: Tree = ()

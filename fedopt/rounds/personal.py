@@ -16,11 +16,13 @@ def personal_weights(
     spec: RoundSpec, scorer: Scorer, sent: Broadcast, work: JobData, memory: ClientState
 ) -> Params:
     """The weights in which it differs from `sent`'s. `work` has the rows to fine-tune on."""
+    mixed = memory.node.weights if memory.node else {}
+    sent = sent._replace(weights={**sent.weights, **mixed})
     client = ClientSide(spec, spec.algorithm, scorer).client(sent, work, memory)
     if spec.algorithm.scores_on_rows:
         weights = {**sent.weights, **memory.personal}
         client = client.replace(gradient=functools.partial(_gradient, spec, weights, work))
-    own = {**memory.personal, **spec.algorithm.scored_params(client)}
+    own = {**mixed, **memory.personal, **spec.algorithm.scored_params(client)}
     if not spec.finetunes:
         return own
     return _finetuned(spec, scorer, sent._replace(weights={**sent.weights, **own}), work)
@@ -53,7 +55,7 @@ def _finetuned(spec: RoundSpec, scorer: Scorer, sent: Broadcast, work: JobData) 
         sent = sent._replace(lr=xp.asarray(spec.finetune_rate, xp.float32))
     roles = spec.roles
     everything = Roles(
-        params=tuple(sorted(roles.params + roles.personal_params)),
+        params=tuple(sorted(roles.params + roles.personal_params + roles.finetuned)),
         statistics=tuple(sorted(roles.statistics + roles.personal_statistics)),
     )
     plain = dataclasses.replace(spec, algorithm=FedAvg(), roles=everything)

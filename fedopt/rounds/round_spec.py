@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fedopt import trees, xp
 from fedopt.aggregators.base import Aggregator
-from fedopt.aggregators.compression import ErrorFeedback
+from fedopt.aggregators.clipping import Clipping
+from fedopt.aggregators.compression import Compression, ErrorFeedback, Lossless
+from fedopt.aggregators.mean import Mean
+from fedopt.aggregators.premix import Premix
 from fedopt.algorithms.base import Algorithm, Exchange, Server
 from fedopt.backend import Backend, Params, Tensor
 from fedopt.models.base import Model
@@ -14,7 +17,7 @@ from fedopt.optimizers.base import Optimizer
 from fedopt.population.corruption import Corruption
 from fedopt.registry import is_built_in
 from fedopt.rng import Stream
-from fedopt.rounds.messages import ClientState, RoundInputs, State
+from fedopt.rounds.messages import ClientState, Node, RoundInputs, State
 from fedopt.settings import Settings
 
 
@@ -28,10 +31,37 @@ class Roles:
     """Moved by the model itself, and averaged."""
     personal_params: tuple[str, ...] = ()
     personal_statistics: tuple[str, ...] = ()
+    finetuned: tuple[str, ...] = ()
+    """Frozen, except while a client fine-tunes."""
 
     @property
     def personal(self) -> tuple[str, ...]:
         return self.personal_params + self.personal_statistics
+
+
+class RowNoise(NamedTuple):
+    clip_norm: float
+    multiplier: float
+
+
+class Mixing(NamedTuple):
+    """Without a server: how models reach a client's neighbours, and how each combines them."""
+
+    compression: Compression
+    clipping: Clipping
+    premix: Premix
+    aggregator: Aggregator
+
+    def among(self, models: int) -> Aggregator:
+        return self.clipping.around(self.premix.around(self.aggregator, models))
+
+    @property
+    def is_lossless(self) -> bool:
+        return type(self.compression) is Lossless
+
+    @property
+    def is_plain(self) -> bool:
+        return type(self.among(1)) is Mean
 
 
 def has_plugins(part: object) -> bool:
@@ -72,6 +102,18 @@ class RoundSpec:
     takes_median_of_statistics: bool = False
     has_attackers: bool = False
     logs_clients: bool = False
+    keeps_optimizer_state: bool = False
+    averages_only: bool = False
+    """Whether `apply` just subtracts the aggregate, as the optimizer steps later or not at all."""
+    mixing: Mixing | None = None
+    row_noise: RowNoise | None = None
+    """With example-level privacy."""
+    server_size: int = 0
+    """How many rows of its own the server uses."""
+    has_server_labels: bool = False
+    num_classes: int = 0
+    num_features: int = 0
+    """These two are known only if the algorithm reads them."""
     code: tuple[str, ...] = ()
     """Digests of the user's code, as an object may be the same while what it reads has changed."""
 
@@ -99,6 +141,7 @@ class RoundSpec:
     def can_stack(self, backend: Backend) -> bool:
         """Loops and branches, as in an LSTM or a skipped step, do not batch well."""
         is_plain = self.client_optimizer.stackable and self.server_optimizer.stackable
+        is_plain &= self.algorithm.stackable and self.row_noise is None
         return is_plain and self.model.can_stack(backend) and not self.algorithm.uses_client_loss
 
     @property
@@ -107,10 +150,16 @@ class RoundSpec:
         return any(has_plugins(part) for part in (self.aggregator, self.corruption) if part)
 
     @property
+    def gathers(self) -> bool:
+        """Whether a partial holds something large for each client, the aggregator's part aside."""
+        return self.takes_median_of_statistics or self.algorithm.gathers_replies
+
+    @property
     def adds_up(self) -> bool:
         """Whether two partials merge into their sum."""
-        grows = self.logs_clients or self.takes_median_of_statistics
-        return self.aggregator.adds_up and not (grows or self.has_own_uploads)
+        return self.aggregator.adds_up and not (
+            self.logs_clients or self.gathers or self.has_own_uploads
+        )
 
     @property
     def has_plain_uploads(self) -> bool:
@@ -129,6 +178,8 @@ class RoundSpec:
             round_num=inputs.round_num,
             key=xp.random.fold_in(inputs.key, Stream.ALGORITHM),
             client_optimizer=self.client_optimizer,
+            num_classes=self.num_classes,
+            num_features=self.num_features,
         )
 
     def initial_state(self, weights: Params, other_start: Callable[[int], Params]) -> State:
@@ -150,6 +201,12 @@ class RoundSpec:
         params = pick(weights, self.roles.params)
         residual = trees.zeros_like(params) if isinstance(self.aggregator, ErrorFeedback) else ()
         own = self.algorithm.init_memory(params)
-        return trees.map_leaves(
-            xp.to_numpy, ClientState(own, pick(weights, self.roles.personal), residual)
-        )
+        memory = ClientState(own, pick(weights, self.roles.personal), residual)
+        if self.keeps_optimizer_state:
+            trained = {"local": params, "personal": pick(weights, self.roles.personal_params)}
+            states = {part: self.client_optimizer.init(w) for part, w in trained.items() if w}
+            memory = memory._replace(optimizers=states)
+        if self.mixing is not None:
+            shared = pick(weights, self.roles.params + self.roles.statistics)
+            memory = memory._replace(node=Node(shared, shared, self.mixing.among(1).init(params)))
+        return trees.map_leaves(xp.to_numpy, memory)

@@ -9,7 +9,7 @@ from fedopt.backend import Params, Tensor, Tree
 from fedopt.models.base import Model, Score
 
 _EVALUATION_KEY = np.zeros(2, np.int64)
-_LOSS_SUM, _LOSS_ROWS = 2, 3
+_BATCHES, _LOSS_SUM, _LOSS_ROWS = 1, 2, 3
 
 
 class Exponential(NamedTuple):
@@ -72,6 +72,10 @@ class Scorer:
         sums = {**common, "loss": (score.loss * rows, rows), **score.sums}
         terms = [term for name in self._is_ratio for term in sums[name] if term is not None]
         return xp.astype(xp.stack([xp.astype(term, xp.float32) for term in terms]), xp.float64)
+
+    def as_one_batch(self, sums: Tensor) -> Tensor:
+        """For sums that were packed row by row."""
+        return xp.concat([sums[:_BATCHES], xp.ones([1], xp.float64), sums[_BATCHES + 1 :]])
 
     def mean_loss(self, sums: Tensor) -> Tensor:
         return xp.astype(xp.divide_no_nan(sums[_LOSS_SUM], sums[_LOSS_ROWS]), xp.float32)

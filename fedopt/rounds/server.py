@@ -6,13 +6,23 @@ from dataclasses import dataclass
 from fedopt import trees, xp
 from fedopt.aggregators.base import Aggregate, size_in_bytes
 from fedopt.algorithms.base import Exchange, Received, Server, Traffic
+from fedopt.algorithms.types import Replies
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
 from fedopt.records.metrics import RESERVED_NAMES
 from fedopt.rounds import robust_statistics, staleness, tampering
-from fedopt.rounds.messages import Accumulator, Broadcast, RoundInputs, State, Summary, is_used
+from fedopt.rounds.messages import (
+    Accumulator,
+    Broadcast,
+    RoundInputs,
+    ServerData,
+    State,
+    Summary,
+    is_used,
+)
 from fedopt.rounds.round_spec import RoundSpec, pick
 from fedopt.rounds.scoring import Scorer
+from fedopt.rounds.server_rows import RowsOnServer
 
 
 @dataclass(frozen=True)
@@ -43,33 +53,52 @@ class ServerSide:
         turn = {"client": xp.zeros([], xp.int64), "update_norm": xp.zeros([])}
         turn |= {name: zeros[name] for name in ("metrics", "counters")}
         turns = trees.map_leaves(lambda v: v[None][:0], turn) if self.spec.logs_clients else ()
-        return Accumulator(nothing, zeros, statistics, turns)
+        each: Tree = ()
+        if self.spec.algorithm.gathers_replies:
+            parts = {name: zeros[name] for name in ("means", "sums", "statistics", "weight")}
+            one = Replies(update=trees.zeros_like(update), index=turn["client"], **parts)
+            each = trees.map_leaves(lambda v: v[None][:0], one)
+        return Accumulator(nothing, zeros, statistics, turns, each)
 
     def merge(self, first: Accumulator, second: Accumulator) -> Accumulator:
         merge = self.spec.aggregator.merge
         update = merge(first.update, second.update) if is_used(first.update) else ()
         statistics = robust_statistics.merge(first.statistics, second.statistics)
-        turns = trees.map_leaves(lambda *parts: xp.concat(parts), first.turns, second.turns)
-        return Accumulator(update, trees.add(first.totals, second.totals), statistics, turns)
+        turns, each = trees.map_leaves(
+            lambda *parts: xp.concat(parts), (first.turns, first.each), (second.turns, second.each)
+        )
+        return Accumulator(update, trees.add(first.totals, second.totals), statistics, turns, each)
 
     def apply(
-        self, state: State, partial: Accumulator, inputs: RoundInputs
+        self, state: State, partial: Accumulator, inputs: RoundInputs, own: ServerData | Tree = ()
     ) -> tuple[State, Summary]:
         """The server's new state, and a summary. With nothing to apply, the state stays."""
         totals, before = partial.totals, self.spec.server(state, inputs)
-        aggregate, is_usable = self._aggregate(state, partial, inputs)
+        if own:
+            user = RowsOnServer(
+                self.spec, self.exchange, self.scorer, self.broadcast(state, inputs), own
+            )
+            before = before.replace(_rows=user.rows())
+        aggregate, is_usable = self._aggregate(state, before, partial, inputs)
         received = Received(
             update=aggregate.update,
             means=_mean(totals, "means"),
             sums=totals["sums"],
             clients=self._clients(totals),
+            each=_in_own_types(partial.each, state.weights) if partial.each else None,
         )
-        server = self.exchange.apply(before, received)
+        if self.spec.averages_only:
+            moved = {name: before.params[name] - part for name, part in received.update.items()}
+            server = before.replace(params=before.params | moved)
+        else:
+            server = self.exchange.apply(before, received)
         weights = {**state.weights, **server.params, **self._statistics(state, partial)}
         stepped = State(weights, server.optimizer_state, server.state, aggregate.state)
         after = trees.select(is_usable, trees.map_leaves(xp.asarray, stepped), state)
 
-        columns, counts = dict(aggregate.metrics), self._optimizer_counts(state, after)
+        columns, counts = dict(aggregate.metrics), {}
+        if not self.spec.averages_only:
+            counts = _optimizer_counts(self.spec, state, after)
         counts |= self._own_columns(columns | counts, dict(totals["counters"]))
         own = self.exchange.server_metrics(before, received)
         columns |= self._own_columns(columns | counts, own)
@@ -86,12 +115,13 @@ class ServerSide:
         )
 
     def _aggregate(
-        self, state: State, partial: Accumulator, inputs: RoundInputs
+        self, state: State, server: Server, partial: Accumulator, inputs: RoundInputs
     ) -> tuple[Aggregate, Tensor]:
         """The aggregate, and whether the server can step on it."""
         if not is_used(partial.update):
             return Aggregate(partial.update, state.aggregator), partial.totals["clients"] > 0
-        aggregate = self.spec.aggregator.finish(partial.update, state.aggregator, inputs.key)
+        prepared = self.spec.aggregator.prepare(state.aggregator, server)
+        aggregate = self.spec.aggregator.finish(partial.update, prepared, inputs.key)
         if self.spec.stale == "models":
             update = staleness.caught_up(aggregate.update, state, partial.totals)
             aggregate = aggregate._replace(update=update)
@@ -118,14 +148,6 @@ class ServerSide:
             buffer_delta = buffer_delta if xp.is_floating(start) else xp.round(buffer_delta)
             averaged[name] = start - xp.astype(buffer_delta, start.dtype)
         return averaged
-
-    def _optimizer_counts(self, before: State, after: State) -> dict[str, Tensor]:
-        counters = self.spec.server_optimizer.counters
-        earlier = counters(before.optimizer)
-        return {
-            f"train/server_{name}": count - earlier[name]
-            for name, count in counters(after.optimizer).items()
-        }
 
     def _own_columns(self, so_far: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> Params:
         columns = {f"train/{name}": xp.asarray(value) for name, value in own.items()}
@@ -156,3 +178,32 @@ def _mean(totals: Tree, channel: str) -> Tree:
     return trees.map_leaves(
         lambda total: xp.divide_no_nan(total, totals["weight"]), totals[channel]
     )
+
+
+def _in_own_types(each: Replies, weights: Params) -> Replies:
+    typed = {name: xp.astype(rows, weights[name].dtype) for name, rows in each.statistics.items()}
+    return each._replace(statistics=typed)
+
+
+def _optimizer_counts(spec: RoundSpec, before: State, after: State) -> dict[str, Tensor]:
+    counters = spec.server_optimizer.counters
+    earlier = counters(before.optimizer)
+    return {
+        f"train/server_{name}": count - earlier[name]
+        for name, count in counters(after.optimizer).items()
+    }
+
+
+def step_towards(
+    spec: RoundSpec, state: State, weights: Params, lr: Tensor
+) -> tuple[State, dict[str, Tensor]]:
+    """The optimizer's step, with the way from these weights to the server's as its gradient.
+
+    The statistics are taken as they are. It also gives the columns of the optimizer's counters.
+    """
+    params = pick(state.weights, spec.roles.params)
+    update = trees.subtract(params, pick(weights, spec.roles.params))
+    params, optimizer = spec.server_optimizer.update(update, state.optimizer, params, lr)
+    moved = {**state.weights, **params, **pick(weights, spec.roles.statistics)}
+    after = state._replace(weights=moved, optimizer=optimizer)
+    return after, _optimizer_counts(spec, state, after)

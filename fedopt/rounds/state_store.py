@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -41,6 +41,11 @@ class ClientStateStore:
         self._lock = threading.Lock()
         self._kept: dict[int, _Entry] = {}
         self._staged: dict[int, _Entry] = {}
+
+    @property
+    def groups(self) -> Sequence["ClientStateStore"]:
+        """If clients keep models of different architectures, the store of each."""
+        return [self]
 
     @property
     def bytes_per_client(self) -> int:
@@ -130,3 +135,46 @@ class ClientStateStore:
                 self._room += 1
             elif entry is not None:
                 self._free_places.append(entry)
+
+
+class GroupedStore(ClientStateStore):
+    """The clients are dealt these stores in turn."""
+
+    def __init__(self, stores: Sequence[ClientStateStore]) -> None:
+        super().__init__(stores[0].initial)
+        self._stores = stores
+
+    @property
+    def groups(self) -> Sequence[ClientStateStore]:
+        return self._stores
+
+    def get(self, client: int) -> Tree:
+        return self._stores[client % len(self._stores)].get(client)
+
+    def stage(self, client: int, memory: Tree) -> None:
+        self._stores[client % len(self._stores)].stage(client, memory)
+
+    def commit(self) -> None:
+        for store in self._stores:
+            store.commit()
+
+    def arrays(self) -> Iterator[tuple[str, np.ndarray]]:
+        for number, store in enumerate(self._stores):
+            yield from ((in_group(number, name), values) for name, values in store.arrays())
+
+    def restore(self, read: Callable[[str], np.ndarray]) -> None:
+        for number, store in enumerate(self._stores):
+            store.restore(reading_group(number, read))
+
+    def close(self) -> None:
+        for store in self._stores:
+            store.close()
+
+
+def in_group(number: int, name: str) -> str:
+    """An array's name in a checkpoint."""
+    return f"group_{number}/{name}" if number else name
+
+
+def reading_group(number: int, read: Callable[[str], np.ndarray]) -> Callable[[str], np.ndarray]:
+    return lambda name: read(in_group(number, name))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fedopt.backend import Backend
+from fedopt.backend import Backend, Tree
 from fedopt.models.base import Arrays
 from fedopt.rounds.loader import ClientLoader, Job
 from fedopt.rounds.messages import (
@@ -14,6 +14,7 @@ from fedopt.rounds.messages import (
     Broadcast,
     ClientState,
     JobData,
+    ServerData,
     State,
 )
 from fedopt.rounds.round_spec import RoundSpec
@@ -33,6 +34,13 @@ class TrainingSetup:
     frozen: Arrays
     sample: JobData
     """Any client's, for the shapes and types."""
+    server_loader: ClientLoader | None = None
+    """Its one client is the server, if that uses rows of its own."""
+
+    def server_data(self, round_num: int, frozen: Tree) -> ServerData | tuple[()]:
+        if self.server_loader is None:
+            return ()
+        return ServerData(self.server_loader.load(round_num, Job(0)), frozen, self.memory)
 
     @property
     def model_size(self) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from fedopt import trees, xp
 from fedopt.aggregators.compression import ErrorFeedback
 from fedopt.aggregators.staleness import StaleWeight
+from fedopt.algorithms.types import Replies
 from fedopt.backend import Tensor, Tree
 from fedopt.privacy import checks
 from fedopt.rng import Stream
@@ -55,7 +56,18 @@ def _aggregate(spec: RoundSpec, upload: Upload) -> Upload:
     if spec.stale:
         weight = StaleWeight(weight, upload.standing.staleness_weight)
     lifted = aggregator.lift(update, weight, upload.sent.aggregator, key)
-    return upload._replace(lifted=lifted, memory=memory)
+    upload = upload._replace(lifted=lifted, memory=memory)
+    if spec.algorithm.gathers_replies:
+        return upload._replace(arrived=aggregator.arriving(update, upload.sent.aggregator, key))
+    return upload
+
+
+def _gathered(upload: Upload) -> Replies:
+    outcome, starts = upload.outcome, upload.sent.weights
+    ends = {n: xp.astype(starts[n], xp.float32) - d for n, d in outcome.buffer_delta.items()}
+    reply = outcome.reply
+    own = Replies(upload.arrived, reply.means, reply.sums, ends, outcome.weight, outcome.client)
+    return trees.map_leaves(lambda value: xp.asarray(value)[None], own)
 
 
 def _turn(outcome: Outcome, update: Tree) -> Tree:
@@ -87,7 +99,8 @@ def contribute(
         upload = step(spec, upload)
     memory = upload.memory
     sent_up = (upload.update, reply.means, reply.sums, outcome.buffer_delta)
-    is_finite = trees.is_finite((*sent_up, memory.personal, memory.residual))
+    is_finite = trees.is_finite((*sent_up, memory.personal, memory.residual, memory.optimizers))
     statistics = robust_statistics.lift(spec, sent, outcome)
     turns = _turn(outcome, upload.update) if spec.logs_clients else ()
-    return Accumulator(upload.lifted, upload.totals, statistics, turns), memory, is_finite
+    each = _gathered(upload) if spec.algorithm.gathers_replies else ()
+    return Accumulator(upload.lifted, upload.totals, statistics, turns, each), memory, is_finite

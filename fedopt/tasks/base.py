@@ -10,7 +10,7 @@ import numpy as np
 
 from fedopt.data import fingerprint
 from fedopt.data.clients import Examples, FederatedData, Preprocessor, Records
-from fedopt.data.holdout import hold_out
+from fedopt.data.holdout import hold_out, taken_for_server
 from fedopt.data.partitions import Natural, Partition
 from fedopt.data.settings import VALIDATION_FRACTION, DataSettings
 from fedopt.errors import FlagError, InputError
@@ -156,6 +156,9 @@ def prepare(task: Task, source: DataSettings, partition: Partition) -> Federated
     data = task.partitioned(data, partition, source.partition_seed)
     if source.validation_fraction:
         data = _with_validation(data, source.validation_fraction, source.partition_seed)
+    if source.server_examples:
+        train, server = taken_for_server(data.train, source.server_examples, source.partition_seed)
+        data = dataclasses.replace(data, train=train, server=server)
     return dataclasses.replace(data, fingerprint=digest)
 
 

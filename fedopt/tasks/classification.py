@@ -146,7 +146,7 @@ class Classification(FineTuning):
         own = ("model_id", "scaling", "image_size") if flags.get("pretrained") else ()
         reason = "--pretrained has its own model and preprocessing. Drop one."
         unused = {f"classification_{name}": reason for name in own}
-        if flags.get("model") is None:
+        if not (flags.get("model") or flags.get("client_model")):
             unused["classification_layout"] = "it is for a network from --model. Drop it."
         return {**super().ignored_flags(flags), **unused}
 

@@ -64,7 +64,9 @@ class FineTuning(Task):
         if flags.get("pretrained") is None:
             unused = ("pretrained_revision", "adapter", *_LORA_FLAGS)
             return dict.fromkeys(unused, "no model is named. Set --pretrained too.")
-        ignored = {"model": "--pretrained names the model. Drop one."}
+        ignored = dict.fromkeys(
+            ("model", "client_model"), "--pretrained names the model. Drop one."
+        )
         if (adapter := flags.get("adapter")) in ("head", "full"):
             ignored |= dict.fromkeys(_LORA_FLAGS, f"--adapter is {adapter}. Drop one.")
         return ignored

@@ -136,6 +136,11 @@ def exp(x: Tensor) -> Tensor:
 
 
 @dispatched
+def cos(x: Tensor) -> Tensor:
+    """The cosine of an angle in radians."""
+
+
+@dispatched
 def expm1(x: Tensor) -> Tensor:
     """eˣ − 1, which keeps its digits near 0."""
 

@@ -46,6 +46,11 @@ def fold_batches(
 
 
 @dispatched
+def map_rows(function: Callable[[Tree, Tensor], Tree], rows: Tree, key: Tensor) -> Tree:
+    """`function(row, key)` for all rows at once, stacked. Each gets a batch of one, and a key."""
+
+
+@dispatched
 def gradient(function: Callable[[Params], tuple[Tensor, Tree]], params: Params) -> Tree:
     """For a function that returns a scalar and a tree of tensors: the gradient, and that tree."""
 

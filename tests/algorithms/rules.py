@@ -5,7 +5,7 @@ nothing here shares a derivative with the code under test.
 """
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp, softmax
 
 from fedopt import rng
 from fedopt.models import MLP
@@ -49,8 +49,12 @@ def features(w, x):
     return np.maximum(x @ w[:12].reshape(3, 4) + w[12:16], 0)
 
 
+def logits_of(w, x):
+    return features(w, x) @ w[16:28].reshape(4, 3) + w[28:]
+
+
 def loss(w, x, y, offsets=0):
-    logits = features(w, x) @ w[16:28].reshape(4, 3) + w[28:] - offsets
+    logits = logits_of(w, x) - offsets
     return np.mean(logsumexp(logits, 1) - logits[np.arange(len(y)), y])
 
 
@@ -239,7 +243,81 @@ def ifca(clusters=3):
     return models[0], [models[k] for k in picks()]
 
 
+def apfl(alpha=0.3, adaptive=True):
+    w = start()
+    own, alphas = [w, w], [alpha, alpha]
+    for _ in range(ROUNDS):
+        models = []
+        for i in (0, 1):
+            v = w
+            for x, y in batches(i):
+                u, a = own[i], alphas[i]
+                g = gradient(a * u + (1 - a) * v, x, y)
+                own[i] = u - RATE * a * g
+                alphas[i] = np.clip(a - adaptive * RATE * (u - v) @ g, 0, 1)
+                v = v - RATE * gradient(v, x, y)
+            models.append(v)
+        w = np.mean(models, 0)
+    return w, [a * u + (1 - a) * w for a, u in zip(alphas, own, strict=True)]
+
+
+def perfedavg(alpha=0.3):
+    def trained(v, client):
+        own = batches(client)
+        for first, second in zip(own[::2], [*own[1::2], own[-1]], strict=False):
+            v = v - RATE * gradient(v - alpha * gradient(v, *first), *second)
+        return v
+
+    w = start()
+    for _ in range(ROUNDS):
+        w = np.mean([trained(w, i) for i in (0, 1)], 0)
+    return w, [w - alpha * gradient(w, *DATA[i]) for i in (0, 1)]
+
+
+def fedbabu():
+    w, _ = _averaging(lambda _: lambda v, x, y: ~HEAD * gradient(v, x, y))
+    return w, [train(w, i, epochs=5) for i in (0, 1)]
+
+
+def _sharing_class_means(vectors_of, term, epochs):
+    own, shared = [start(), start()], {}
+    for _ in range(ROUNDS):
+        sent = []
+        for i in (0, 1):
+            seen = []
+            for x, y in batches(i, epochs):
+
+                def total(v, x=x, y=y, shared=shared):
+                    terms = [term(v, x[r], shared[c]) for r, c in enumerate(y) if c in shared]
+                    return loss(v, x, y) + sum(terms) / len(y)
+
+                seen += zip(y, vectors_of(own[i], x), strict=True)
+                own[i] = own[i] - RATE * slope(total, own[i])
+            last = seen[-len(DATA[i][1]) :]
+            sent.append({c: np.mean([h for k, h in last if k == c], 0) for c, _ in last})
+        shared = {c: np.mean([means[c] for means in sent if c in means], 0) for c in range(3)}
+    return start(), own
+
+
+def fedproto(strength=2, epochs=2):
+    def term(v, x, prototype):
+        return strength * np.mean((features(v, x) - prototype) ** 2)
+
+    return _sharing_class_means(features, term, epochs)
+
+
+def feddistill(strength=2):
+    def term(v, x, teacher):
+        return -strength * teacher @ log_softmax(logits_of(v, x))
+
+    return _sharing_class_means(lambda v, x: softmax(logits_of(v, x), 1), term, 1)
+
+
 BY_NAME = {
+    "apfl": (apfl, {"apfl_alpha": 0.3, "apfl_adaptive": True}),
+    "perfedavg": (perfedavg, {"perfedavg_alpha": 0.3}),
+    "fedproto": (fedproto, {"fedproto_lambda": 2, "client_epochs_per_round": 2}),
+    "feddistill": (feddistill, {"feddistill_lambda": 2}),
     "feddyn": (feddyn, {"feddyn_alpha": 0.3}),
     "fedexp": (fedexp, {"fedexp_epsilon": 1e-4}),
     "fedsam": (fedsam, {"fedsam_rho": 0.2}),

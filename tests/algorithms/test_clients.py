@@ -12,7 +12,7 @@ import fedopt
 from fedopt import tf
 from fedopt.data import InMemoryClients
 from fedopt.experiment.build import assembly
-from fedopt.experiment.trainer import cohorts_of
+from fedopt.experiment.build.sampling import cohorts_of
 from fedopt.flags.config import Config
 from fedopt.models import Score
 from fedopt.protocols.cohorts import corrupted_clients

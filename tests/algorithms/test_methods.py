@@ -25,6 +25,7 @@ CASES = {
 }
 CASES |= {
     "fedper": (rules.fedper, {"preset": "fedper"}),
+    "fedbabu": (rules.fedbabu, {"preset": "fedbabu"}),
     "finetuned": (rules.finetuned, {"finetune_epochs": 2}),
     "finetuned slowly": (
         lambda: rules.finetuned(rate=0.02),
@@ -54,7 +55,7 @@ def test_a_method_equals_its_rule_in_numpy_and_resumes_exactly(name, backend):
     last = result.metrics.iloc[-1]
     for column in ("eval/loss", "test/loss"):
         assert last[column] == pytest.approx(np.average(losses_of(own), weights=[3, 4]), rel=1e-5)
-    if name in ("ditto", "pfedme", "finetuned", "finetuned slowly"):
+    if name in ("ditto", "pfedme", "apfl", "perfedavg", "fedbabu") or "finetuned" in name:
         expected = np.average(losses_of([shared] * 2), weights=[3, 4])
         assert last["test/loss_global"] == pytest.approx(expected, rel=1e-5)
     else:
@@ -73,6 +74,8 @@ def test_a_method_equals_its_rule_in_numpy_and_resumes_exactly(name, backend):
         ({"algorithm": "qffl", "qffl_q": 0}, UNIFORM),
         ({"algorithm": "ditto", "ditto_lambda": 7}, UNIFORM),
         ({"algorithm": "ifca", "ifca_clusters": 1}, UNIFORM),
+        ({"algorithm": "apfl", "apfl_alpha": 0.8}, UNIFORM),
+        ({"preset": "fedbabu"}, {"freeze": ":head"}),
         ({"finetune_epochs": 2}, {}),
     ],
     ids=str,
@@ -81,9 +84,40 @@ def test_the_shared_model_is_fedavgs(flags, fedavgs):
     assert_allclose(as_vector(run(**flags).params), as_vector(run(**fedavgs).params), atol=1e-6)
 
 
-def test_dittos_models_without_a_pull_are_those_of_local_training():
-    flags = {"algorithm": "ditto", "ditto_lambda": 0}
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"algorithm": "ditto", "ditto_lambda": 0},
+        {"algorithm": "apfl", "apfl_alpha": 1},
+        {"algorithm": "fedproto", "fedproto_lambda": 0},
+        {"algorithm": "feddistill", "feddistill_lambda": 0},
+    ],
+    ids=str,
+)
+def test_personal_models_without_a_pull_are_those_of_local_training(flags):
     assert_allclose(run(**flags).client_metrics["loss"], losses_of(rules.local()[1]), rtol=1e-5)
+
+
+def test_fedbabus_head_withstands_weight_decay():
+    result = run(preset="fedbabu", client_l2_strength=0.1, server_sgd_momentum=0.5)
+    assert_array_equal(as_vector(result.params)[rules.HEAD], rules.start()[rules.HEAD])
+
+
+def test_a_prototype_outlasts_a_round_in_which_nobody_has_its_class():
+    run(
+        algorithm="fedproto",
+        clients_per_round=1,
+        selection="round_robin",
+        total_rounds=2,
+        rounds_per_checkpoint=1,
+        experiment_name="x",
+    )
+    first, second = (np.load(f"runs/checkpoints/x/round_00000{n}.npz") for n in (1, 2))
+    with first, second:
+        before, after = (saved["state/algorithm/vectors"] for saved in (first, second))
+        assert second["state/algorithm/is_known"].all() and before[0].any()
+    assert_array_equal(after[0], before[0])  # Only the first client has class 0.
+    assert (after[1] != before[1]).any()
 
 
 def test_feddyns_first_round_is_fedproxs_and_its_h_is_the_clients_mean():
@@ -120,6 +154,12 @@ def _quadratic(target):
 def test_fedsams_step_on_a_bowl():
     result = run(task=_quadratic([0, 0]), algorithm="fedsam", fedsam_rho=0.5, total_rounds=1)
     assert_allclose(result.params["w"], 1 - RATE * (1 + 0.5 / np.sqrt(2)), rtol=1e-6)
+
+
+def test_per_fedavgs_step_on_a_bowl():
+    flags = {"algorithm": "perfedavg", "perfedavg_alpha": 0.25, "client_epochs_per_round": 2}
+    result = run(task=_quadratic([0, 0]), total_rounds=1, **flags)
+    assert_allclose(result.params["w"], 1 - RATE * (1 - 0.25), rtol=1e-6)
 
 
 def test_pfedmes_inner_loop_tends_to_the_proximal_point():

@@ -50,6 +50,8 @@ def test_a_killed_run_resumes_exactly(method, backend):
     flags |= {"server_learning_rate": 0.1} | method
     if "algorithm" in method:
         flags["clients_per_round"] = 3
+    if method.get("aggregator") == "fltrust":
+        flags["server_examples"] = 5
     if method.get("aggregator") == "bulyan":
         flags |= {"task": toy_task(population([1, 4, 7, 3, 10, 2, 5])), "clients_per_round": 7}
     whole = execute(Config.from_flags(flags | {"root_output_dir": "whole"}), Kill())

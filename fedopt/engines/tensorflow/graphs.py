@@ -25,8 +25,10 @@ from fedopt.rounds.messages import (
     JobData,
     Outcome,
     RoundInputs,
+    ServerData,
     State,
 )
+from fedopt.rounds.private_steps import PrivateSide
 from fedopt.rounds.round_spec import RoundSpec, has_plugins
 from fedopt.rounds.scoring import Scorer
 from fedopt.rounds.server import ServerSide
@@ -45,15 +47,21 @@ class Signature(NamedTuple):
     frozen: Params
     work: JobData
     memory: ClientState
+    server: ServerData | tuple[()]
 
     @classmethod
     def of(cls, setup: TrainingSetup) -> "Signature":
-        sample, scalar = setup.sample, tf.TensorSpec([])
-        x, y, data = of_any_length((sample.x, sample.y, sample.data))
-        work = specs_of(sample)._replace(x=x, y=y, data=data)
+        work, scalar = _work_specs(setup.sample), tf.TensorSpec([])
         inputs = RoundInputs(scalar, scalar, scalar, work.key)
         state, frozen, memory = specs_of((setup.state, setup.frozen, setup.memory))
-        return cls(state, inputs, frozen, work, memory)
+        own = setup.server_data(0, ())
+        server = ServerData(_work_specs(own.work), frozen, memory) if own else ()
+        return cls(state, inputs, frozen, work, memory, server)
+
+
+def _work_specs(work: JobData) -> JobData:
+    x, y, data, ends = of_any_length((work.x, work.y, work.data, work.ends))
+    return specs_of(work)._replace(x=x, y=y, data=data, ends=ends)
 
 
 def _loosened(first: Tree, second: Tree) -> Tree:
@@ -69,7 +77,7 @@ class ExchangeGraphs:
     def __init__(
         self, spec: RoundSpec, exchange: Exchange, scorer: Scorer, signature: Signature
     ) -> None:
-        self._client = ClientSide(spec, exchange, scorer)
+        self._client = (PrivateSide if spec.row_noise else ClientSide)(spec, exchange, scorer)
         self._server = server = ServerSide(spec, exchange, scorer)
         self.broadcast = Compiled(server.broadcast, signature.state, signature.inputs)
         sent = self.broadcast.output_specs
@@ -82,7 +90,9 @@ class ExchangeGraphs:
             s.shape.is_fully_defined() for s in trees.leaves(specs._replace(turns=()))
         )
         self.merge = Compiled(server.merge, specs, specs)
-        self.apply = Compiled(server.apply, signature.state, specs, signature.inputs)
+        self.apply = Compiled(
+            server.apply, signature.state, specs, signature.inputs, signature.server
+        )
         self._block_specs = (sent, packing.packed_specs(signature.work, signature.memory))
         self._block = Compiled(self._one_by_one, *self._block_specs)
         self._stacked: Compiled | None = None

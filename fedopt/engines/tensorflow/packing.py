@@ -9,7 +9,7 @@ from fedopt import trees
 from fedopt.backend import Tensor, Tree
 from fedopt.engines.tensorflow import runtime
 from fedopt.engines.tensorflow.compiled import stacked
-from fedopt.rounds.messages import ClientState, JobData
+from fedopt.rounds.messages import ClientState, JobData, is_used
 from fedopt.rounds.rows import joined, row_of
 from fedopt.xp.tensorflow import tf
 
@@ -32,10 +32,14 @@ class Packed(NamedTuple):
     standings: Tensor
     facts: Tensor
     memories: ClientState
+    ends: PackedRows | tuple[()]
+    """Each client's `ends`, as its `y`."""
 
     def work(self, i: Tensor) -> JobData:
         data = self.data.of(i) if self.data else ()
-        return JobData(*self.rows.of(i), self.keys[i], self.standings[i], self.facts[i], data)
+        ends = self.ends.of(i)[1] if self.ends else ()
+        own = self.keys[i], self.standings[i], self.facts[i]
+        return JobData(*self.rows.of(i), *own, data, ends)
 
     def memory(self, i: Tensor) -> ClientState:
         return row_of(self.memories, i)
@@ -43,8 +47,9 @@ class Packed(NamedTuple):
 
 def packed_specs(work: JobData, memory: ClientState) -> Packed:
     rows = PackedRows(work.x, work.y, tf.TensorSpec([None], tf.int32))
-    others = stacked((work.key, work.standing, work.facts, memory))
-    return Packed(rows, rows if work.data else (), *others)
+    keys, standings, facts, memories = stacked((work.key, work.standing, work.facts, memory))
+    ends = rows._replace(x=(), y=work.ends) if is_used(work.ends) else ()
+    return Packed(rows, rows if work.data else (), keys, standings, facts, memories, ends)
 
 
 def _rows(pairs: Sequence[tuple[Tree, np.ndarray]]) -> PackedRows:
@@ -61,6 +66,7 @@ def pack(works: Sequence[JobData], memories: Sequence[ClientState]) -> Packed:
         standings=np.array([work.standing for work in works]),
         facts=np.array([work.facts for work in works]),
         memories=trees.map_leaves(lambda *leaves: np.stack(leaves), *memories),
+        ends=_rows([((), work.ends) for work in works]) if is_used(works[0].ends) else (),
     )
 
 

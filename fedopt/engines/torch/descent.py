@@ -16,6 +16,7 @@ from fedopt.registry import is_built_in
 from fedopt.rounds.batches import BatchPasses
 from fedopt.rounds.client import ClientSide, Progress
 from fedopt.rounds.messages import Broadcast, ClientState
+from fedopt.rounds.private_steps import PrivateSide
 from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.scoring import Scorer
 from fedopt.xp.dispatch import for_accelerator
@@ -160,6 +161,8 @@ class DescendingSide(ClientSide):
 
 def side_for(spec: RoundSpec, exchange: Exchange, scorer: Scorer, stacked: bool) -> ClientSide:
     """On a GPU, one client's step is quicker as the optimizer takes it, on joined weights."""
+    if spec.row_noise:
+        return PrivateSide(spec, exchange, scorer)
     # The optimizer's count stands still here, and a plug-in's `end` might read it.
     is_ours = is_built_in(type(exchange))
     is_plain = is_ours and exchange.takes_plain_steps and spec.client_optimizer.is_plain_descent

@@ -43,7 +43,8 @@ _log = logging.getLogger(__name__)
 
 def _placed_work(work: JobData, rows: ResidentRows | None = None) -> JobData:
     x, (y, data) = (rows or ResidentRows()).inputs([work]), placed((work.y, work.data))
-    return JobData(x, y, xp.random.as_key(work.key), work.standing.tolist(), work.facts, data)
+    key, standing = xp.random.as_key(work.key), work.standing.tolist()
+    return work._replace(x=x, y=y, key=key, standing=standing, data=data)
 
 
 def _placed_inputs(inputs: RoundInputs) -> RoundInputs:
@@ -107,10 +108,12 @@ class EagerExchange:
         return self._server.zero(*self._shapes)
 
     def apply(
-        self, state: State, partial: Accumulator, inputs: RoundInputs
+        self, state: State, partial: Accumulator, inputs: RoundInputs, own: Tree
     ) -> tuple[State, Summary]:
         inputs = _placed_inputs(inputs)
-        apply = functools.partial(self._server.apply, state, partial, inputs)
+        if own:
+            own = own._replace(work=_placed_work(own.work), memory=placed(own.memory))
+        apply = functools.partial(self._server.apply, state, partial, inputs, own)
         state, summary = self._keyed(xp.random.fold_in(inputs.key, Stream.PLUGINS), apply)
         return _in_one_layout(state), summary
 
@@ -144,16 +147,20 @@ class EagerExchange:
             kept = [new if counts else old for (new, counts), old in states]
         return Trained(_in_one_layout(self.zero() if total is None else total), kept)
 
+    @property
+    def _adds_up(self) -> bool:
+        return self._client.spec.adds_up and not self.partial_grows
+
     def _sum(self, parts: Iterable[Contribution]) -> Summed:
         if not for_accelerator.get():
             return summing.one_by_one(parts, self.merge)
-        if self._client.spec.adds_up and not self.partial_grows:
+        if self._adds_up:
             return summing.masked(parts)
         return summing.after_one_wait(parts, self.merge)
 
     def _sum_of_stack(self, stack: Stack) -> Summed:
         parts, rows = Contribution(*stack.contributions()), np.argsort(stack.order).tolist()
-        if not self._client.spec.adds_up or self.partial_grows:
+        if not self._adds_up:
             return summing.after_one_wait((row_of(parts, row) for row in rows), self.merge)
         memories = [row_of(parts[1:], row) for row in rows] if is_used(parts.memory) else []
         return Summed(summing.masked_stack(parts.partial, parts.counts), memories)

@@ -42,7 +42,7 @@ class FrameworkEngine(LocalEngine):
 
     def _functions(self, frozen: Params) -> Functions:
         functions, setup = EagerFunctions(self.setup.spec), self.setup
-        self._eager = functions
+        self._draws = functions.draws
         if self.settings.debug:
             trial.put_off(functions, setup, frozen)
             self._stacks = False
@@ -87,7 +87,7 @@ class FrameworkEngine(LocalEngine):
         return super().broadcast(exchange, state, inputs)
 
     def call(self, function: Callable[[Params], Value], weights: Params) -> Value:
-        return self._eager.draws.keyed(0, functools.partial(function, self._whole(weights)))
+        return self._draws.keyed(0, functools.partial(super().call, function, weights))
 
     def _stacking_obstacle(self, functions: EagerFunctions, frozen: Params) -> str | None:
         spec = self.setup.spec
@@ -105,6 +105,8 @@ class FrameworkEngine(LocalEngine):
         spec = self.setup.spec
         if self.model_size > _LARGEST_MODEL_REPLAYED:
             return "the model is too large to gain"
+        if spec.row_noise:
+            return "each step draws noise"
         if spec.algorithm.uses_client_loss:
             return "the algorithm scores all of a client's rows"
         impurity = spec.model.impurity() or spec.step_impurity

@@ -33,8 +33,9 @@ def _unchanged(tree: Tree) -> Iterator[None]:
             )
 
 
-def _first_rows(work: JobData, rows: int) -> JobData:
-    x, y, data = sliced((work.x, work.y, work.data), 0, rows)
+def _first_rows(setup: TrainingSetup) -> JobData:
+    work = setup.sample
+    x, y, data = sliced((work.x, work.y, work.data), 0, min(setup.spec.batch_size, 2))
     return work._replace(x=x, y=y, data=data)
 
 
@@ -45,7 +46,7 @@ def _sent(functions: EagerFunctions, index: int, setup: TrainingSetup, frozen: P
 
 def try_round(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> None:
     """One client's first step in each exchange. The functions learn their shapes from it."""
-    state, work = setup.state, _first_rows(setup.sample, min(setup.spec.batch_size, 2))
+    state, work = setup.state, _first_rows(setup)
     shared = {"state": state, "frozen": frozen}
     with _unchanged(shared):
         functions.scored_outputs({**state.weights, **frozen}, work.x, work.y)
@@ -54,12 +55,13 @@ def try_round(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -
             memory = trees.map_leaves(torch.clone, runtime.placed(setup.memory))
             with _unchanged({"message": sent.message, "memory": memory, "lr": sent.lr}):
                 partial = exchange.learn_shapes(sent, work, memory)
-            exchange.apply(state, exchange.merge(exchange.zero(), partial), _INPUTS)
+            replies = exchange.merge(exchange.zero(), partial)
+            exchange.apply(state, replies, _INPUTS, setup.server_data(0, frozen))
 
 
 def put_off(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> None:
     """For --debug: the shapes come from the first real client, if there is one in time."""
-    spec, work = setup.spec, _first_rows(setup.sample, min(setup.spec.batch_size, 2))
+    spec, work = setup.spec, _first_rows(setup)
     functions.draws.take_turns()
     if spec.model.has_metrics:
         with debugging.unseen(True):
@@ -70,15 +72,13 @@ def put_off(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> 
             try_round(functions, setup, frozen)
 
     for exchange in map(functions.exchange, range(len(spec.exchanges))):
-        exchange.partial_grows = (
-            bool(spec.aggregator.bytes_held(1, 1)) or spec.takes_median_of_statistics
-        )
+        exchange.partial_grows = bool(spec.aggregator.bytes_held(1, 1)) or spec.gathers
         exchange.trial = try_now
 
 
 def replay_steps(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> str | None:
     """Turns replay on for a pure recipe. Returns the reason if a step cannot be recorded."""
-    work = _first_rows(setup.sample, min(setup.spec.batch_size, 2))
+    work = _first_rows(setup)
     obstacles = [
         functions.exchange(i).replay_steps(_sent(functions, i, setup, frozen), work, setup.memory)
         for i in range(len(setup.spec.exchanges))

@@ -5,6 +5,8 @@ import math
 
 from fedopt import machine
 from fedopt.aggregators.base import Aggregator
+from fedopt.aggregators.clipping import Clipping
+from fedopt.aggregators.mean import Mean
 from fedopt.aggregators.staleness import Discounted
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError
@@ -12,23 +14,40 @@ from fedopt.flags.config import Config
 from fedopt.machine import GIB
 from fedopt.privacy.base import Sampling
 from fedopt.rounds.messages import is_used
+from fedopt.rounds.round_spec import Mixing
 from fedopt.rounds.training_setup import TrainingSetup
 
 _log = logging.getLogger(__name__)
 
+# Merging holds the parts beside the whole.
+_BYTES_PER_GATHERED_NUMBER = 12
+
+
+def _clipping(config: Config) -> Clipping:
+    """Of updates. With example-level privacy the bound is that of each row's gradient instead."""
+    return Clipping() if config.privacy.per_example else config.clipping
+
 
 def aggregator_of(config: Config, population: int) -> Aggregator:
     """Clipping comes after compression, which could otherwise take an update past the bound."""
+    if config.protocol.is_serverless:
+        return Mean()
     clients, rounds = config.training.clients_per_round, config.training.total_rounds
-    aggregator = config.premix.around(config.aggregator, clients)
+    aggregator = config.premix.around(config.aggregator, config.protocol.compared(clients) or 1)
     if config.protocol.stale:
         aggregator = Discounted(aggregator)
-    if config.privacy.flag is None:
-        aggregator = config.clipping.around(aggregator)
-    else:
+    if config.privacy.per_client:
         sampling = Sampling(population, clients)
         aggregator = config.privacy.aggregator(aggregator, config.clipping, sampling, rounds)
+    else:
+        aggregator = _clipping(config).around(aggregator)
     return config.feedback.around(aggregator, config.compression)
+
+
+def mixing_of(config: Config) -> Mixing | None:
+    if not config.protocol.is_serverless:
+        return None
+    return Mixing(config.compression, _clipping(config), config.premix, config.aggregator)
 
 
 def check_privacy(config: Config, setup: TrainingSetup) -> None:
@@ -41,6 +60,7 @@ def check_privacy(config: Config, setup: TrainingSetup) -> None:
         statistics=spec.roles.statistics,
         personal_weights=bool(memory.personal),
         memory=is_used(memory.algorithm),
+        optimizers=is_used(memory.optimizers),
     )
 
 
@@ -57,15 +77,19 @@ def check_room(config: Config, setup: TrainingSetup) -> None:
     clients = config.training.clients_per_round
     parameters = sum(math.prod(setup.state.weights[n].shape) for n in setup.spec.roles.params)
     needed = setup.spec.aggregator.bytes_held(clients, parameters)
+    flag = "aggregator" if needed else "algorithm"
+    if config.algorithm.gathers_replies:
+        needed += _BYTES_PER_GATHERED_NUMBER * clients * parameters
     if not needed:
         return
     holder, room = _room(setup)
     cost = (
-        f"is {config.resolved.selected['aggregator']}, which holds {clients:,} updates of "
+        f"is {config.resolved.selected[flag]}, which holds {clients:,} updates of "
         f"{parameters:,} numbers at once, in up to {needed / GIB:,.1f} GiB. {holder} has "
         f"{room / GIB:,.1f} GiB."
     )
     if needed > room:
-        raise FlagError("aggregator", f"{cost} Lower --clients_per_round, or use mean.")
+        other = ", or use mean" if flag == "aggregator" else ""
+        raise FlagError(flag, f"{cost} Lower --clients_per_round{other}.")
     if needed > room / 4:
-        _log.warning("--aggregator %s", cost)
+        _log.warning("--%s %s", flag, cost)

@@ -13,12 +13,14 @@ from fedopt.data.clients import ClientData, Examples, FederatedData, InMemoryCli
 from fedopt.data.spelling import some_of
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError, InputError
-from fedopt.experiment.build import aggregation, modelling, scripts
+from fedopt.experiment.build import aggregation, modelling, sampling, scripts, server_rows
 from fedopt.experiment.build.modelling import Network
 from fedopt.experiment.evaluation import backdoor
 from fedopt.experiment.storage import preprocessing
 from fedopt.flags.config import Config
 from fedopt.models.base import Model
+from fedopt.models.features import noting_features
+from fedopt.optimizers.base import Optimizer
 from fedopt.optimizers.exclusions import DecayingOptimizer
 from fedopt.rounds.loader import ClientLoader, Job
 from fedopt.rounds.messages import JobData
@@ -39,6 +41,7 @@ class Prepared(NamedTuple):
 
     network: Network
     loader: ClientLoader
+    server: ClientLoader | None = None
 
 
 def load_data(config: Config, needs_classes: tuple[str, str] | None = None) -> FederatedData:
@@ -53,7 +56,11 @@ def load_data(config: Config, needs_classes: tuple[str, str] | None = None) -> F
 
 def fitted(config: Config, data: FederatedData) -> Config:
     """The config, with a cohort that the population can fill."""
-    return config.fitted_to(1 if config.algorithm.pools_clients else len(data.train))
+    pools, largest = config.algorithm.pools_clients, 0
+    if config.privacy.per_example:
+        sizes = data.train.sizes()
+        largest = int(sizes.sum() if pools else sizes.max())
+    return config.fitted_to(1 if pools else len(data.train), largest)
 
 
 def _pooled(clients: ClientData) -> ClientData:
@@ -96,6 +103,7 @@ def _loader(config: Config, data: FederatedData, preprocess: Preprocessor) -> Cl
         steps=training.client_steps_per_round,
         per_epoch=_cuts_each_epoch(config),
         is_plain=is_plain(preprocess),
+        is_private=config.privacy.per_example,
     )
 
 
@@ -144,44 +152,72 @@ def prepared(config: Config, data: FederatedData) -> Prepared:
         loader = dataclasses.replace(loader, classes=_count_classes(network, sample, *needed_by))
     if algorithm.uses_label_counts and network.model.gives_logits is False:
         raise FlagError("algorithm", "changes the logits, but the model gives probabilities.")
+    if algorithm.uses_logits and network.model.gives_logits is False:
+        raise FlagError("algorithm", "distils logits, but the model gives probabilities.")
+    if algorithm.uses_features and algorithm.uses_classes:
+        network = dataclasses.replace(network, num_features=_count_features(network, sample))
+    if loader.is_private:
+        loader.check_row_for_record()
     loader = dataclasses.replace(
         loader,
         counts_labels=algorithm.uses_label_counts,
         gives_data=algorithm.uses_client_loss,
         poison=backdoor.poison(config, data, loader, sample),
     )
-    return Prepared(network, loader)
+    return Prepared(network, loader, server_rows.loader_of(config, data, loader, sample))
 
 
 def _count_classes(network: Network, sample: JobData, flag: str, value: str) -> int:
     if sample.y.size != len(sample.y) or not np.issubdtype(sample.y.dtype, np.integer):
         raise FlagError(flag, f"is {value}, but this task's targets are not one class each.")
+    outputs, _ = _first_pass(network, sample)
+    if not isinstance(outputs, np.ndarray):
+        raise FlagError(flag, f"is {value}, but the module has several outputs.")
+    # One logit tells two classes apart.
+    return max(outputs.size, 2)
+
+
+def _count_features(network: Network, sample: JobData) -> int:
+    """0 if the model has none, which its first step will say."""
+    return sum(features.size for features in _first_pass(network, sample)[1])
+
+
+def _first_pass(network: Network, sample: JobData) -> tuple[Any, list[np.ndarray]]:
+    """One row's outputs, and any features before the last layer."""
     library = runtime.of(network.backend)
-    with library.on("cpu:0"):
+    with library.on("cpu:0"), noting_features() as features:
         weights, rows = library.placed((network.weights | network.frozen, sliced(sample[:2], 0, 1)))
         x, _ = network.model.loaded(*rows)
         outputs = network.model.apply(weights, x, xp.random.as_key(rng.key(0, "trial")), False)
-        if not xp.is_tensor(outputs):
-            raise FlagError(flag, f"is {value}, but the module has several outputs.")
-        # One logit tells two classes apart.
-        return max(xp.to_numpy(outputs).size, 2)
+        return xp.to_numpy(outputs) if xp.is_tensor(outputs) else None, library.to_host(features)
 
 
-def _spec(config: Config, network: Network, population: int) -> RoundSpec:
+def _for_model(optimizer: Optimizer, network: Network, names: Sequence[str]) -> Optimizer:
+    model, every = network.model, [*network.weights, *network.frozen]
+    outer = {*model.weight_groups(every)["head"], *model.embeddings(every)}
+    return optimizer.for_model({name: network.weights[name].shape for name in names}, outer)
+
+
+def _spec(config: Config, network: Network, loader: ClientLoader, server_size: int) -> RoundSpec:
+    population = len(loader.clients)
     weighting = config.training.client_weighting
     if weighting == "examples" and config.algorithm.weighs_by_size:
         weighting = "size"
+    roles = network.roles
+    trained = roles.params + roles.personal_params
+    client = _for_model(scripts.client_optimizer_of(config), network, trained)
+    server = _for_model(config.server_optimizer, network, roles.params)
     return RoundSpec(
         model=network.model,
         roles=network.roles,
         algorithm=config.algorithm,
-        client_optimizer=config.client_transforms.around(scripts.client_optimizer_of(config)),
-        server_optimizer=config.server_transforms.around(config.server_optimizer),
+        client_optimizer=config.client_transforms.around(client),
+        server_optimizer=config.server_transforms.around(server),
         aggregator=aggregation.aggregator_of(config, population),
         batch_size=config.training.client_batch_size,
         weighting=weighting,
         population=population,
-        private_cohort=config.training.clients_per_round if config.privacy.flag else None,
+        private_cohort=config.training.clients_per_round if config.privacy.per_client else None,
         finetunes=bool(config.personalization.finetune_epochs),
         finetune_rate=config.personalization.finetune_learning_rate,
         corruption=config.attack if config.attack and config.attack.changes_updates else None,
@@ -190,6 +226,14 @@ def _spec(config: Config, network: Network, population: int) -> RoundSpec:
         takes_median_of_statistics=_takes_median_of_statistics(config, network),
         has_attackers=config.attack is not None,
         logs_clients=config.monitoring.log_clients,
+        keeps_optimizer_state=config.training.keep_client_optimizer_state,
+        averages_only=config.protocol.averages_only or config.algorithm.sub_models is not None,
+        mixing=aggregation.mixing_of(config),
+        row_noise=sampling.row_noise(config, loader),
+        server_size=server_size,
+        has_server_labels=config.server_rows == "labelled",
+        num_classes=loader.classes if config.algorithm.uses_classes else 0,
+        num_features=network.num_features,
         code=tuple(config.code.values()),
     )
 
@@ -204,8 +248,11 @@ def _check_exclusions(config: Config, side: str, names: Sequence[str]) -> None:
             raise FlagError(flag, f"matches no parameter. They are {some_of(list(names), 12)}.")
 
 
-def assemble(config: Config, network: Network, loader: ClientLoader) -> TrainingSetup:
-    spec, roles = _spec(config, network, len(loader.clients)), network.roles
+def assemble(
+    config: Config, network: Network, loader: ClientLoader, server: ClientLoader | None = None
+) -> TrainingSetup:
+    server_size = 0 if server is None else len(server.all_rows(server.clients[0], Job(0))[1])
+    spec, roles = _spec(config, network, loader, server_size), network.roles
     for side, optimizer, names in (
         ("client", spec.client_optimizer, roles.params + roles.personal_params),
         ("server", spec.server_optimizer, roles.params),
@@ -230,6 +277,7 @@ def assemble(config: Config, network: Network, loader: ClientLoader) -> Training
         memory,
         network.frozen,
         _sample(loader),
+        server,
     )
     aggregation.check_privacy(config, setup)
     aggregation.check_room(config, setup)

@@ -40,6 +40,8 @@ class Network:
     """The starting values of those that change."""
     frozen: Arrays
     roles: Roles
+    num_features: int = 0
+    """Before the last layer, if the algorithm needs to know."""
 
     def freezing(self, statistics: Collection[str]) -> "Network":
         """With these statistics among the frozen weights."""
@@ -77,8 +79,8 @@ def likely_backend(config: Config) -> Backend:
     """Without building the model, which has the last word."""
     if is_pretrained(config.task) or config.needs_torch:
         return "torch"
-    if config.modelling.backend is None and config.modelling.model is not None:
-        return substitute.likely_backend(config.function("model"))
+    if config.modelling.backend is None and (build := config.model_function()) is not None:
+        return substitute.likely_backend(build)
     return config.modelling.backend or "tensorflow"
 
 
@@ -86,16 +88,28 @@ def chosen_model(config: Config, task_model: Model, x: Tree, y: np.ndarray) -> M
     flags = config.modelling
     if flags.outputs and isinstance(task_model, TorchModel):
         task_model = task_model.declaring(flags.outputs)
-    elif flags.outputs and flags.model is None:
+    elif flags.outputs and not flags.has_own_model:
         raise FlagError(
             "outputs", "is set, but the task's loss says what its model gives. Drop it."
         )
-    if flags.model is None:
-        return task_model
+    if (build := config.model_function()) is None:
+        return _narrowed(config, task_model)
     asked = substitute.Asked(
         flags.backend, flags.outputs, config.execution.devices, config.task.advice_on_inputs
     )
-    return substitute.substitute(config.function("model"), task_model, x, y, asked)
+    return substitute.substitute(build, task_model, x, y, asked)
+
+
+def _narrowed(config: Config, model: Model) -> Model:
+    if config.width is None:
+        return model
+    if (narrow := model.narrowed(config.width)) is None:
+        raise FlagError(
+            "algorithm",
+            f"is {config.resolved.selected['algorithm']}, but this task's model has no narrower "
+            "form. Use 2nn, a CNN, or a --model whose function takes `width`.",
+        )
+    return narrow
 
 
 def _backend_of(config: Config, model: Model) -> Backend:
@@ -203,11 +217,13 @@ def _roles(config: Config, model: Model, names: Collection[str], fixed: set[str]
     trained = {name for name in changing if name not in model.statistics}
     statistics = set(changing) - trained
     _check_body(config, model, names, trained - personal)
+    thawed = fixed - {*model.frozen} if config.personalization.finetune_frozen else set()
     return Roles(
         params=tuple(sorted(trained - personal)),
         statistics=tuple(sorted(statistics - personal)),
         personal_params=tuple(sorted(trained & personal)),
         personal_statistics=tuple(sorted(statistics & personal)),
+        finetuned=tuple(sorted(thawed - {*model.statistics})),
     )
 
 

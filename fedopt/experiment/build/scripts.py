@@ -42,7 +42,7 @@ def model_of(
         batch_size=config.training.client_batch_size,
         is_tried=not (train_step and config.execution.debug) or _wants_head(config),
     )
-    build, library = config.function("model"), runtime.of("torch")
+    build, library = config.model_function(), runtime.of("torch")
     if build is None:
         if type(task_model) is not TorchModel:
             raise FlagError(str(flag_of(config)), "needs a PyTorch module. Name one with --model.")
@@ -72,4 +72,5 @@ def client_optimizer_of(config: Config) -> Optimizer:
         return config.client_optimizer
     from fedopt.interop.script import LastingTorchOptimizer, TorchOptimizer
 
-    return (LastingTorchOptimizer if config.algorithm.pools_clients else TorchOptimizer)(make)
+    lasts = config.algorithm.pools_clients or config.training.keep_client_optimizer_state
+    return (LastingTorchOptimizer if lasts else TorchOptimizer)(make)

@@ -29,7 +29,9 @@ def success(
         inputs, labels = split.examples(index)
         x, targets = trigger(inputs, labels)
         outputs = [
-            evaluator.scoring.outputs(weights, sliced(x, start, start + batch))
+            evaluator.of_client(split, index).scoring.outputs(
+                weights, sliced(x, start, start + batch)
+            )
             for start in range(0, len(labels), batch)
         ]
         predicted = probabilities(np.concatenate(outputs), gives_logits).argmax(1)
@@ -38,7 +40,9 @@ def success(
         return int(is_hit[is_relabelled].sum()), int(is_relabelled.sum())
 
     def own_counts(sent: Broadcast, index: int) -> tuple[int, int]:
-        return counts(evaluator.own_weights(sent, inputs, split, index), index)
+        return counts(
+            evaluator.of_client(split, index).own_weights(sent, inputs, split, index), index
+        )
 
     if evaluator.personal:
         found = evaluator.scoring.map(own_counts, evaluator.sent(state, inputs), split.chosen)

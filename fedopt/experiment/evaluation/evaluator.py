@@ -1,5 +1,6 @@
 """Scores a model on a split, pooled over its clients."""
 
+import copy
 import functools
 import math
 import time
@@ -10,7 +11,7 @@ import numpy as np
 
 from fedopt.backend import Params
 from fedopt.data.clients import FederatedData
-from fedopt.engines.base import Engine
+from fedopt.engines.base import Engine, dealt
 from fedopt.engines.devices import is_accelerator
 from fedopt.errors import FlagError, InputError, cause_of
 from fedopt.experiment.evaluation.metrics import MOST_VALUES, check_size, class_metrics
@@ -75,12 +76,7 @@ class Evaluator:
                 "keep_best",
                 "needs validation rows, or it would pick by the test. Set --validation_fraction.",
             )
-        self._users = None
-        if (evaluate := config.function("evaluate")) is not None:
-            ours = [*self._extra_metrics, *self._split_metrics, "backdoor_accuracy"]
-            self._users = UsersMetrics(
-                evaluate, self._setup.spec.model, self.scoring, self.batch_size, ours
-            )
+        self._users = self._users_metrics(config)
         splits = {"test": self.test}
         if data.validation:
             splits["validation"] = self.validation
@@ -100,6 +96,27 @@ class Evaluator:
         """The clients of client_metrics.csv. `test` has those of them that count in test/*."""
         if self.personal:
             self._leave_out_clients(self.personal, config.behaviour.score_corrupted_clients)
+        others = zip(engine.groups[1:], memory.groups[1:], strict=True)
+        self._groups = [self, *(self._of_group(config, *group) for group in others)]
+
+    def _users_metrics(self, config: Config) -> UsersMetrics | None:
+        if (evaluate := config.function("evaluate")) is None:
+            return None
+        ours = [*self._extra_metrics, *self._split_metrics, "backdoor_accuracy"]
+        return UsersMetrics(evaluate, self._setup.spec.model, self.scoring, self.batch_size, ours)
+
+    def _of_group(self, config: Config, engine: Engine, memory: ClientStateStore) -> "Evaluator":
+        own = copy.copy(self)
+        own.scoring, own._setup = engine.scoring, engine.setup
+        own._users = own._users_metrics(config)
+        own.personal = PersonalModels(config, self._train, engine, memory)
+        return own
+
+    def of_client(self, split: Split, index: int) -> "Evaluator":
+        """The one that can score this client's own architecture."""
+        if len(self._groups) == 1:
+            return self
+        return dealt(self._groups, index_of(self._train, split.clients.ids[index]) or 0)
 
     def is_corrupted(self, client_id: str) -> bool:
         index = None if self._attackers is None else index_of(self._train, client_id)
@@ -131,7 +148,8 @@ class Evaluator:
 
             def of_client(sent: Broadcast, job: tuple[int, Examples]) -> Scored:
                 index, examples = job
-                return self.scored_client(self.own_weights(sent, inputs, split, index), examples)
+                own = self.of_client(split, index)
+                return own.scored_client(own.own_weights(sent, inputs, split, index), examples)
 
             parts = self.scoring.map(of_client, self.sent(state, inputs), split.by_client())
         row = prefixed("eval", self.metrics_of(parts))

@@ -115,10 +115,8 @@ class FinalTest:
         return [{"client_id": ids[i], **read(one.sums), **one.own.item()} for i, one in scored]
 
     def _by_client(self, state: State, inputs: RoundInputs, indices: list[int]) -> Iterator[Piece]:
-        evaluator = self._evaluator
-
         def of_client(sent: Broadcast, index: int) -> Piece:
-            models = [sent.weights]
+            evaluator, models = self._evaluator.of_client(self._split, index), [sent.weights]
             if evaluator.personal:
                 own = evaluator.own_weights(sent, inputs, self._split, index)
                 models = [own, sent.weights] if evaluator.personal.has_shared_model else [own]
@@ -127,8 +125,8 @@ class FinalTest:
             return [score(weights, examples) for weights in models]
 
         shared = (
-            evaluator.sent(state, inputs)
-            if evaluator.personal
+            self._evaluator.sent(state, inputs)
+            if self._evaluator.personal
             else Broadcast(state.weights, (), (), (), ())
         )
         return self._scoring.map(of_client, shared, indices)

@@ -6,6 +6,7 @@ import logging
 
 from fedopt.backend import Params
 from fedopt.data.clients import ClientData
+from fedopt.engines import runtime
 from fedopt.engines.base import Engine
 from fedopt.errors import InputError
 from fedopt.flags.config import Config
@@ -33,6 +34,8 @@ class PersonalModels:
         self._reads_rows |= config.algorithm.scores_on_rows
         self.has_shared_model = config.algorithm.has_shared_model and not setup.spec.roles.personal
         self._has_own_weights = bool(setup.spec.roles.personal)
+        self._starts = setup.state.weights if config.modelling.client_model else None
+        """In place of the server's weights, which are of the first architecture."""
         self._is_pooled = config.algorithm.pools_clients
         self._loader = dataclasses.replace(
             loader,
@@ -69,6 +72,13 @@ class PersonalModels:
         memory = (
             self._memory.initial if index is None or self._is_pooled else self._memory.get(index)
         )
+        if self._starts is not None:
+            sent = sent._replace(
+                weights=runtime.of(self._engine.setup.backend).placed(self._starts)
+            )
+        if memory.node and index is None:
+            mean = self._engine.to_host({name: sent.weights[name] for name in memory.node.weights})
+            memory = memory._replace(node=memory.node._replace(weights=mean))
         return self._engine.scoring.personal_weights(sent, self._work(round_num, index), memory)
 
     def _work(self, round_num: int, index: int | None) -> JobData:

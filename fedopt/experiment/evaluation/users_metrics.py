@@ -15,7 +15,7 @@ from fedopt.models.wrappers import innermost
 from fedopt.records.metrics import RESERVED_NAMES
 from fedopt.tasks.base import Examples
 
-_OF_A_CLIENT = ("client_id", "corrupted", "times_started", "updates_used")
+_OF_A_CLIENT = ("client_id", "corrupted", "times_started", "updates_used", "epsilon")
 _OUR_ENDINGS = ("_global", "_std", "_p10", "_min", "_max")
 
 

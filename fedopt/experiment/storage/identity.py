@@ -14,6 +14,7 @@ from typing import Any
 import fedopt
 from fedopt import plugins
 from fedopt.backend import Backend
+from fedopt.data import fingerprint
 from fedopt.data.clients import FederatedData
 from fedopt.data.spelling import some_of
 from fedopt.engines import runtime
@@ -39,6 +40,8 @@ _FINGERPRINTS = {
     "fingerprint": "the data",
     "initial_weights": "--initial_weights",
     "client_speeds": "--client_speeds",
+    "server_data": "--server_data_path",
+    "protocol": "--topology",
 }
 _NAMES_SHOWN = 5
 
@@ -71,8 +74,16 @@ def describe(config: Config, data: FederatedData) -> Manifest:
         _check_warm_start(Path(config.training.initial_weights), data)
     if config.modelling.model is not None:
         facts["model"] = config.code["model"]
+    if config.modelling.client_model:
+        facts["client_model"] = config.code["client_model"]
     if config.speeds.has_clock:
         facts["client_speeds"] = config.speeds.fingerprint()
+    if config.data.server_path is not None:
+        facts["server_data"] = fingerprint.of_path(config.data.server_path)
+    if contents := config.protocol.fingerprint():
+        facts["protocol"] = contents
+    if config.algorithm.sub_models:
+        facts["width"] = 1.0
     if config.is_personal:
         facts["personal"] = True
     kept = (config.monitoring.keep_best or "").rpartition("/")[2]
@@ -225,7 +236,10 @@ def check_model(config: Config, earlier: Manifest, model: dict[str, str], resumi
     if "shapes" in changed:
         change = "  the model: its weights have other names or shapes now"
         raise conflict(config, earlier, [change])
-    is_users = config.code.keys() & {"model", "task"}
+    if any(part.startswith("client_model") for part in changed):
+        change = "  --client_model: one has other layers, or starts from other weights now"
+        raise conflict(config, earlier, [change])
+    is_users = config.code.keys() & {"model", "client_model", "task"}
     if changed & {"start", "frozen"} and is_users and not resuming:
         change = "  the model: it starts from other weights now"
         raise conflict(config, earlier, [change], _how_to_go_on(config.files))

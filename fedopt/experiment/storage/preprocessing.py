@@ -21,7 +21,7 @@ _MOST_CLIENTS = 1_000_000
 
 def task_of(config: Config, data: FederatedData) -> Task:
     """The task whose rows the run's model is given."""
-    return config.task.for_own_model(data) if config.modelling.model else config.task
+    return config.task.for_own_model(data) if config.modelling.has_own_model else config.task
 
 
 def _checksum(content: dict[str, Any]) -> str:
@@ -35,7 +35,7 @@ def keep(config: Config, data: FederatedData, setup: TrainingSetup) -> None:
     content: dict[str, Any] = {
         "format_version": FORMAT,
         "backend": setup.backend,
-        "paths": {n: v for n, v in flags.items() if isinstance(v, str) and is_path(n, v)},
+        "paths": {n: v for n, v in flags.items() if isinstance(v, str | list) and is_path(n, v)},
         "plugins": flags["plugin"],
         "task": task_of(config, data).kept(data),
     }

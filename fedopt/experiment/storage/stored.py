@@ -11,12 +11,11 @@ from fedopt.data.io import hub
 from fedopt.errors import FlagError, InputError, SettingError
 from fedopt.experiment.storage import preprocessing
 from fedopt.flags import functions
-from fedopt.flags.config import PATH_FLAGS, Config
+from fedopt.flags.config import PATH_FLAGS, Config, is_path
 from fedopt.flags.general import Starting
 from fedopt.flags.resolve import resolve
 from fedopt.flags.sections import CHOICES, SIDES
 from fedopt.flags.table import flag_table
-from fedopt.population.speeds import LOGNORMAL
 from fedopt.records.layout import MANIFEST_FILE, RunFiles
 from fedopt.records.manifest import Manifest
 from fedopt.tasks import pretrained
@@ -88,7 +87,13 @@ class StoredSettings:
     def _function(self, flag: str) -> Any:
         if (given := self._given.get(flag)) is not None:
             return given
-        text = self.settings[flag]
+        texts, paths = self.settings[flag], self.kept.get("paths", {}).get(flag, "")
+        if not isinstance(texts, list):
+            return self._found_function(flag, texts, paths)
+        pairs = zip(texts, paths or texts, strict=False)
+        return [self._found_function(flag, *pair) for pair in pairs]
+
+    def _found_function(self, flag: str, text: str, path: str) -> str:
         if functions.is_label(text):
             raise FlagError(
                 flag,
@@ -96,8 +101,7 @@ class StoredSettings:
                 f"{flag}=function in Python, or --{flag}=FILE.py:NAME.",
             )
         file, _, function = text.rpartition(":")
-        absolute = self.kept.get("paths", {}).get(flag, "").rpartition(":")[0]
-        if (found := self._found(absolute, file)) is None:
+        if (found := self._found(path.rpartition(":")[0], file)) is None:
             raise _gone(flag, text)
         return f"{found}:{function}"
 
@@ -179,8 +183,10 @@ def _resumed(folder: str, given: dict[str, Any]) -> Config:
         if not functions.names_one(name, run.settings.get(name)):
             raise FlagError(name, f"is set, but {run.name} was trained without such a function.")
     flags = run.flags({flag.section.attribute for flag in table.values()})
-    for name in {"data_path", "initial_weights", "client_speeds"} - given.keys():
-        if flags.get(name) and (name, flags[name]) != ("client_speeds", LOGNORMAL):
+    if "topology" in given and not is_path("topology", flags.get("topology")):
+        raise FlagError("topology", f"is set, but {run.name} was trained without such a file.")
+    for name in {*PATH_FLAGS} - given.keys():
+        if is_path(name, flags.get(name)):
             flags[name] = run.found(name)
             if flags[name] is None:
                 raise _gone(name, run.settings[name])

@@ -201,3 +201,9 @@ class TorchModel(Model):
 
     def weight_groups(self, names: Collection[str]) -> Mapping[str, Collection[str]]:
         return self._functional().groups
+
+    def embeddings(self, names: Collection[str]) -> Collection[str]:
+        return self._functional().embeddings
+
+    def output_axis(self, name: str) -> int:
+        return int(name in self._functional().transposed)

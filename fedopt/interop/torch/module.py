@@ -141,6 +141,10 @@ class FunctionalModule:
         head = (
             [] if properties.head is None else list(module.get_submodule(properties.head).modules())
         )
+        tables = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+        self.embeddings = [name for layer, name in slots if name and isinstance(layer, tables)]
+        inputs_first = (*tables, torch.nn.modules.conv._ConvTransposeNd)
+        self.transposed = {name for layer, name in slots if isinstance(layer, inputs_first)}
         self.groups = {
             "head": [name for layer, name in slots if name and layer in head],
             "batch_norm": [

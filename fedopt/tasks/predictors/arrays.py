@@ -10,6 +10,7 @@ import numpy as np
 from fedopt.backend import Tree
 from fedopt.data.clients import FederatedData, Records, count, take
 from fedopt.data.images.tables.choices import Choices
+from fedopt.data.io import npz
 from fedopt.data.io.kinds import Kind, head_of, kind_of
 from fedopt.data.tables.rows import Layout
 from fedopt.data.unlabelled import arrays, tables
@@ -80,6 +81,14 @@ class ArrayPredictor(Predictor):
             return encode(self._completed(take(records, places)))
 
         return Inputs(count(records), rows, clients, origins)
+
+    def labels(self, source: Source, inputs: Inputs) -> Sequence[str] | None:
+        if self.images_in(source) or _is_table(source):
+            return None
+        values = arrays.read(source, [*self.features, "y"], source).records["y"]
+        if values.size != inputs.count:
+            return None
+        return [npz.as_id(value) for value in values.ravel().tolist()]
 
     def _completed(self, records: Records) -> Records:
         absent = {name: form for name, form in self.kept["features"].items() if name not in records}

@@ -83,6 +83,10 @@ class Predictor(ABC):
         `fedopt.data.unlabelled` reads tables, arrays and images. Using `encode` is optional.
         """
 
+    def labels(self, source: Source, inputs: Inputs) -> Sequence[str] | None:
+        """Each row's class as it is written, for --server_data_path. None if it cannot be told."""
+        return None
+
     def for_prediction(self, model: Model) -> Model:
         """What to apply to the rows, if the outputs in training are of no use. Same weights."""
         return model

@@ -1,6 +1,6 @@
 """Predictions for the rows of a table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,11 @@ class TablePredictor(Predictor):
             return encode(take(records, places))
 
         return Inputs(len(table), rows, new.clients, new.origins, new.column_to_keep)
+
+    def labels(self, source: Source, inputs: Inputs) -> Sequence[str] | None:
+        if self._fitted.target is not None or inputs.column is None:
+            return None
+        return inputs.column(self._plan.label)
 
     def _check_numbering(self, path: object, width: int) -> None:
         """Without a header, a column that is left out gives those after it other names."""

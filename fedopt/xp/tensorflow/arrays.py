@@ -28,6 +28,7 @@ square = tf.square
 sqrt = tf.sqrt
 rsqrt = tf.math.rsqrt
 exp = tf.exp
+cos = tf.cos
 expm1 = tf.math.expm1
 log = tf.math.log
 tanh = tf.tanh

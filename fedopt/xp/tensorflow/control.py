@@ -5,6 +5,7 @@ from fedopt import nest
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
 from fedopt.xp.tensorflow import tf
+from fedopt.xp.tensorflow.random import fold_in
 
 scope = tf.compat.v1.get_default_graph
 
@@ -56,6 +57,15 @@ def fold_batches(
     else:
         batches = total // epoch * ((epoch - 1) // size + 1) + (total % epoch - 1) // size + 1
     return tf.while_loop(lambda i, *_: i < batches, turn, (0, tf.constant([0]), state))[2]
+
+
+def map_rows(function: Callable[[Tree, Tensor], Tree], rows: Tree, key: Tensor) -> Tree:
+    def of_one(numbered: Tree) -> Tree:
+        number, row = numbered
+        return function(nest.map_leaves(lambda part: part[None], row), fold_in(key, number))
+
+    numbers = tf.range(tf.shape(nest.leaves(rows)[0])[0])
+    return tf.vectorized_map(of_one, (numbers, rows), warn=False)
 
 
 def gradient(function: Callable[[Params], tuple[Tensor, Tree]], params: Params) -> Tree:

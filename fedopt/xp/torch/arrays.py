@@ -17,6 +17,7 @@ square = torch.square
 sqrt = torch.sqrt
 rsqrt = torch.rsqrt
 exp = torch.exp
+cos = torch.cos
 expm1 = torch.expm1
 log = torch.log
 tanh = torch.tanh

@@ -7,6 +7,7 @@ from fedopt import nest
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.xp.dispatch import setting
 from fedopt.xp.torch import device, flat, torch
+from fedopt.xp.torch.random import StepKey, step_key
 
 is_stacked = contextvars.ContextVar("is_stacked", default=False)
 """True inside `torch.func.vmap`, where only the slower `torch.func.grad` can differentiate."""
@@ -63,6 +64,19 @@ def fold_batches(
     for i in range(len(sizes)):
         state = body(i, nest.map_leaves(next, pieces), state)
     return state
+
+
+def map_rows(function: Callable[[Tree, Tensor], Tree], rows: Tree, key: Tensor) -> Tree:
+    def of_one(row: Tree, words: Tensor) -> Tree:
+        return function(
+            nest.map_leaves(lambda part: part[None], row), StepKey(None, words.unbind())
+        )
+
+    words = [step_key(key, number).words for number in range(len(nest.leaves(rows)[0]))]
+    with setting(is_stacked, True):
+        return torch.func.vmap(of_one)(
+            rows, torch.tensor(words, dtype=torch.int32, device=device())
+        )
 
 
 def _unused(param: Tensor) -> Tensor:

@@ -1,0 +1,44 @@
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from fedopt import SettingError, setting
+from fedopt.algorithms import FedAvg, SubModels, register
+
+
+@register("heterofl")
+class HeteroFL(FedAvg):
+    """HeteroFL (Diao et al., 2021): each client trains a narrower part of the server's model.
+
+    A weight is averaged over the clients that held it. With rolling it is FedRolex (Alam et al.,
+    2022), which trains all units evenly, so that the server's model may be wider than any client's.
+    """
+
+    widths: str = setting(
+        "1,0.5,0.25,0.125,0.0625",
+        "Shares of each hidden layer's units, dealt to the clients in turn.",
+        role="method",
+    )
+    rolling: bool = setting(False, "Move the kept units on in each round.", role="method")
+    scaler: bool = setting(
+        True, "In training, divide hidden layers' outputs by the width.", role="method"
+    )
+
+    flag_defaults: ClassVar[Mapping[str, Any]] = {"client_weighting": "uniform"}
+
+    @property
+    def sub_models(self) -> SubModels:
+        return SubModels(tuple(map(float, self.widths.split(","))), self.rolling, self.scaler)
+
+    def validate(self) -> None:
+        try:
+            widths = self.sub_models.widths
+        except ValueError:
+            widths = ()
+        if not widths or not all(0 < width <= 1 for width in widths):
+            problem = f"must be numbers above 0 and at most 1, as in 1,0.5, not {self.widths!r}."
+            raise SettingError("widths", problem)
+        if max(widths) < 1 and not self.rolling:
+            raise SettingError(
+                "widths",
+                "has no 1, so some units would never train. Add it, or --heterofl_rolling.",
+            )
