@@ -46,7 +46,8 @@ class FedDF(FedAvg):
     def apply(self, server: Server, received: Received) -> Server:
         each = received.each
         assert each is not None
-        averaged, adam = server.stepped(received.update), optimizers.get("adam", epsilon=1e-8)
+        averaged = server.stepped(received.update)
+        adam = optimizers.get("adamw", epsilon=1e-8, bias_correction=True)  # PyTorch's Adam.
 
         def distil(step: Tensor, student: Tree) -> Tree:
             params, state = student

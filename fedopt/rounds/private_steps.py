@@ -1,7 +1,9 @@
 """DP-SGD (Abadi et al., 2016) on a client: an algorithm sees its rows only as noised gradients."""
 
 import math
-from typing import Any, NoReturn
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn, cast
 
 from fedopt import trees, xp
 from fedopt.algorithms.base import Batch, Client
@@ -29,14 +31,18 @@ def _refuse(doing: str) -> NoReturn:
     )
 
 
-class _Hidden:
-    """Stands for a part of a batch that would reach the algorithm without noise."""
+@dataclass(frozen=True)
+class _PrivateBatch:
+    """Those parts of a `Batch` that tell nothing of its rows."""
 
-    def _fail(self, *arguments: Any, **options: Any) -> NoReturn:
+    gradient: Callable[..., Params]
+    rows: Tensor
+    key: Tensor
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not hasattr(Batch, name) and name not in Batch.__annotations__:
+            raise AttributeError(name)
         _refuse("the algorithm reads a batch's rows or outputs")
-
-    __getattr__ = __getitem__ = __call__ = __array__ = __bool__ = _fail
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _fail
 
 
 class _PrivatePasses(BatchPasses):
@@ -46,13 +52,8 @@ class _PrivatePasses(BatchPasses):
         self._expected_rows, self._noise = expected_rows, spec.row_noise
 
     def batch(self, x: Tree = None, y: Tensor = None) -> Batch:
-        hidden = _Hidden()
-        return Batch(
-            gradient=self._noised_gradient,
-            rows=self._expected_rows,
-            key=xp.random.fold_in(self._key, Stream.BATCH),
-            **dict.fromkeys(("x", "y", "mask", "forward", "loss_of", "on"), hidden),
-        )
+        key = xp.random.fold_in(self._key, Stream.BATCH)
+        return cast(Batch, _PrivateBatch(self._noised_gradient, self._expected_rows, key))
 
     def _noised_gradient(
         self, params: Params, loss: Loss | None = None, has_aux: bool = False

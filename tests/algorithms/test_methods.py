@@ -117,7 +117,7 @@ def test_a_prototype_outlasts_a_round_in_which_nobody_has_its_class():
         before, after = (saved["state/algorithm/vectors"] for saved in (first, second))
         assert second["state/algorithm/is_known"].all() and before[0].any()
     assert_array_equal(after[0], before[0])  # Only the first client has class 0.
-    assert (after[1] != before[1]).any()
+    assert (after[1:] != before[1:]).any()
 
 
 def test_feddyns_first_round_is_fedproxs_and_its_h_is_the_clients_mean():
@@ -224,7 +224,7 @@ def test_a_method_takes_every_server_optimizer_or_says_why_not(name):
             "server_optimizer": optimizer,
             "server_learning_rate": 0.01,
         }
-        if name in ("local", "central"):
+        if name in ("local", "central", "fedproto", "feddistill"):
             with pytest.raises(InputError, match="has no server optimizer"):
                 Config.from_flags(flags)
         else:

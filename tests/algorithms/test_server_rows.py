@@ -59,7 +59,7 @@ def feddf(steps=4, rate=0.01):
 
 CASES = {
     "fltrust": ({"aggregator": "fltrust"}, lambda: fltrust([1, 1]), 3e-6),
-    "feddf": ({"algorithm": "feddf", "feddf_steps": 4, "feddf_learning_rate": 0.01}, feddf, 3e-4),
+    "feddf": ({"algorithm": "feddf", "feddf_steps": 4, "feddf_learning_rate": 0.01}, feddf, 3e-5),
 }
 
 
@@ -94,12 +94,9 @@ def test_fltrusts_step_is_no_longer_than_the_servers_and_ignores_lengths(each_xp
 
 
 def test_fltrust_withstands_a_majority_that_defeats_the_median():
-    flags = {"corrupted_fraction": 0.6, "server_examples": 100, "total_rounds": 100}
-    trusting, median = (
-        fedopt.run(aggregator=name, rounds_per_eval=100, **flags).metrics["test/accuracy"].iloc[-1]
-        for name in ("fltrust", "median")
-    )
-    assert trusting > 0.85 and median < 0.3
+    flags = {"corrupted_fraction": 0.6, "server_examples": 100, "rounds_per_eval": 200}
+    assert fedopt.run(aggregator="fltrust", **flags).metrics["test/accuracy"].iloc[-1] > 0.85
+    assert fedopt.run(aggregator="median", **flags).status == "diverged"
 
 
 def test_feddf_without_steps_is_fedavg():
