@@ -8,6 +8,7 @@ from typing import Any
 
 import fedopt
 from fedopt.data import FederatedData
+from fedopt.engines import choice
 from fedopt.experiment.build import assembly
 from fedopt.flags.config import Config
 
@@ -20,11 +21,14 @@ COLUMNS: dict[str, Flags] = {
     "Over-selection": {"client_speeds": "lognormal", "over_selection": 1.3},
     "FedBuff": {"protocol": "fedbuff"},
     "FedAsync": {"protocol": "fedasync"},
+    "Gossip": {"protocol": "gossip", "topology": "exponential"},
+    "Edges": {"protocol": "hierarchical", "clients_per_round": 20},
     "Power of choice": {"selection": "power_of_choice"},
     "Median": {"aggregator": "median"},
     "IPM": {"corruption": "ipm", **_CORRUPTED},
     "Gaussian DP": _PRIVATE,
     "BLT": {"dp_mechanism": "blt", **_PRIVATE},
+    "DP-SGD": {"dp_unit": "example", **_PRIVATE},
 }
 
 
@@ -53,10 +57,12 @@ def _cell(row: Flags, column: Flags, data: FederatedData) -> str:
     if next(iter(row)) in column:
         return ""
     try:
-        config = assembly.fitted(Config.from_flags(row | column), data)
+        config = assembly.fitted(Config.from_flags(row | column | {"server_examples": 50}), data)
         # Only privacy has checks that need the model.
         if config.coverage is not None:
-            assembly.assemble(config, *assembly.prepared(config, data))
+            setup = assembly.assemble(config, *assembly.prepared(config, data))
+            if config.privacy.per_example and "algorithm" in row:
+                choice.local_engine(setup, config.execution).close()  # It traces a step.
     except fedopt.InputError:
         return "no"
     return "✓"

@@ -23,7 +23,11 @@ class HeteroFL(FedAvg):
         True, "In training, divide hidden layers' outputs by the width.", role="method"
     )
 
-    flag_defaults: ClassVar[Mapping[str, Any]] = {"client_weighting": "uniform"}
+    # The authors clip too. Without that, the scaler makes narrow clients diverge at usual rates.
+    flag_defaults: ClassVar[Mapping[str, Any]] = {
+        "client_weighting": "uniform",
+        "client_clip_threshold": 1.0,
+    }
 
     @property
     def sub_models(self) -> SubModels:

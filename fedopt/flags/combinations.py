@@ -172,10 +172,10 @@ def _check_groups(config: Parts) -> None:
     else:
         obstacles["--initial_weights"] = config.training.initial_weights is not None
     for flag in filter(obstacles.get, obstacles):
-        raise FlagError(
-            "algorithm" if algorithm.sub_models else "client_model",
-            f"gives the clients different models, and {flag} needs them all to have one. Drop one.",
-        )
+        clash = f"and {flag} needs one model for all clients. Drop one."
+        if not algorithm.sub_models:
+            raise FlagError("client_model", f"is set, {clash}")
+        raise FlagError("algorithm", f"is {config.resolved.selected['algorithm']}, {clash}")
 
 
 def _check_tff(config: Parts) -> None:

@@ -19,13 +19,29 @@ CLIENTS = {
 }
 TASK = task_of(CLIENTS, {"0": CLIENTS["0"]}, MLP((9, 2, 3)))
 PRIVATE = {"clip_norm": 1, "dp_noise_multiplier": 0.5}
+NEEDS = {
+    "fltrust": {"server_examples": 4},
+    "feddf": {"server_examples": 4, "feddf_steps": 2},
+    "heterofl": {"heterofl_widths": "1,0.5"},
+    "gossip": {"topology": "exponential"},
+}
 CHOICES = [
-    [{"protocol": name} for name in protocols.names()],
+    [{"protocol": name} | NEEDS.get(name, {}) for name in protocols.names()],
     [{"selection": name} for name in selection.names()],
-    [{"algorithm": name} for name in fedopt.algorithms.names()],
-    [{"aggregator": name} for name in fedopt.aggregators.names()],
+    [{"algorithm": name} | NEEDS.get(name, {}) for name in fedopt.algorithms.names()],
+    [{"aggregator": name} | NEEDS.get(name, {}) for name in fedopt.aggregators.names()],
     [{"corruption": name, "corrupted_fraction": 0.3} for name in corruption.names()],
-    [{"dp_mechanism": name, **PRIVATE} for name in fedopt.privacy.names()],
+    [{"dp_mechanism": name, **PRIVATE} for name in fedopt.privacy.names()]
+    + [{"dp_mechanism": "gaussian", "dp_unit": "example", **PRIVATE}],
+    [
+        {},
+        {},
+        {
+            "client_optimizer": "muon",
+            "client_learning_rate": 0.02,
+            "keep_client_optimizer_state": True,
+        },
+    ],
     [{"compression": "top_k"}, {"dropout_probability": 0.2}, {"straggler_probability": 0.5}],
 ]
 
@@ -56,6 +72,8 @@ def test_a_drawn_combination_trains_and_resumes_exactly(seed):
     flags = drawn(seed) | {"task": TASK, "threads": 1}
     if not backend.is_installed(flags["backend"]):
         pytest.skip("needs PyTorch")
+    if flags.get("algorithm", "fedavg") not in ("fedavg", "fedprox", "local"):
+        flags.pop("keep_client_optimizer_state", None)
     if flags.get("corruption") == "alie":
         flags["alie_z"] = 1
     if "dp_mechanism" in flags:
@@ -64,7 +82,8 @@ def test_a_drawn_combination_trains_and_resumes_exactly(seed):
             fedopt.run(total_rounds=0, root_output_dir="tried", **flags)
         except fedopt.InputError as refusal:
             assert "which ε would not cover" in str(refusal) and not Path("tried").exists()
-            del flags["algorithm"]
+            del flags["dp_mechanism"], flags["dp_seed"]
+            flags = {name: v for name, v in flags.items() if name not in (*PRIVATE, "dp_unit")}
     result = fedopt.run(total_rounds=2, **flags)
     assert result.status == "done" and result.metrics["train/num_clients"].sum() > 0
     assert np.isfinite(result.metrics["test/loss"].iloc[-1])

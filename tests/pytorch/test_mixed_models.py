@@ -1,6 +1,7 @@
 """Clients of several architectures or widths, against plain PyTorch loops."""
 
 import copy
+import math
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +60,10 @@ def exported(result, client, build):
         return loaded(build(), arrays)
 
 
-def step(module, loss):
+def step(module, loss, longest=math.inf):
     module.zero_grad()
     loss.backward()
+    torch.nn.utils.clip_grad_norm_(module.parameters(), longest)
     torch.optim.SGD([p for p in module.parameters() if p.requires_grad], RATE).step()
 
 
@@ -170,7 +172,7 @@ HETEROFL = {"algorithm": "heterofl", "heterofl_widths": "1,0.5,0.25"}
         (HETEROFL | {"task": task_of(TRAIN, TEST, MLP((16, 3)))}, "just as large"),
         (HETEROFL | {"heterofl_widths": "0.5"}, "some units would never train"),
         (HETEROFL | {"heterofl_widths": "1;2"}, "must be numbers"),
-        (HETEROFL | {"aggregator": "median"}, "--aggregator=median needs them all to have one"),
+        (HETEROFL | {"aggregator": "median"}, "--aggregator=median needs one model"),
         (HETEROFL | {"protocol": "gossip"}, "server rule of its own"),
     ],
 )
@@ -201,7 +203,7 @@ def heterofl(whole, widths, rolls):
             for layer in (module[0], module[4]):
                 layer.register_forward_hook(lambda _, __, outputs, r=width: outputs / r)
             for x, y in batches(client):
-                step(module, cross_entropy(module(x), y))
+                step(module, cross_entropy(module(x), y), longest=1)
             for name, param in module.named_parameters():
                 sums[name][places[name]] += param.detach()
                 counts[name][places[name]] += 1
@@ -236,7 +238,7 @@ def test_sub_models_equal_the_plain_loop_and_resume_exactly(widths, rolls):
 
 def test_the_full_width_alone_is_unweighted_fedavg(backend):
     flags = {"server_optimizer": "adam", "server_learning_rate": 0.01, "backend": backend}
-    result = run(algorithm="heterofl", heterofl_widths="1", **flags)
+    result = run(algorithm="heterofl", heterofl_widths="1", client_clip_threshold=0, **flags)
     for name, values in run(client_weighting="uniform", **flags).params.items():
         assert_allclose(result.params[name], values, atol=1e-5)
 
@@ -256,6 +258,19 @@ def test_a_built_in_model_changes_only_in_the_units_that_were_held(model, backen
         before, after = (weights["output/kernel"] for weights in params[shift : shift + 2])
         held = (np.arange(len(before) // 4) - shift) % len(before)
         assert set() < {*np.flatnonzero((before != after).any(1))} <= {*held}
+
+
+def test_the_defaults_train_a_deep_model_without_norms():
+    task = fedopt.tasks.get("digits")
+
+    class Deep(type(task)):
+        def model(self, data):
+            return MLP((64, 128, 128, 128, 10))
+
+    result = fedopt.run(
+        task=Deep(), algorithm="heterofl", backend="torch", total_rounds=60, rounds_per_eval=60
+    )
+    assert result.status == "done" and result.metrics["test/accuracy"].iloc[-1] > 0.6
 
 
 def test_rolling_trains_every_unit_of_a_residual_network():

@@ -14,9 +14,9 @@ _SPELLINGS = {
     for name in (
         *("SGD", "AdamW", "LARS", "LAMB", "RMSprop"),
         *("SCAFFOLD", "MimeLite", "FedSGD", "FedExP", "FedSAM", "MOON", "FedLC", "q-FFL"),
-        *("pFedMe", "IFCA"),
+        *("pFedMe", "IFCA", "APFL", "Per-FedAvg", "FedDF", "HeteroFL"),
     )
-}
+} | {"hierarchical": "HierFAVG"}
 _PLAIN = {
     "algorithm": "fedavg",
     "server_optimizer": "sgd",
@@ -58,14 +58,17 @@ def usual_name(settings: Mapping[str, Any]) -> str:
     names = list(_departures_from_fedavg(settings))
     if names:
         name, *notes = names
-        if server != "sgd" or has_momentum:
+        if (server != "sgd" or has_momentum) and "DiLoCo" not in names:
             notes.append(f"server {'momentum' if has_momentum else _spelled(server)}")
     elif server != "sgd":
         name, notes = f"Fed{_spelled(server)}", []
     else:
         name, notes = "FedAvgM" if has_momentum else "FedAvg", []
     if settings.get("dp_noise_multiplier") or settings.get("dp_target_epsilon"):
-        name = f"DP-{name}"
+        if settings.get("dp_unit") == "example":
+            notes.append("DP-SGD")
+        else:
+            name = f"DP-{name}"
     return with_note(name, ", ".join([*notes, *_notes(settings)]))
 
 
@@ -74,28 +77,46 @@ def _personal_preset(settings: Mapping[str, Any]) -> str | None:
     return _PERSONAL_PRESETS.get(preset) if settings.get("personal_weights") else None
 
 
+def _is_fedbabu(settings: Mapping[str, Any]) -> bool:
+    return bool(settings.get("finetune_frozen")) and settings.get("preset") == "fedbabu"
+
+
+def _is_diloco(settings: Mapping[str, Any]) -> bool:
+    optimizers = settings["client_optimizer"], settings["server_optimizer"]
+    is_lasting = bool(settings.get("keep_client_optimizer_state"))
+    return settings.get("preset") == "diloco" and is_lasting and optimizers == ("adamw", "momentum")
+
+
 def _departures_from_fedavg(settings: Mapping[str, Any]) -> Iterator[str]:
     """Those that have a name of their own."""
-    if settings["algorithm"] != "fedavg":
+    if settings.get("heterofl_rolling"):
+        yield "FedRolex"
+    elif settings["algorithm"] != "fedavg":
         yield _spelled(settings["algorithm"])
     if preset := _personal_preset(settings):
         yield preset
+    if _is_fedbabu(settings):
+        yield "FedBABU"
+    if _is_diloco(settings):
+        yield "DiLoCo"
+    if settings["aggregator"] == "fltrust":
+        yield "FLTrust"
     if settings["protocol"] != "sync":
         yield _spelled(settings["protocol"])
 
 
 def _notes(settings: Mapping[str, Any]) -> Iterator[str]:
-    if settings["client_optimizer"] != "sgd":
+    if settings["client_optimizer"] != "sgd" and not _is_diloco(settings):
         yield f"client {_spelled(settings['client_optimizer'])}"
     # uniform_fast draws its cohorts by the same law as uniform.
     if settings["selection"] not in ("uniform", "uniform_fast"):
         yield str(settings["selection"]).replace("_", " ")
     for flag in ("premix", "aggregator", "compression"):
-        if settings[flag] != _PLAIN[flag]:
+        if settings[flag] not in (_PLAIN[flag], "fltrust"):
             yield str(settings[flag]).replace("_", " ")
     if settings.get("compression_error_feedback"):
         yield "error feedback"
     if settings.get("personal_weights") and not _personal_preset(settings):
         yield f"personal {shown(settings['personal_weights'])}"
-    if settings.get("finetune_epochs"):
+    if settings.get("finetune_epochs") and not _is_fedbabu(settings):
         yield "fine-tuned"

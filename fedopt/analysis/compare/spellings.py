@@ -15,6 +15,9 @@ _BATCHING = "client_batching"
 _CONTENTS: dict[str, Callable[[Run], Any]] = {
     "model": lambda run: run.data.get("model"),
     "client_speeds": lambda run: run.data.get("client_speeds"),
+    "client_model": lambda run: run.data.get("client_model"),
+    "server_data_path": lambda run: run.data.get("server_data"),
+    "topology": lambda run: run.data.get("protocol"),
     "pretrained": lambda run: run.model.get("pretrained"),
 }
 """The flags that name a file, and the fingerprint that a run has of it."""
