@@ -1,9 +1,9 @@
 """Times rounds of federated LoRA: fedopt against a loop written by hand, on the same batches.
 
-usage: python -m benchmarks.lora TABLE [--rounds N] [--pretrained NAME]
+usage: python -m benchmarks.lora TABLE [--rounds N] [--pretrained NAME] [--chat]
 
-The table has the columns client, text and label. The two take turns, a round at a time, each in a
-process of its own. Nothing else should be running.
+The table has the columns client, text and label; or with --chat, client and messages.
+The two take turns, a round at a time, each in a process of its own. Nothing else should be running.
 """
 
 import argparse
@@ -33,6 +33,7 @@ FLAGS = {
     "server_adam_epsilon": 1e-3,
 }
 """The settings of `lora_loop.Loop`."""
+CHAT = {"text_objective": "chat", "text_label_column": None}
 _PAUSE_SECONDS = 0.2
 
 
@@ -47,7 +48,7 @@ def plan_of(flags: dict[str, Any]) -> dict[str, Any]:
     data = load_data(config)
 
     def as_texts(records: dict, rng: object) -> tuple:
-        return data.texts[records["text"]], records["y"]
+        return data.texts[records["text"]], records.get("y", records["text"])
 
     seed = config.training.seed
     loader = ClientLoader(data.train, as_texts, 1, None, None, seed, seed)
@@ -72,9 +73,10 @@ def train_fedopt(plan: dict[str, Any], finished: Callable[[float], None]) -> Non
 
 
 def train_loop(plan: dict[str, Any], finished: Callable[[float], None]) -> None:
-    from benchmarks.lora_loop import Loop
+    from benchmarks.lora_loop import ChatLoop, Loop
 
-    loop = Loop(plan["flags"]["pretrained"], plan["classes"])
+    kind = ChatLoop if plan["flags"].get("text_objective") == "chat" else Loop
+    loop = kind(plan["flags"]["pretrained"], plan["classes"])
     finished(0)
     for cohort in plan["cohorts"]:
         finished(loop.round(cohort))
@@ -148,12 +150,14 @@ def main() -> None:
     parser.add_argument("table", type=Path)
     parser.add_argument("--rounds", type=int, default=15, help="that are timed, after a first")
     parser.add_argument("--pretrained", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--chat", action="store_true")
     parser.add_argument("--serve", choices=CONTENDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
         serve(options.serve, options.table)
     with tempfile.TemporaryDirectory() as folder:
         flags = FLAGS | {
+            **(CHAT if options.chat else {}),
             "data_path": str(options.table.absolute()),
             "pretrained": options.pretrained,
             "total_rounds": options.rounds + 1,

@@ -63,6 +63,13 @@ def label(value):
     return re.sub(r" at 0x\w+", "", str(value))
 
 
+def with_needs(flags):
+    """With rows for the server, if the algorithm or the aggregator uses them."""
+    if flags.get("algorithm") == "feddf":
+        return flags | {"server_examples": 4, "feddf_steps": 2}
+    return flags | {"server_examples": 4} if flags.get("aggregator") == "fltrust" else flags
+
+
 def needs(framework):
     reason = f"needs {backend.NAMES[framework]}"
     return pytest.mark.skipif(not backend.is_installed(framework), reason=reason)

@@ -18,6 +18,7 @@ class ModelUse(Settings):
         None, "Where the run's --data_path or --data is now. Few runs need it, and those say so."
     )
     model: str | None = setting(None, "Where the run's FILE.py:NAME is now.")
+    client_model: tuple[str, ...] = setting((), "Likewise, each in its place.")
     loss: str | None = setting(None, "Likewise.")
     train_step: str | None = setting(None, "Likewise.")
     evaluate: str | None = setting(None, "Likewise.")

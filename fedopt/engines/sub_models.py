@@ -1,5 +1,7 @@
-"""Clients that train narrower parts of the server's model. Each width has an engine of its own."""
+"""Clients that train smaller forms of the server's model."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,7 +9,7 @@ import numpy as np
 
 from fedopt import trees
 from fedopt.algorithms.types import SubModels
-from fedopt.backend import Tensor
+from fedopt.backend import Params, Tree
 from fedopt.engines.base import Engine, Group, dealt
 from fedopt.engines.groups import close_all
 from fedopt.engines.static_norm import StaticBatchNorm
@@ -18,36 +20,44 @@ from fedopt.rounds.server import step_towards
 from fedopt.rounds.state_store import ClientStateStore
 
 
-class Part(NamedTuple):
-    engine: Engine
-    slices: Slices
+class Parts(Engine):
+    """`kinds` are dealt to the clients in turn, and each has an engine for its own small model.
 
+    A broadcast's `message` and a partial's `update` hold those of each kind.
+    """
 
-class PartsOfOneModel(Engine):
-    """Its broadcast's `message` and its partial's `update` hold those of each width."""
-
-    def __init__(self, whole: Engine, parts: Mapping[float, Part], rule: SubModels) -> None:
-        self._whole, self._parts, self._rule = whole, parts, rule
+    def __init__(
+        self, whole: Engine, engines: Mapping[float, Engine], kinds: Sequence[float]
+    ) -> None:
+        self._whole, self._engines, self._kinds = whole, engines, kinds
         self.setup, self.scoring, self.parallelism = whole.setup, whole.scoring, whole.parallelism
-        self._norm = StaticBatchNorm(whole)
+
+    @abstractmethod
+    def _start(self, kind: float, weights: Arrays, inputs: RoundInputs) -> Arrays:
+        """What a client of this kind gets of the server's weights."""
+
+    def _frozen(self, kind: float, inputs: RoundInputs) -> Arrays:
+        """Those that differ from its engine's own."""
+        return {}
+
+    @abstractmethod
+    def _stepped(
+        self, state: State, weights: Arrays, results: Sequence["Result"], inputs: RoundInputs
+    ) -> tuple[State, float, Params]:
+        """The server's new state, the norm of its update, and any columns that count."""
 
     def share_of_work(self, client: int) -> float:
-        own = self._parts[dealt(self._rule.widths, client)].engine
-        return own.setup.model_size / self.setup.model_size
+        return self._engines[dealt(self._kinds, client)].setup.model_size / self.setup.model_size
 
-    def _shift(self, inputs: RoundInputs) -> int:
-        return int(inputs.round_num) - 1 if self._rule.rolls else 0
-
-    def _state_of(self, part: Part, weights: Arrays, shift: int) -> State:
-        own = self.to_device(part.slices.of(weights, shift))
-        return part.engine.setup.state._replace(weights=own)
+    def _state_of(self, kind: float, start: Arrays) -> State:
+        return self._engines[kind].setup.state._replace(weights=self.to_device(start))
 
     def broadcast(self, exchange: int, state: State, inputs: RoundInputs) -> Broadcast:
-        weights, shift, each = self.to_host(state.weights), self._shift(inputs), {}
-        for width, part in self._parts.items():
-            sent = part.engine.broadcast(exchange, self._state_of(part, weights, shift), inputs)
-            frozen = self.to_device(part.slices.of(self.setup.frozen, shift))
-            each[width] = sent._replace(weights={**frozen, **sent.weights})
+        weights, each = self.to_host(state.weights), {}
+        for kind, engine in self._engines.items():
+            own = self._state_of(kind, self._start(kind, weights, inputs))
+            sent, frozen = engine.broadcast(exchange, own, inputs), self._frozen(kind, inputs)
+            each[kind] = sent._replace(weights={**self.to_device(frozen), **sent.weights})
         return Broadcast(state.weights, each, (), inputs.client_lr, inputs.round_num)
 
     def train(
@@ -55,71 +65,112 @@ class PartsOfOneModel(Engine):
     ) -> Iterator[Accumulator]:
         for group in groups:
             each = {}
-            for width, (engine, _) in self._parts.items():
-                jobs = [job for job in group.jobs if dealt(self._rule.widths, job.client) == width]
-                own = group._replace(sent=group.sent.message[width], jobs=jobs)
-                (each[width],) = engine.train(exchange, [own], store)
+            for kind, engine in self._engines.items():
+                jobs = [job for job in group.jobs if dealt(self._kinds, job.client) == kind]
+                own = group._replace(sent=group.sent.message[kind], jobs=jobs)
+                (each[kind],) = engine.train(exchange, [own], store)
             yield Accumulator(each, ())
 
     def merge(self, exchange: int, partials: Iterable[Accumulator]) -> Accumulator:
         listed = list(partials)
         each = {
-            width: engine.merge(exchange, [partial.update[width] for partial in listed])
-            for width, (engine, _) in self._parts.items()
+            kind: engine.merge(exchange, [partial.update[kind] for partial in listed])
+            for kind, engine in self._engines.items()
         }
         return Accumulator(each, ())
 
     def apply(
         self, exchange: int, state: State, partial: Accumulator, inputs: RoundInputs
     ) -> tuple[State, Summary]:
-        weights, shift = self.to_host(state.weights), self._shift(inputs)
-        names, summaries = self.setup.spec.roles.params, {}
-        sums, masses = ({name: np.zeros_like(weights[name]) for name in names} for _ in range(2))
-        for width, part in self._parts.items():
-            before, replies = self._state_of(part, weights, shift), partial.update[width]
-            after, summaries[width] = part.engine.apply(exchange, before, replies, inputs)
-            own, mass = self.to_host((after.weights, replies.totals["weight"]))
-            for name in names:
-                places = part.slices.places(name, shift)
-                sums[name][places] += mass * (weights[name][places] - own[name])
-                masses[name][places] += mass
-        update = {name: sums[name] / np.where(masses[name] > 0, masses[name], 1) for name in names}
-
-        summary = self._summary(summaries, update)
-        target = self.to_device(weights | {name: weights[name] - update[name] for name in names})
-        with self.on_server():
-            lr = self.to_device(inputs.server_lr)
-            stepped, counts = step_towards(self.setup.spec, state, target, lr)
+        weights, summaries, results = self.to_host(state.weights), {}, []
+        for kind, engine in self._engines.items():
+            start, replies = self._start(kind, weights, inputs), partial.update[kind]
+            mean, summaries[kind] = engine.apply(
+                exchange, self._state_of(kind, start), replies, inputs
+            )
+            found = self.to_host((mean.weights, replies.totals["weight"], replies.each))
+            results.append(Result(kind, start, *found))
+        summary = self._summary(summaries)
+        stepped, norm, counts = self._stepped(state, weights, results, inputs)
         counts = {name: n * (summary.clients > 0) for name, n in self.to_host(counts).items()}
-        if summary.clients > 0:
-            state = stepped._replace(weights=self._norm.measured(stepped.weights))
-        return state, summary._replace(counts=summary.counts | counts)
-
-    def _summary(self, by_width: Mapping[float, Summary], update: Arrays) -> Summary:
-        parts = list(by_width.values())
-        clients = np.array([part.clients for part in parts])
-
-        def mean(column: str) -> Tensor:
-            values = np.array([part.columns[column] for part in parts])
-            return np.average(values[clients > 0], weights=clients[clients > 0])
-
-        columns = (
-            {name: mean(name) for name in parts[0].columns} if clients.any() else parts[0].columns
+        summary = summary._replace(counts=summary.counts | counts)
+        if not summary.clients:
+            return state, summary
+        return stepped, summary._replace(
+            columns=summary.columns | {"train/update_norm": np.array(norm)}
         )
-        if clients.any():
-            squares = sum(np.square(values, dtype=np.float64).sum() for values in update.values())
-            columns["train/update_norm"] = np.sqrt(squares)
+
+    def _summary(self, by_kind: Mapping[float, Summary]) -> Summary:
+        parts = list(by_kind.values())
+        active = [part for part in parts if part.clients > 0] or parts[:1]
+        shares = [max(part.clients, 1) for part in active]
         return Summary(
-            columns=columns,
+            columns={
+                name: np.average([part.columns[name] for part in active], weights=shares)
+                for name in parts[0].columns
+            },
             counts={name: sum(part.counts[name] for part in parts) for name in parts[0].counts},
             metrics=sum(part.metrics for part in parts),
-            clients=clients.sum(),
+            clients=sum(part.clients for part in parts),
             corrupted=sum(part.corrupted for part in parts),
             is_finite=all(part.is_finite for part in parts),
-            traffic=np.stack([by_width[width].traffic for width in self._rule.widths]),
+            traffic=np.stack([by_kind[kind].traffic for kind in self._kinds]),
             turns=trees.map_leaves(lambda *rows: np.concatenate(rows), *(p.turns for p in parts)),
         )
 
     def close(self) -> None:
-        narrow = (engine for engine, _ in self._parts.values() if engine is not self._whole)
-        close_all([self._whole, *narrow])
+        close_all([self._whole, *(e for e in self._engines.values() if e is not self._whole)])
+
+
+class Result(NamedTuple):
+    """What the clients of one kind made of a round, as NumPy arrays."""
+
+    kind: float
+    start: Arrays
+    mean: Arrays
+    weight: np.ndarray
+    each: Tree
+    """Their `Replies`, if those are gathered."""
+
+
+class NarrowParts(Parts):
+    """HeteroFL: the kinds are widths, and a weight is averaged over the clients that held it."""
+
+    def __init__(
+        self,
+        whole: Engine,
+        engines: Mapping[float, Engine],
+        slices: Mapping[float, Slices],
+        rule: SubModels,
+    ) -> None:
+        super().__init__(whole, engines, rule.widths)
+        self._slices, self._rolls, self._norm = slices, rule.rolls, StaticBatchNorm(whole)
+
+    def _shift(self, inputs: RoundInputs) -> int:
+        return int(inputs.round_num) - 1 if self._rolls else 0
+
+    def _start(self, kind: float, weights: Arrays, inputs: RoundInputs) -> Arrays:
+        return self._slices[kind].of(weights, self._shift(inputs))
+
+    def _frozen(self, kind: float, inputs: RoundInputs) -> Arrays:
+        return self._start(kind, self.setup.frozen, inputs)
+
+    def _stepped(
+        self, state: State, weights: Arrays, results: Sequence[Result], inputs: RoundInputs
+    ) -> tuple[State, float, Params]:
+        target, squares = dict(weights), 0.0
+        for name in self.setup.spec.roles.params:
+            total, mass = np.zeros_like(weights[name]), np.zeros_like(weights[name])
+            for result in results:
+                places = self._slices[result.kind].places(name, self._shift(inputs))
+                total[places] += result.weight * (result.start[name] - result.mean[name])
+                mass[places] += result.weight
+            update = total / np.where(mass > 0, mass, 1)
+            target[name] = weights[name] - update
+            squares += np.square(update, dtype=np.float64).sum()
+        with self.on_server():
+            given = self.to_device((target, inputs.server_lr))
+            state, counts = step_towards(self.setup.spec, state, *given)
+        if any(result.weight for result in results):
+            state = state._replace(weights=self._norm.measured(state.weights))
+        return state, math.sqrt(squares), counts

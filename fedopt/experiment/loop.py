@@ -98,7 +98,7 @@ class _Run:
             manifest.model |= network.description()
         with contextlib.ExitStack() as stack:
             setup = assembly.assemble(config, network, loader, server)
-            engine = stack.enter_context(contextlib.closing(self._engine(setup, further)))
+            engine = stack.enter_context(contextlib.closing(self._engine(network, setup, further)))
             memory = stack.enter_context(contextlib.closing(self._memory(engine)))
             seed = secret.seed_of(config, is_new=earlier is None)
             trainer = Trainer(config, self.data, engine, memory, seed)
@@ -120,9 +120,11 @@ class _Run:
                 self.data
             )
 
-    def _engine(self, setup: TrainingSetup, further: list[groups.Further]) -> Engine:
-        if further or self.config.algorithm.sub_models:
-            return groups.engine_of(self.config, setup, further)
+    def _engine(
+        self, network: Network, setup: TrainingSetup, further: list[groups.Further]
+    ) -> Engine:
+        if further or self.config.has_smaller_models:
+            return groups.engine_of(self.config, network, setup, further)
         rebuild = functools.partial(assembly.rebuild, self.config.portable(), self.config.code)
         return choice.make_engine(setup, self.config.execution, rebuild)
 

@@ -84,7 +84,7 @@ class Trainer:
     ) -> Final:
         test = FinalTest(self._evaluator)
         inputs, setup = self._inputs(round_num), self._engine.setup
-        columns, clients = test.run(state, inputs, row, journal, progress)
+        columns, clients, generations = test.run(state, inputs, row, journal, progress)
         if self._trigger is not None:
             gives_logits = setup.spec.model.gives_logits
             columns |= backdoor.success(self._evaluator, self._trigger, gives_logits, state, inputs)
@@ -94,7 +94,8 @@ class Trainer:
         if self._config.attack is not None:
             is_corrupted = self._evaluator.is_corrupted
             clients = [row | {"corrupted": int(is_corrupted(row["client_id"]))} for row in clients]
-        return Final(columns, clients)
+        # A private run's results are meant to be shared, and these hold the clients' own texts.
+        return Final(columns, clients, () if self._config.privacy.flag else generations)
 
     def _first_row(self) -> Row:
         return {"round_num": 0} | ({"clock/seconds": 0.0} if self._config.speeds.has_clock else {})

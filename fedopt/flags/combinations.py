@@ -153,13 +153,23 @@ def _check_groups(config: Parts) -> None:
             f"is set, but {_flag(config, 'algorithm')} needs one model for all clients. Use "
             "local, fedproto or feddistill.",
         )
-    if not (config.modelling.client_model or algorithm.sub_models):
+    if config.task.lora_ranks:
+        flag, said = "lora_aggregation", "is svd, which gives the clients new factors in each round"
+    elif algorithm.sub_models:
+        flag, said = (
+            "algorithm",
+            f"is {config.resolved.selected['algorithm']}, whose clients differ",
+        )
+    elif config.modelling.client_model:
+        flag, said = "client_model", "is set, so the clients differ"
+    else:
         return
     obstacles = {
         "--executor=ray": config.execution.executor == "ray",
         "--engine=tff": config.execution.engine == "tff",
+        "--initial_weights": flag == "client_model" and config.training.initial_weights is not None,
     }
-    if algorithm.sub_models:
+    if flag != "client_model":
         obstacles |= {
             _flag(config, "aggregator"): not config.aggregator.is_mean,
             _flag(config, "corruption"): attack is not None and attack.sees_honest_updates,
@@ -167,15 +177,19 @@ def _check_groups(config: Parts) -> None:
             "--compression_error_feedback": config.feedback.compression_error_feedback,
             "--keep_client_optimizer_state": config.training.keep_client_optimizer_state,
             "--personal_weights": bool(config.personalization.personal_weights),
-            "--finetune_epochs": bool(config.personalization.finetune_epochs),
+            "--finetune_epochs": flag == "algorithm" and config.personalization.finetune_epochs > 0,
         }
-    else:
-        obstacles["--initial_weights"] = config.training.initial_weights is not None
-    for flag in filter(obstacles.get, obstacles):
-        clash = f"and {flag} needs one model for all clients. Drop one."
-        if not algorithm.sub_models:
-            raise FlagError("client_model", f"is set, {clash}")
-        raise FlagError("algorithm", f"is {config.resolved.selected['algorithm']}, {clash}")
+    if flag == "lora_aggregation":
+        is_plain = algorithm.takes_local_steps and not (
+            algorithm.has_memory() or algorithm.is_personal
+        )
+        obstacles |= {
+            _flag(config, "algorithm"): algorithm.has_server_rule or not is_plain,
+            _flag(config, "protocol"): config.resolved.selected["protocol"] != "sync",
+            "--dp_unit=client": config.privacy.per_client,
+        }
+    for obstacle in filter(obstacles.get, obstacles):
+        raise FlagError(flag, f"{said}, and {obstacle} needs one lasting model for all. Drop one.")
 
 
 def _check_tff(config: Parts) -> None:
@@ -203,6 +217,10 @@ def _check_format(config: Parts) -> None:
 
 
 def _check_classes(config: Parts) -> None:
+    if (names := config.monitoring.generation_metrics) and not config.task.generates:
+        raise FlagError(
+            "metrics", f"has {names[0]}, which scores answers, so it needs prompts or chats."
+        )
     if config.task.label is not None:
         return
     selected = config.resolved.selected
@@ -215,7 +233,7 @@ def _check_classes(config: Parts) -> None:
         )
     if config.algorithm.uses_classes:
         raise FlagError("algorithm", f"is {selected['algorithm']}, for classifiers, but {lack}.")
-    if config.monitoring.metrics:
+    if config.monitoring.class_metrics:
         raise FlagError("metrics", f"is for classifiers, but {lack}.")
 
 

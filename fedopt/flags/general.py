@@ -9,6 +9,7 @@ from fedopt.metrics import direction
 from fedopt.settings import Settings, setting
 
 CLASS_METRICS = ("auc", "balanced_accuracy", "macro_f1")
+GENERATION_METRICS = ("exact_match", "rouge_l")
 _LONGEST_FILE_NAME = 255
 
 
@@ -123,7 +124,12 @@ class Monitoring(Settings):
         role="scenario",
     )
     metrics: tuple[str, ...] = setting(
-        (), "More columns for a classifier: any of auc, macro_f1 and balanced_accuracy."
+        (),
+        "More columns: auc, macro_f1 or balanced_accuracy for a classifier, and rouge_l or "
+        "exact_match for generated texts.",
+    )
+    generate_in_eval: bool = setting(
+        False, "Generate texts for --metrics in every evaluation, and not only in the final test."
     )
     keep_best: str | None = setting(
         None,
@@ -157,6 +163,19 @@ class Monitoring(Settings):
     )
 
     @property
+    def class_metrics(self) -> tuple[str, ...]:
+        return tuple(name for name in self.metrics if name in CLASS_METRICS)
+
+    @property
+    def generation_metrics(self) -> tuple[str, ...]:
+        return tuple(name for name in self.metrics if name in GENERATION_METRICS)
+
+    @property
+    def always_generates(self) -> bool:
+        kept = (self.keep_best or "").rpartition("/")[2]
+        return self.generate_in_eval or kept in self.generation_metrics
+
+    @property
     def goal(self) -> tuple[str, int] | None:
         """The column of --keep_best, and 1 if more is better or else -1."""
         if self.keep_best is None:
@@ -178,9 +197,12 @@ class Monitoring(Settings):
         if self.num_validation_examples == 0:
             raise SettingError("num_validation_examples", "must be at least 1, or -1 for all.")
         names = {name.strip() for text in self.metrics for name in text.split(",")}
-        for name in names - set(CLASS_METRICS):
-            hint = did_you_mean(name, CLASS_METRICS)
-            raise SettingError("metrics", f"takes {', '.join(CLASS_METRICS)}, not {name!r}.{hint}")
+        known = CLASS_METRICS + GENERATION_METRICS
+        for name in names - set(known):
+            hint = did_you_mean(name, known)
+            raise SettingError("metrics", f"takes {', '.join(known)}, not {name!r}.{hint}")
         object.__setattr__(self, "metrics", tuple(sorted(names)))
+        if self.generate_in_eval and not self.generation_metrics:
+            raise SettingError("generate_in_eval", "is set, but --metrics has none of texts.")
         if names and self.metrics_format == "reference":
             raise SettingError("metrics", "adds columns that --metrics_format=reference lacks.")

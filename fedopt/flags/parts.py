@@ -85,6 +85,11 @@ class Parts:
         return next((kind for kind in ("labelled", "unlabelled") if kind in needs), None)
 
     @property
+    def has_smaller_models(self) -> bool:
+        """Whether clients train forms of the server's model that it must put together again."""
+        return bool(self.algorithm.sub_models or self.task.lora_ranks)
+
+    @property
     def counts_participation(self) -> bool:
         """Only where some clients may be favoured."""
         return self.speeds.has_clock or not self.selection.is_default
@@ -107,6 +112,6 @@ class Parts:
             return "algorithm", self.resolved.selected["algorithm"]
         if self.server_rows == "labelled" and self.data.server_data_path:
             return "server_data_path", self.data.server_data_path
-        if self.monitoring.metrics:
-            return "metrics", ",".join(self.monitoring.metrics)
+        if self.monitoring.class_metrics:
+            return "metrics", ",".join(self.monitoring.class_metrics)
         return None

@@ -9,6 +9,7 @@ from fedopt.population.speeds import LOGNORMAL, Speeds
 from fedopt.privacy import base as privacy
 from fedopt.settings import settings_of
 
+_SERVER = ("server_optimizer", "server_transforms", "server_lr_schedule")
 _LASTING = "keep_client_optimizer_state"
 
 
@@ -75,6 +76,11 @@ def ignored_flags(
         for name, flag in table.items():
             if name in parts or flag.section.attribute in parts:
                 ignored[name] = Ignored(f"{prefix} {lack}. Drop it.")
+    if values.get("lora_aggregation") == "svd" and "lora_aggregation" not in ignored:
+        reason = "--lora_aggregation=svd takes the place of the server's step. Drop one."
+        ignored |= {
+            n: Ignored(reason) for n, flag in table.items() if flag.section.attribute in _SERVER
+        }
     if not algorithm.takes_local_steps or algorithm.pools_clients:
         ignored["client_epochs_per_round"] = ignored["client_epochs_per_round"]._replace(fixed=1)
     if weighting := algorithm.fixed_weighting:
@@ -93,8 +99,7 @@ def _lacks(
     if not algorithm.takes_local_steps:
         yield ("client_lr_schedule", "personalization", *local_work), "takes no steps on clients"
     if not algorithm.uses_server_optimizer:
-        server = ("server_optimizer", "server_transforms", "server_lr_schedule")
-        yield server, "has no server optimizer"
+        yield _SERVER, "has no server optimizer"
     if not algorithm.uses_aggregator:
         clipping = () if privacy.unit_of(values) == "example" else ("clipping",)
         yield (

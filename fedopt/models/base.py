@@ -148,6 +148,14 @@ class Model(ABC):
         """With this share of each hidden layer's units, rounded up, if it has such a form."""
         return None
 
+    def low_rank_pairs(self, names: Collection[str]) -> list[tuple[str, str]]:
+        """Of these weights, LoRA's A and B. The rank is on A's first axis, and on B's second."""
+        return []
+
+    def with_rank(self, rank: int) -> "Model":
+        """With another rank for those, and the same frozen weights."""
+        raise NotImplementedError
+
     def export_to(self, path: Path, weights: Arrays) -> None:
         """Saves the model as its ecosystem opens it, if it has an `export_format`.
 

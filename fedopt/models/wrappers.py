@@ -94,6 +94,12 @@ class Wrapper(Model):
     def output_axis(self, name: str) -> int:
         return self.inner.output_axis(name)
 
+    def low_rank_pairs(self, names: Collection[str]) -> list[tuple[str, str]]:
+        return self.inner.low_rank_pairs(names)
+
+    def with_rank(self, rank: int) -> Model:
+        return replace(self, inner=self.inner.with_rank(rank))
+
     def narrowed(self, width: float) -> Model | None:
         inner = self.inner.narrowed(width)
         return inner and replace(self, inner=inner)

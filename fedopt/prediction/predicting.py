@@ -45,8 +45,8 @@ def predict(
             each row gets the model of the client that it names.
         keep_columns: Columns of the table, such as an id, to copy into the result as text.
         **changes: `training_data`, `model`, `pretrained` and `plugin` say where those files are
-            now; `backend` and `devices`, where to compute. A task or another component that the run
-            was given as an object is given again here.
+            now; `backend` and `devices`, where to compute; `max_new_tokens`, how much to generate.
+            A task or another component that the run was given as an object is given again here.
 
     Returns:
         A row for each of the data's, in order: `prediction`, and for classes `probability/<class>`.
@@ -100,21 +100,35 @@ def _predicted(
     chosen, model = personal.check_client(run, client), TrainedModel(run)
     inputs = model.predictor.read(source, model.encode)
     copied = _copied(inputs, [keep] if isinstance(keep, str) else keep)
-    columns: Columns = {}
-    for network, own, rows in _groups(run, model, inputs, chosen):
-        apply, size = network.function(own), model.config.eval_batch_size
-        for start in range(0, len(rows), size):
-            places = rows[start : start + size]
-            outputs = apply(inputs.rows(places))
-            is_one = isinstance(outputs.values, np.ndarray)
-            batch = model.predictor.columns(outputs) if is_one else number_columns(outputs.values)
-            columns = columns or _room_for(batch, inputs.count)
-            for name, values in batch.items():
-                columns[name][places] = values
+    columns = _columns(model, inputs, _groups(run, model, inputs, chosen))
     if taken := copied.keys() & {*inputs.origins, *columns}:
         raise FlagError("keep_columns", f"has {min(taken)!r}, as the predictions do. Rename it.")
     index = source.index if isinstance(source, pd.DataFrame | pd.Series) else None
     return pd.DataFrame({**inputs.origins, **copied, **columns}, index=index)
+
+
+def _columns(model: TrainedModel, inputs: Inputs, groups: Iterator[Group]) -> Columns:
+    from tqdm.auto import tqdm
+
+    columns: Columns = {}
+    size, is_slow = model.config.eval_batch_size, model.config.task.generates
+    with tqdm(
+        total=inputs.count, unit="row", leave=False, disable=None if is_slow else True
+    ) as bar:
+        for network, own, rows in groups:
+            apply = network.function(own)
+            for start in range(0, len(rows), size):
+                places = rows[start : start + size]
+                outputs = apply(inputs.rows(places))
+                is_one = isinstance(outputs.values, np.ndarray)
+                batch = (
+                    model.predictor.columns(outputs) if is_one else number_columns(outputs.values)
+                )
+                columns = columns or _room_for(batch, inputs.count)
+                for name, values in batch.items():
+                    columns[name][places] = values
+                bar.update(len(places))
+    return columns
 
 
 def _copied(inputs: Inputs, names: Sequence[str]) -> dict[str, Sequence[str]]:

@@ -21,8 +21,9 @@ from fedopt.records import checkpoints
 
 _log = logging.getLogger(__name__)
 
-OVERRIDES = ("training_data", *functions.FLAGS, "pretrained", "plugin", "backend", "devices")
-"""Where the run's files are now, and where to compute."""
+_FREE = ("backend", "devices", "max_new_tokens")
+OVERRIDES = ("training_data", *functions.FLAGS, "pretrained", "plugin", *_FREE)
+"""Where the run's files are now, where to compute, and how much to write."""
 _MODEL = ("task", "modelling")
 """The sections of the flags that shape a model."""
 
@@ -50,6 +51,11 @@ class StoredRun(StoredSettings):
                 raise InputError(f"{name}= cannot change. These can: {', '.join(OVERRIDES)}.")
             if name in (*functions.FLAGS, "pretrained") and not self.settings.get(name):
                 raise FlagError(name, f"is set, but {self.name} was trained without it.")
+        has_prompts = self.settings.get("max_new_tokens") or self.settings.get("text_prompt_column")
+        if "max_new_tokens" in self._overrides and not has_prompts:
+            raise FlagError(
+                "max_new_tokens", f"is set, but {self.name} generates no text. Drop it."
+            )
         self.round_num = self._chosen_round()
 
     def _function(self, flag: str) -> Any:
@@ -115,7 +121,7 @@ class StoredRun(StoredSettings):
             )
         if self.settings.get("client_model") and "algorithm" not in wanted:
             flags["algorithm"] = "local"
-        flags |= {n: self._overrides[n] for n in self._overrides.keys() & {"backend", "devices"}}
+        flags |= {n: self._overrides[n] for n in self._overrides.keys() & {*_FREE}}
         config = config_of(flags | further, {})
         config = dataclasses.replace(config, width=self.manifest.data.get("width"))
         left_out = {f"--{choice.attribute}" for choice in CHOICES if choice.attribute not in wanted}

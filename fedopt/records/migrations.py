@@ -78,6 +78,7 @@ def _old_reading(task: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         own: dict[str, Any] = {"keep_columns": ["*"]}
     elif f"{task}_max_tokens" in settings and f"{task}_sheet" in settings:
         own = {"ignore_split_columns": True}
+        own |= {"tokens": "always_bos"} if settings[f"{task}_objective"] == "language_model" else {}
     elif task == "classification" or {f"{task}_scaling", f"{task}_test_fraction"} <= {*settings}:
         own = {"exact_labels": True, "ignore_tables": True}
         own |= {"layout": "image_or_flat"} if settings.get("model") else {}
@@ -102,6 +103,9 @@ def _old_defaults(
             added[f"{side}_adamw_bias_correction"] = False
         if settings.get(f"{side}_optimizer") == "ftrl":
             added[f"{side}_ftrl_warm_start"] = False
+    is_adapted = settings.get("pretrained") and settings.get("adapter") != "full"
+    if is_adapted and settings.get("precision") == "bfloat16":
+        added["pretrained_dtype"] = "float32"
     if algorithm == "local":
         added["local_participation"] = "sampled"
     if algorithm == "pfedme":

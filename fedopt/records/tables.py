@@ -1,4 +1,4 @@
-"""`hparams.csv` and `client_metrics.csv`."""
+"""`hparams.csv`, `client_metrics.csv` and `generations.csv`."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 from fedopt.records import atomic
 
+GENERATIONS = "generations.csv"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -36,6 +37,11 @@ def write_client_metrics(path: Path, clients: Sequence[Mapping[str, Any]]) -> No
     )
     rows = ([as_text(client.get(column)) for column in columns] for client in clients)
     atomic.write_text(path, atomic.csv_text([columns, *rows]))
+
+
+def write_generations(path: Path, examples: Sequence[Mapping[str, str]]) -> None:
+    rows = (list(map(as_text, example.values())) for example in examples)
+    atomic.write_text(path, atomic.csv_text([list(examples[0]), *rows]))
 
 
 def read_csv(path: Path, **options: Any) -> Any:

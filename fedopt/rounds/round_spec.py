@@ -103,6 +103,7 @@ class RoundSpec:
     has_attackers: bool = False
     logs_clients: bool = False
     keeps_optimizer_state: bool = False
+    gathers_replies: bool = False
     averages_only: bool = False
     """Whether `apply` just subtracts the aggregate, as the optimizer steps later or not at all."""
     mixing: Mixing | None = None
@@ -152,7 +153,7 @@ class RoundSpec:
     @property
     def gathers(self) -> bool:
         """Whether a partial holds something large for each client, the aggregator's part aside."""
-        return self.takes_median_of_statistics or self.algorithm.gathers_replies
+        return self.takes_median_of_statistics or self.gathers_replies
 
     @property
     def adds_up(self) -> bool:

@@ -54,7 +54,7 @@ class ServerSide:
         turn |= {name: zeros[name] for name in ("metrics", "counters")}
         turns = trees.map_leaves(lambda v: v[None][:0], turn) if self.spec.logs_clients else ()
         each: Tree = ()
-        if self.spec.algorithm.gathers_replies:
+        if self.spec.gathers_replies:
             parts = {name: zeros[name] for name in ("means", "sums", "statistics", "weight")}
             one = Replies(update=trees.zeros_like(update), index=turn["client"], **parts)
             each = trees.map_leaves(lambda v: v[None][:0], one)

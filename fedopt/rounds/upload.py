@@ -57,7 +57,7 @@ def _aggregate(spec: RoundSpec, upload: Upload) -> Upload:
         weight = StaleWeight(weight, upload.standing.staleness_weight)
     lifted = aggregator.lift(update, weight, upload.sent.aggregator, key)
     upload = upload._replace(lifted=lifted, memory=memory)
-    if spec.algorithm.gathers_replies:
+    if spec.gathers_replies:
         return upload._replace(arrived=aggregator.arriving(update, upload.sent.aggregator, key))
     return upload
 
@@ -102,5 +102,5 @@ def contribute(
     is_finite = trees.is_finite((*sent_up, memory.personal, memory.residual, memory.optimizers))
     statistics = robust_statistics.lift(spec, sent, outcome)
     turns = _turn(outcome, upload.update) if spec.logs_clients else ()
-    each = _gathered(upload) if spec.algorithm.gathers_replies else ()
+    each = _gathered(upload) if spec.gathers_replies else ()
     return Accumulator(upload.lifted, upload.totals, statistics, turns, each), memory, is_finite

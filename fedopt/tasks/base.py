@@ -21,6 +21,7 @@ from fedopt.settings import Settings
 from fedopt.tasks.predictors import feature_spec
 from fedopt.tasks.predictors.arrays import ArrayPredictor
 from fedopt.tasks.predictors.base import Predictor
+from fedopt.tasks.writer import Writer
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,19 @@ class Task(Settings, ABC):
     def label(self) -> str | None:
         """The feature that holds each record's class, or None if there are no classes."""
         return "y"
+
+    @property
+    def lora_ranks(self) -> tuple[int, ...]:
+        """The ranks that its clients are dealt, if the server averages LoRA's products."""
+        return ()
+
+    @property
+    def generates(self) -> bool:
+        """Whether its model answers prompts with texts. It then has a `writer`."""
+        return False
+
+    def writer(self, data: FederatedData) -> Writer:
+        raise NotImplementedError
 
     def weights_and_shuffle_seed(self, seed: int) -> int:
         return seed

@@ -1,6 +1,7 @@
 """What the tasks that fine-tune a Hugging Face model share."""
 
 import importlib.util
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,7 +20,14 @@ if TYPE_CHECKING:
 ImageProcessor = Callable[[Sequence["Image"]], dict[str, np.ndarray]]
 
 _EXTRA = ("torch", "transformers", "peft", "safetensors", "huggingface_hub")
-_LORA_FLAGS = ("lora_rank", "lora_alpha", "lora_targets", "lora_dropout")
+_LORA_FLAGS = (
+    "lora_rank",
+    "lora_alpha",
+    "lora_targets",
+    "lora_dropout",
+    "lora_aggregation",
+    "client_lora_ranks",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,27 +61,71 @@ class FineTuning(Task):
     lora_dropout: float = setting(
         0.0, "On an update's inputs.", at_least=0, below=1, flag="lora_dropout", role="tuning"
     )
+    lora_aggregation: Literal["factors", "svd"] = setting(
+        "factors",
+        "Average A and B each by itself; or their products, with an SVD, as FlexLoRA does.",
+        flag="lora_aggregation",
+        role="method",
+    )
+    client_lora_ranks: str | None = setting(
+        None,
+        "Ranks such as 4,8,16, dealt to the clients in turn. The server has the largest.",
+        flag="client_lora_ranks",
+        role="method",
+    )
+    pretrained_dtype: Literal["float32", "bfloat16"] = setting(
+        "float32",
+        "In which its frozen weights are held; by default that of --precision.",
+        flag="pretrained_dtype",
+        role="method",
+    )
 
     def validate(self) -> None:
+        if self.client_lora_ranks is not None:
+            if not re.fullmatch(r" *[1-9]\d{0,3} *(, *[1-9]\d{0,3} *)*", self.client_lora_ranks):
+                problem = (
+                    f"must be ranks below 10,000, as in 4,8,16, not {self.client_lora_ranks!r}."
+                )
+                raise SettingError("client_lora_ranks", problem)
+            if self.lora_aggregation != "svd":
+                problem = "is factors, but those of --client_lora_ranks differ in shape. Drop it."
+                raise SettingError("lora_aggregation", problem)
         for name in ("pretrained", "pretrained_revision"):
             if getattr(self, name) == "":
                 raise SettingError(name, "is empty.")
 
     @classmethod
+    def defaults_for(cls, flags: Mapping[str, Any]) -> Mapping[str, Any]:
+        own = {"lora_aggregation": "svd"} if flags.get("client_lora_ranks") else {}
+        own |= {"pretrained_dtype": "bfloat16"} if flags.get("precision") == "bfloat16" else {}
+        return {**own, **cls.defaults}
+
+    @classmethod
     def ignored_flags(cls, flags: Mapping[str, Any]) -> Mapping[str, str]:
         if flags.get("pretrained") is None:
-            unused = ("pretrained_revision", "adapter", *_LORA_FLAGS)
+            unused = ("pretrained_revision", "adapter", "pretrained_dtype", *_LORA_FLAGS)
             return dict.fromkeys(unused, "no model is named. Set --pretrained too.")
         ignored = dict.fromkeys(
             ("model", "client_model"), "--pretrained names the model. Drop one."
         )
         if (adapter := flags.get("adapter")) in ("head", "full"):
             ignored |= dict.fromkeys(_LORA_FLAGS, f"--adapter is {adapter}. Drop one.")
+        elif flags.get("client_lora_ranks"):
+            ignored["lora_rank"] = "so is --client_lora_ranks. Drop one."
+        if adapter == "full" or flags.get("precision") != "bfloat16":
+            ignored["pretrained_dtype"] = "it is for an adapter with --precision=bfloat16. Drop it."
         return ignored
 
     @property
+    def lora_ranks(self) -> tuple[int, ...]:
+        if self.lora_aggregation != "svd":
+            return ()
+        return tuple(map(int, (self.client_lora_ranks or str(self.lora_rank)).split(",")))
+
+    @property
     def tuning(self) -> Tuning:
-        return Tuning(*(getattr(self, name) for name in Tuning._fields))
+        tuning = Tuning(*(getattr(self, name) for name in Tuning._fields))
+        return tuning._replace(lora_rank=max(self.lora_ranks, default=self.lora_rank))
 
     def snapshot(self) -> Snapshot:
         """The files that --pretrained names today."""

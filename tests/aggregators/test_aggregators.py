@@ -1,4 +1,5 @@
 import functools
+import types
 
 import numpy as np
 import pytest
@@ -37,8 +38,14 @@ def as_row(params):
     return np.append(params["bias"], params["kernel"])
 
 
+def state_of(aggregator, update):
+    """The server's own update is the given one."""
+    server = types.SimpleNamespace(rows=types.SimpleNamespace(update=lambda: update))
+    return aggregator.prepare(aggregator.init(update), server)
+
+
 def lifted(aggregator, rows, weights=None):
-    state = aggregator.init(as_params(rows[0]))
+    state = state_of(aggregator, as_params(rows[0]))
     weights = xp.asarray(np.ones(len(rows)) if weights is None else weights, xp.float32)
     keys = (rng.key(1, "client", i) for i in range(len(rows)))
     return state, [
@@ -82,7 +89,7 @@ def test_no_clients_give_no_update_and_one_gives_its_own(name, each_xp):
     aggregator, (rows, _) = get(name), cohort(1)
     rows /= 10  # Within centered clipping's radius.
     params = as_params(rows[0])
-    nothing = aggregator.finish(aggregator.zero(params), aggregator.init(params), KEY)
+    nothing = aggregator.finish(aggregator.zero(params), state_of(aggregator, params), KEY)
     assert np.isnan(as_row(nothing.update)).all()
     assert_allclose(combined(aggregator, rows, [3]), rows[0], rtol=1e-6)
 

@@ -53,7 +53,8 @@ def test_an_algorithm_follows_its_paper(algorithm, flags, paper, backend):
 def test_every_built_in_algorithm_has_a_paper():
     registry = fedopt.algorithms.base.registry
     ours = {name for name in registry if registry[name].__module__.startswith("fedopt.")}
-    assert ours == {algorithm for algorithm, _, _ in CASES} | rules.BY_NAME.keys()
+    elsewhere = {"feddf", "heterofl"}  # In test_server_rows.py and test_mixed_models.py.
+    assert ours == {algorithm for algorithm, _, _ in CASES} | rules.BY_NAME.keys() | elsewhere
 
 
 def test_fedprox_adds_mu_times_the_drift():

@@ -46,7 +46,7 @@ def test_every_optimizer_descends_on_small_gradients(name, side, each_xp):
     rate = {"adadelta": 1.0, "sgd": 5.0, "momentum": 2.0}.get(name, 0.01)
     config = Config.from_flags({f"{side}_optimizer": name, f"{side}_learning_rate": rate})
     optimizer, goal = getattr(config, f"{side}_optimizer"), np.float32([1.1, -0.9])
-    params = {"w": xp.asarray(np.float32([1, -1]))}
+    params = {"w": xp.asarray(np.float32([[1, -1]] if name == "muon" else [1, -1]))}
     state = optimizer.init(params)
     for _ in range(30):
         grads = {"w": 0.03 * (params["w"] - xp.asarray(goal))}

@@ -10,7 +10,7 @@ import pytest
 import fedopt
 from fedopt.interop import TorchModel
 from fedopt.rounds.batches import BatchPasses
-from tests.support import FIXTURES, assert_agree, finish, label, start, toy_task
+from tests.support import FIXTURES, assert_agree, finish, label, start, toy_task, with_needs
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -29,7 +29,12 @@ HOSPITALS = str(FIXTURES / "inputs" / "csv-per-client")
 
 
 def run(devices, name=None, **flags):
-    flags = {"backend": "torch", "total_rounds": 2, "max_elements_per_client": 30, **flags}
+    flags = {
+        "backend": "torch",
+        "total_rounds": 2,
+        "max_elements_per_client": 30,
+        **with_needs(flags),
+    }
     if flags.get("algorithm") in ("central", "pfedme", "local"):
         flags |= {"task": "tabular", "data_path": HOSPITALS, "tabular_label_column": "outcome"}
         del flags["max_elements_per_client"]
@@ -60,6 +65,14 @@ def run(devices, name=None, **flags):
             "client_optimizer": scripts.adamw,
             "client_learning_rate": 0.01,
         },
+        {
+            "model": modules.mlp,
+            "dp_unit": "example",
+            "dp_noise_multiplier": 0,
+            "clip_norm": 1,
+            "dp_seed": 1,
+        },
+        {"client_optimizer": "muon", "client_learning_rate": 0.02},
         {"task": "synthetic"},
         {"task": "tabular", "data_path": HOSPITALS, "tabular_label_column": "outcome"},
         {"task": "emnist_autoencoder", **SYNTHETIC},
@@ -104,6 +117,22 @@ def test_a_client_that_is_not_finite_is_left_out(flags):
     result = run("gpu:0", **flags)
     assert result.metrics["train/dropped_clients"].tolist()[1:] == [1, 1]
     assert_agree(run("cpu", **flags), result, 1e-4)
+
+
+@pytest.mark.parametrize(("name", "objective"), [("like_qwen", "chat"), ("t5", "seq2seq")])
+def test_generation_agrees_with_the_cpu(language_flags, tiny, name, objective):
+    flags = {"pretrained": tiny(name), "text_objective": objective, "text_prompt_column": "prompt"}
+    flags |= {
+        "metrics": "rouge_l",
+        "max_new_tokens": 3,
+        "total_rounds": 1,
+        "client_lora_ranks": "2,4",
+    }
+    results = [run(devices, **language_flags | flags) for devices in ("cpu", "gpu:0")]
+    assert len({(result.folder / "generations.csv").read_text() for result in results}) == 1
+    assert results[1].metrics["test/loss"][1] == pytest.approx(
+        results[0].metrics["test/loss"][1], rel=1e-3
+    )
 
 
 def test_a_pretrained_model_agrees_with_the_cpu(language_flags):

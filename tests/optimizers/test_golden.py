@@ -34,7 +34,8 @@ def test_steps(case, each_xp):
 
 
 def test_every_optimizer_has_cases():
-    assert {case["optimizer"] for case in GOLDEN["cases"]} == set(built_in(optimizers))
+    recorded = {case["optimizer"] for case in GOLDEN["cases"]}
+    assert recorded | {"muon"} == set(built_in(optimizers))  # That has test_muon.py.
 
 
 @cases("skip_noisy_cases")

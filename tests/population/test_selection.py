@@ -61,7 +61,7 @@ def test_power_of_choice_asks_for_the_loss_of_the_current_model(backend):
 
 
 def test_a_huge_population_is_told_of_the_fast_sampler(caplog, monkeypatch):
-    monkeypatch.setattr("fedopt.experiment.trainer._HUGE_POPULATION", 4)
+    monkeypatch.setattr("fedopt.experiment.build.sampling._HUGE_POPULATION", 4)
     fedopt.run(task=toy_task(CLIENTS), total_rounds=0, selection="uniform_fast")
     assert not caplog.text
     fedopt.run(task=toy_task(CLIENTS), total_rounds=0)

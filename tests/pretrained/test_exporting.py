@@ -76,14 +76,13 @@ def test_each_client_gets_its_own_adapter(flags):
 
 
 @pytest.mark.parametrize("adapter", ["lora", "full"])
-def test_a_language_model_predicts_the_next_token(language_flags, adapter):
-    flags = language_flags | {"adapter": adapter, "text_prompt_column": "prompt"}
-    result = fedopt.run(**flags, text_max_tokens=8)
+def test_without_prompts_a_language_model_predicts_the_next_token(language_flags, adapter):
+    result = fedopt.run(**language_flags, adapter=adapter, text_max_tokens=8)
     said = result.predict(TEST)
     model = transformers.AutoModelForCausalLM.from_pretrained(result.export("out"))
+    tokenizer = transformers.AutoTokenizer.from_pretrained("out")
     for row in TEST.itertuples():
-        words = ["<s>", *f"{row.prompt} {row.text}".split()[-7:]]
-        ids = torch.tensor([list(map(models.VOCABULARY.index, words))])
+        ids = tokenizer(row.text, return_tensors="pt")["input_ids"][:, -8:]
         chance, token = model(ids).logits[0, -1].softmax(0).max(0)
         assert said["prediction"][row.Index] == models.VOCABULARY[token]
         assert said["probability"][row.Index] == pytest.approx(chance.item(), rel=1e-4)

@@ -51,7 +51,7 @@ def publish(monkeypatch):
         ({"lora_targets": "query,valve"}, "'valve', which is no layer.*value"),
         ({"adapter": "head", "lora_rank": 4}, "--lora_rank is set, but --adapter is head"),
         ({"text_max_tokens": 25}, "the model reads 24 at most"),
-        ({"text_prompt_column": "prompt"}, "only --text_objective=language_model"),
+        ({"text_prompt_column": "prompt"}, "classification, which reads no prompt"),
         ({"text_column": "txet"}, "'txet', which is no column"),
         ({"backend": "tensorflow"}, "--backend"),
         ({"adapter": "head", "preset": "ffa_lora"}, "lora_A"),
@@ -117,6 +117,8 @@ def test_chat_messages_are_refused_by_name(language_flags):
     chat = [{"role": "user", "content": "Count to 2."}, {"role": "assistant", "content": "1 2"}]
     rows = {"client": ["a", "b"], "split": ["train", "test"], "text": [chat, chat]}
     pd.DataFrame(rows).to_json("chats.jsonl", orient="records", lines=True)
-    with pytest.raises(InputError, match=r"column text holds lists .* chat messages") as refusal:
+    with pytest.raises(
+        InputError, match=r"column text holds lists .* --text_objective=chat"
+    ) as refusal:
         fedopt.run(**language_flags | {"data_path": "chats.jsonl"})
     assert "--tabular" not in str(refusal.value)

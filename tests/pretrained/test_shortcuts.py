@@ -10,12 +10,14 @@ import torch
 
 from fedopt.data.io.hub import snapshot_of
 from fedopt.engines.torch.draws import NotingDraws
-from fedopt.interop.huggingface import dropout, loading, networks, packing, padding, probing
+from fedopt.interop.huggingface import Tuning, dropout, loading, networks, packing, padding, probing
 from tests.pretrained import models
+
+FULL = Tuning("full", 8, 16.0, (), 0.0, "float32")
 
 
 def network_and_plain(folder):
-    base = loading.load(snapshot_of(folder, None), "texts", list(models.TOPICS), True)
+    base = loading.load(snapshot_of(folder, None), "texts", list(models.TOPICS), FULL)
     copies = []
     with torch.random.fork_rng(devices=[]):
         for _ in range(2):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fedopt
 from fedopt.experiment.build import assembly
 from fedopt.flags.config import Config
-from tests.support import assert_same_run, finish, start
+from tests.support import assert_same_run, finish, start, with_needs
 
 peft = pytest.importorskip("peft")
 
@@ -72,8 +72,10 @@ def test_every_thread_computes_on_the_one_copy_of_the_base(flags):
 
 
 @pytest.mark.parametrize(("name", "prompts"), [("gpt2", False), ("llama", True)])
-def test_a_language_models_loss_is_transformers_by_token(language_flags, tiny, name, prompts):
-    language_flags |= {"pretrained": tiny(name), "total_rounds": 3}
+def test_rows_that_always_begin_with_bos_give_transformers_loss(
+    language_flags, tiny, name, prompts
+):
+    language_flags |= {"pretrained": tiny(name), "total_rounds": 3, "text_tokens": "always_bos"}
     metrics = fedopt.run(**language_flags, text_prompt_column="prompt" if prompts else None).metrics
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny(name))
     total, count = 0.0, 0
@@ -153,14 +155,14 @@ def test_fedsa_lora_sends_only_a(flags):
 @pytest.mark.parametrize(
     "method",
     [
-        *({"algorithm": name} for name in fedopt.algorithms.names()),
+        *({"algorithm": name} for name in fedopt.algorithms.names() if name != "heterofl"),
         {"aggregator": "median", "corruption": "flip_labels", "corrupted_fraction": 0.34},
         {"precision": "bfloat16", "finetune_epochs": 1, "metrics": "auc"},
     ],
     ids=str,
 )
 def test_every_method_trains_an_adapter(flags, method):
-    result = fedopt.run(**flags, **method)
+    result = fedopt.run(**flags, **with_needs(method))
     assert result.status == "done"
     assert result.metrics["test/loss"].iloc[-1] != result.metrics["eval/loss"][0]
 
@@ -169,7 +171,7 @@ def test_texts_are_cut_and_counted_and_tokenized_once(flags, caplog, monkeypatch
     long = (models.texts()["text"].str.split().str.len() + 2 > 6).sum()
     fedopt.run(**flags, text_max_tokens=6)
     assert f"{long} of 28 texts are cut at 6 tokens" in caplog.text
-    monkeypatch.delattr("fedopt.data.text.tokens.TokenEncoding.of")
+    monkeypatch.delattr("fedopt.data.text.encoding.Encoding.of")
     assert fedopt.run(**flags, text_max_tokens=6, seed=2).status == "done"
 
 

@@ -172,7 +172,7 @@ HETEROFL = {"algorithm": "heterofl", "heterofl_widths": "1,0.5,0.25"}
         (HETEROFL | {"task": task_of(TRAIN, TEST, MLP((16, 3)))}, "just as large"),
         (HETEROFL | {"heterofl_widths": "0.5"}, "some units would never train"),
         (HETEROFL | {"heterofl_widths": "1;2"}, "must be numbers"),
-        (HETEROFL | {"aggregator": "median"}, "--aggregator=median needs one model"),
+        (HETEROFL | {"aggregator": "median"}, "--aggregator=median needs one lasting model"),
         (HETEROFL | {"protocol": "gossip"}, "server rule of its own"),
     ],
 )

@@ -13,7 +13,7 @@ import fedopt
 from fedopt import InputError, algorithms
 from fedopt.data import from_torch
 from fedopt.interop import TorchModel
-from tests.support import FIXTURES, assert_same_run, task_of
+from tests.support import FIXTURES, assert_same_run, task_of, with_needs
 
 torch = pytest.importorskip("torch")
 
@@ -193,15 +193,24 @@ PIECES = {
 }
 REFUSED = {
     "loss": set(),
-    "train_step": {"fedlc"},
+    "train_step": {"fedlc", "feddf", "feddistill", "fedproto"},
     "client_optimizer": {"fednova", "fedsgd", "mime", "mimelite"},
 }
+
+
+def _narrowable(input_shape, width):
+    units = round(8 * width)
+    return torch.nn.Sequential(
+        torch.nn.Linear(*input_shape, units), torch.nn.Tanh(), torch.nn.Linear(units, 3)
+    )
 
 
 @pytest.mark.parametrize("piece", PIECES)
 @pytest.mark.parametrize("name", algorithms.registry.names())
 def test_an_algorithm_gives_the_same_with_a_piece_as_with_our_own_or_refuses(name, piece):
-    flags = {"algorithm": name, "total_rounds": 2, "client_batch_size": 8}
+    flags = with_needs({"algorithm": name, "total_rounds": 2, "client_batch_size": 8})
+    if name == "heterofl":
+        flags |= {"model": _narrowable, "heterofl_widths": "1,0.5", "heterofl_scaler": False}
     if name in ("fedsgd", "central"):
         flags["client_epochs_per_round"] = None
     if name == "fedsgd":

@@ -17,7 +17,7 @@ from fedopt.models.regression import Regressor
 from fedopt.models.resnet import ResNet
 from fedopt.models.tagger import Tagger
 from fedopt.models.word_lstm import WordLSTM
-from tests.support import assert_agree, needs
+from tests.support import assert_agree, needs, with_needs
 
 DRAWS = np.random.default_rng(0)
 A, B = DRAWS.uniform(0.1, 2, (2, 3, 4)).astype(np.float32)
@@ -179,6 +179,9 @@ def test_a_model_gives_the_same_loss_and_gradient_on_both(model, x, y):
 )
 def test_five_rounds_agree_on_both(flags):
     assert_agree(
-        *(fedopt.run(**flags, total_rounds=5, backend=name) for name in ("tensorflow", "torch")),
+        *(
+            fedopt.run(**with_needs(flags), total_rounds=5, backend=name)
+            for name in ("tensorflow", "torch")
+        ),
         1e-4,
     )

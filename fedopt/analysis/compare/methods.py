@@ -95,6 +95,8 @@ def _departures_from_fedavg(settings: Mapping[str, Any]) -> Iterator[str]:
         yield _spelled(settings["algorithm"])
     if preset := _personal_preset(settings):
         yield preset
+    if settings.get("lora_aggregation") == "svd":
+        yield "FlexLoRA"
     if _is_fedbabu(settings):
         yield "FedBABU"
     if _is_diloco(settings):

@@ -3,7 +3,8 @@
 usage: fedopt predict RUN --data_path=FILE --out=FILE.csv [--flag=value ...]
 
 RUN is a folder such as runs/results/NAME. The data is of the kind that was trained on, and needs no
-labels. Each of its rows gets a row: the prediction, and each class's probability.
+labels. Each of its rows gets a row: the prediction, and each class's probability. A model
+that was trained on prompts or chats writes its answers.
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from fedopt.settings import REQUIRED, setting
 class Prediction(ModelUse):
     data_path: str = setting(REQUIRED, "A table, arrays, an image or a folder of images.")
     keep_columns: tuple[str, ...] = setting((), "A column to copy from the table, such as an id.")
+    max_new_tokens: int | None = setting(None, "The longest text to generate.", at_least=1)
 
 
 def main(arguments: Sequence[str]) -> int:

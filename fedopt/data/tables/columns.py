@@ -3,8 +3,9 @@
 import collections
 import dataclasses
 import functools
+import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -139,6 +140,15 @@ class Column:
         return Column(self.name, self.distinct.take(used), codes, self.places[rows])
 
 
+_JSON = pa.struct({"as JSON": pa.large_string()})
+
+
+def nested(values: Iterable[object]) -> pa.ChunkedArray:
+    """A column of lists and objects of any form. Only `Table.with_json` makes it readable."""
+    texts = (None if value is None else json.dumps(value, default=str) for value in values)
+    return pa.chunked_array([[(text,) for text in texts]], _JSON)
+
+
 @dataclass(frozen=True)
 class Table:
     path: Path
@@ -182,6 +192,15 @@ class Table:
             held = "lists or objects" if pa.types.is_nested(cells.type) else f"{cells.type} data"
             problem = f"In {self.path}, column {shown(name)} holds {held}, not numbers or text."
             raise InputError(f"{problem} {advice}".strip()) from error
+
+    def with_json(self, wanted: str) -> "Table":
+        """With the lists and objects of this column, if it has such, as JSON texts."""
+        table = self
+        for name in self._matches(wanted):
+            if pa.types.is_nested((cells := self._cells_by_name[name]).type):
+                cells = cells if cells.type == _JSON else nested(cells.to_pylist())
+                table = table.with_column(name, pc.struct_field(cells, 0))
+        return table
 
     def column(self, name: str) -> Column:
         if _is_numeric((cells := self._cells_by_name[name]).type):

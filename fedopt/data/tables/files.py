@@ -43,7 +43,7 @@ def marked(table: Table, layout: Layout) -> Table:
     """Checks a table whose format marks its columns' names."""
     if layout.header is False:
         raise FlagError(f"{layout.task}_header", f"is false, but {table.path} names its columns.")
-    return checked(table, layout)
+    return checked(table if layout.nested is None else table.with_json(layout.nested), layout)
 
 
 def looks_like_data(table: Table, layout: Layout) -> InputError:

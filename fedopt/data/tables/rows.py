@@ -40,6 +40,8 @@ class Layout(NamedTuple):
     """Whether a table that repeats the other tables' rows is a client all the same."""
     uses_all: bool = False
     """Whether every column that is not `dropped` is used, and not only those in `names`."""
+    nested: str | None = None
+    """A column whose cells may be lists, which are then read as JSON texts."""
 
     @property
     def required(self) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Reads some of a table's columns as plain text."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from fedopt.data.spelling import shown
 from fedopt.data.tables import reading
 from fedopt.data.tables.rows import Layout, Source
 
-_ONE_TEXT = (
-    "Lists of chat messages are not read: give each row one text, with any prompt in a column of "
-    "its own."
-)
+if TYPE_CHECKING:
+    from fedopt.data.tables.columns import RowIndex
+
+_ONE_TEXT = "For lists of chat messages, set --text_objective=chat."
 
 
 class Texts(NamedTuple):
@@ -22,6 +22,7 @@ class Texts(NamedTuple):
     client_ids: list[str]
     """Empty if the data names no clients."""
     fingerprint: str
+    places: "RowIndex"
 
 
 def read_texts(source: Source, layout: Layout, finds_split: bool = True) -> Texts:
@@ -47,4 +48,5 @@ def read_texts(source: Source, layout: Layout, finds_split: bool = True) -> Text
         lines.append(f"  split: as column {shown(layout.split)} says")
     reading.report(source, "\n".join(lines), warnings + grouping.warnings)
     cells = fingerprint.of_clients(InMemoryClients({"": arrays}))
-    return Texts(arrays, grouping.client_ids, fingerprint.of_value([cells, grouping.client_ids]))
+    digest = fingerprint.of_value([cells, grouping.client_ids])
+    return Texts(arrays, grouping.client_ids, digest, table.places)

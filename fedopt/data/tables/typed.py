@@ -20,7 +20,7 @@ from fedopt.data.io.kinds import content_of, damaged, opened, text_of
 from fedopt.data.io.leaf import without_repeats
 from fedopt.data.spelling import key_of, shown
 from fedopt.data.tables import headers
-from fedopt.data.tables.columns import Origin, RowIndex, Table, check_size
+from fedopt.data.tables.columns import Origin, RowIndex, Table, check_size, nested
 from fedopt.errors import InputError
 
 if TYPE_CHECKING:
@@ -221,9 +221,8 @@ def json_lines(path: Path) -> Table:
         check_size(path, len(numbers), len(columns))
     table = _of_values(path, f"{encoding}, JSON", columns)
     # Lists and objects must be refused if they are used, and not pass for categories.
-    nested = pa.chunked_array([pa.nulls(len(numbers), pa.list_(pa.null()))])
     cells = [
-        nested if any(isinstance(value, list | dict) for value in values) else texts
+        nested(values) if any(isinstance(value, list | dict) for value in values) else texts
         for texts, values in zip(table.cells, columns.values(), strict=True)
     ]
     places = RowIndex.within(Origin(str(path)), np.array(numbers))

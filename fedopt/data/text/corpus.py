@@ -1,7 +1,9 @@
 """A table of texts, as the examples of a task."""
 
+import functools
 import logging
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,7 +11,13 @@ from fedopt.data import classes, copies, fingerprint, spelling
 from fedopt.data.clients import InMemoryClients, Records
 from fedopt.data.tables.rows import SPLITS, Layout, Source
 from fedopt.data.tables.texts import read_texts
+from fedopt.data.text import chats
+from fedopt.data.text.prompts import Template
+from fedopt.data.text.tokens import RowError
 from fedopt.errors import InputError
+
+if TYPE_CHECKING:
+    from fedopt.data.tables.columns import RowIndex
 
 _log = logging.getLogger(__name__)
 
@@ -24,6 +32,17 @@ class Corpus(NamedTuple):
     client_ids: list[str]
     class_names: list[str]
     fingerprint: str
+    where: Callable[[int], str]
+    """Names the file and row of a place in `texts`."""
+
+
+def place_of(places: "RowIndex", row: int) -> str:
+    return f"In {places.path(row)}, row {places.rows[row]}"
+
+
+def fields_of(template: Template) -> dict[str, str]:
+    """For `Layout.columns`, whose keys stand in messages as flags."""
+    return {f"text_prompt_template field {n}": name for n, name in enumerate(template.columns, 1)}
 
 
 def _leaving_out(rows: Records, lacking: np.ndarray, what: str) -> Records:
@@ -35,11 +54,21 @@ def _leaving_out(rows: Records, lacking: np.ndarray, what: str) -> Records:
     return {name: values[~lacking] for name, values in rows.items()}
 
 
-def read(source: Source, layout: Layout, *, finds_split: bool, splits_copies: bool) -> Corpus:
-    """`layout.columns` has `TEXT`, and perhaps `LABEL` or `PROMPT`."""
-    rows, client_ids, _ = read_texts(
+def read(
+    source: Source,
+    layout: Layout,
+    *,
+    finds_split: bool,
+    splits_copies: bool,
+    template: Template | None = None,
+) -> Corpus:
+    """`layout.columns` has `TEXT`, and perhaps `LABEL`, `PROMPT` or the template's fields."""
+    rows, client_ids, _, places = read_texts(
         source, layout._replace(splits_copies=splits_copies), finds_split
     )
+    if template is not None:
+        rows[PROMPT] = template.filled(list(map(rows.pop, fields_of(template))))
+    rows["place"] = np.arange(len(rows[TEXT]))
     rows = _leaving_out(rows, np.array([not text.strip() for text in rows[TEXT]]), "text")
     names: list[str] = []
     if LABEL in rows:
@@ -49,13 +78,25 @@ def read(source: Source, layout: Layout, *, finds_split: bool, splits_copies: bo
         _warn_of_untrained(rows, names)
     if client_ids:
         _log.info("  clients: %s (%s)", f"{len(client_ids):,}", spelling.some_of(client_ids, 6))
+    where = functools.partial(place_of, places[rows.pop("place")])
+    if layout.nested is not None:
+        _tidy_chats(rows[TEXT], where)
     cells = fingerprint.of_clients(InMemoryClients({"": rows}))
     texts, prompts = rows.pop(TEXT), rows.pop(PROMPT, None)
     rows["text"] = np.arange(len(texts), dtype=np.int32)
     if not splits_copies:
         _mark_copies(rows, texts if prompts is None else prompts + "\n" + texts)
     digest = fingerprint.of_value([cells, client_ids, names])
-    return Corpus(texts, prompts, rows, client_ids, names, digest)
+    return Corpus(texts, prompts, rows, client_ids, names, digest, where)
+
+
+def _tidy_chats(texts: np.ndarray, where: Callable[[int], str]) -> None:
+    for number, cell in enumerate(texts):
+        try:
+            # Half an emoji, as in a text that was cut off, is no UTF-8.
+            texts[number] = chats.up_to_last_answer(cell).encode(errors="replace").decode()
+        except RowError as error:
+            raise InputError(f"{where(number)} {error}") from None
 
 
 def _mark_copies(rows: Records, texts: np.ndarray) -> None:

@@ -78,7 +78,7 @@ def check_room(config: Config, setup: TrainingSetup) -> None:
     parameters = sum(math.prod(setup.state.weights[n].shape) for n in setup.spec.roles.params)
     needed = setup.spec.aggregator.bytes_held(clients, parameters)
     flag = "aggregator" if needed else "algorithm"
-    if config.algorithm.gathers_replies:
+    if setup.spec.gathers_replies:
         needed += _BYTES_PER_GATHERED_NUMBER * clients * parameters
     if not needed:
         return

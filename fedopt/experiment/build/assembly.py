@@ -189,7 +189,8 @@ def _first_pass(network: Network, sample: JobData) -> tuple[Any, list[np.ndarray
         weights, rows = library.placed((network.weights | network.frozen, sliced(sample[:2], 0, 1)))
         x, _ = network.model.loaded(*rows)
         outputs = network.model.apply(weights, x, xp.random.as_key(rng.key(0, "trial")), False)
-        return xp.to_numpy(outputs) if xp.is_tensor(outputs) else None, library.to_host(features)
+        found = xp.to_numpy(outputs) if xp.is_tensor(outputs) else None
+        return found, list(map(xp.to_numpy, features))
 
 
 def _for_model(optimizer: Optimizer, network: Network, names: Sequence[str]) -> Optimizer:
@@ -227,7 +228,8 @@ def _spec(config: Config, network: Network, loader: ClientLoader, server_size: i
         has_attackers=config.attack is not None,
         logs_clients=config.monitoring.log_clients,
         keeps_optimizer_state=config.training.keep_client_optimizer_state,
-        averages_only=config.protocol.averages_only or config.algorithm.sub_models is not None,
+        gathers_replies=config.algorithm.gathers_replies or bool(config.task.lora_ranks),
+        averages_only=config.protocol.averages_only or config.has_smaller_models,
         mixing=aggregation.mixing_of(config),
         row_noise=sampling.row_noise(config, loader),
         server_size=server_size,

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from fedopt.data.clients import FederatedData
 from fedopt.engines import choice, runtime
 from fedopt.engines.base import Engine
 from fedopt.engines.groups import MixedModels
-from fedopt.engines.sub_models import Part, PartsOfOneModel
+from fedopt.engines.ranks import MixedRanks
+from fedopt.engines.sub_models import NarrowParts
 from fedopt.errors import FlagError
 from fedopt.experiment.build import assembly, modelling
 from fedopt.experiment.build.assembly import Prepared
@@ -49,9 +51,14 @@ def naming(config: Config) -> Iterator[None]:
 def prepared(config: Config, data: FederatedData) -> tuple[Prepared, list[Further]]:
     """The first or the whole model, and then the others."""
     count, rule = len(config.modelling.client_model), config.algorithm.sub_models
-    if (dealt := max(count, len(rule.widths) if rule else 0)) > len(data.train):
-        flag = "client_model" if count else f"{config.resolved.selected['algorithm']}_widths"
-        raise FlagError(flag, f"has {dealt} entries, but there are only {len(data.train)} clients.")
+    entries = {
+        "client_model": count,
+        "client_lora_ranks": len(config.task.lora_ranks),
+        f"{config.resolved.selected['algorithm']}_widths": len(rule.widths) if rule else 0,
+    }
+    for flag, dealt in entries.items():
+        if dealt > (clients := len(data.train)):
+            raise FlagError(flag, f"has {dealt} entries, but there are only {clients} clients.")
     configs = [config, *(dataclasses.replace(config, architecture=i) for i in range(1, count))]
     widths = sorted({*rule.widths} - {1}) if rule else []
     configs += [dataclasses.replace(config, width=width) for width in widths]
@@ -97,7 +104,9 @@ def description(network: Network, further: Sequence[Further]) -> dict[str, str]:
     return network.description() | others
 
 
-def engine_of(config: Config, setup: TrainingSetup, further: Sequence[Further]) -> Engine:
+def engine_of(
+    config: Config, network: Network, setup: TrainingSetup, further: Sequence[Further]
+) -> Engine:
     with contextlib.ExitStack() as opened:
 
         def started(setup: TrainingSetup) -> Engine:
@@ -105,12 +114,13 @@ def engine_of(config: Config, setup: TrainingSetup, further: Sequence[Further]) 
             opened.callback(engine.close)
             return engine
 
-        rule, first = config.algorithm.sub_models, started(setup)
-        engine = (
-            _mixed(first, further, started)
-            if rule is None
-            else _parts(config, first, further, started)
-        )
+        first = started(setup)
+        if config.task.lora_ranks:
+            engine = _ranks(config, first, network, started)
+        elif config.algorithm.sub_models:
+            engine = _parts(config, first, further, started)
+        else:
+            engine = _mixed(first, further, started)
         opened.pop_all()
         return engine
 
@@ -126,14 +136,34 @@ def _parts(config: Config, whole: Engine, further: Sequence[Further], started: _
     rule, setup = config.algorithm.sub_models, whole.setup
     assert rule is not None
     _check_statistics(setup)
-    parts = {1.0: Part(whole, _slices(config, setup, None))} if 1 in rule.widths else {}
+    engines: dict[float, Engine] = {1.0: whole} if 1 in rule.widths else {}
+    found = {1.0: _slices(config, setup, None)}
     for own, (network, loader, _) in further:
-        assert own.width is not None
-        found = _slices(own, setup, network)
+        width = own.width or 1.0
+        found[width] = _slices(own, setup, network)
         if rule.scales:
-            network = _with_scaler(network, found, own.width)
-        parts[own.width] = Part(started(assembly.assemble(own, network, loader)), found)
-    return PartsOfOneModel(whole, parts, rule)
+            network = _with_scaler(network, found[width], width)
+        engines[width] = started(assembly.assemble(own, network, loader))
+    return NarrowParts(whole, engines, found, rule)
+
+
+def _ranks(config: Config, whole: Engine, network: Network, started: _Starter) -> Engine:
+    ranks, setup = config.task.lora_ranks, whole.setup
+    for name in itertools.chain(*network.model.low_rank_pairs([*network.weights, *network.frozen])):
+        if name in network.frozen:
+            raise FlagError("freeze", f"names {name}, but the SVD changes both factors. Drop one.")
+    model = network.model.inner if isinstance(network.model, InBfloat16) else network.model
+    # The smaller models' starting weights are never used, and all share the frozen ones.
+    own = dataclasses.replace(
+        config, training=dataclasses.replace(config.training, initial_weights=None)
+    )
+    (frozen,) = whole.scoring.map(lambda _, __: whole.scoring.call(dict, {}), (), [None])
+    engines: dict[float, Engine] = {max(ranks): whole}
+    for rank in sorted({*ranks} - {max(ranks)}):
+        smaller = modelling.network_of(own, model.with_rank(rank), setup.sample.x, setup.sample.y)
+        smaller = dataclasses.replace(smaller, frozen=frozen)
+        engines[rank] = started(assembly.assemble(own, smaller, setup.loader))
+    return MixedRanks(whole, engines, ranks)
 
 
 def _check_statistics(setup: TrainingSetup) -> None:

@@ -14,6 +14,7 @@ from fedopt.data.clients import FederatedData
 from fedopt.engines.base import Engine, dealt
 from fedopt.engines.devices import is_accelerator
 from fedopt.errors import FlagError, InputError, cause_of
+from fedopt.experiment.evaluation.generation import Generation
 from fedopt.experiment.evaluation.metrics import MOST_VALUES, check_size, class_metrics
 from fedopt.experiment.evaluation.personal import PersonalModels, index_of
 from fedopt.experiment.evaluation.splits import Split
@@ -40,7 +41,9 @@ class Scored(NamedTuple):
     """These and `labels` are kept only for metrics of a whole split, and else empty."""
     labels: np.ndarray
     own: np.ndarray = np.array({})
-    """Holds the dict that --evaluate gave for one client."""
+    """Holds the dict that --evaluate gave for one client, and the scores of its generations."""
+    examples: np.ndarray = np.array({})
+    """Holds some of those generations, as the `rows` of a dict."""
 
 
 def prefixed(group: str, metrics: dict[str, float]) -> Row:
@@ -55,7 +58,11 @@ class Evaluator:
         self.batch_size = config.eval_batch_size
         self.chunk_size = self.batch_size * _BATCHES_PER_CHUNK
         monitoring, self.is_debugging = config.monitoring, config.execution.debug
-        self._extra_metrics = monitoring.metrics
+        self._extra_metrics = monitoring.class_metrics
+        self.generation, self.always_generates = None, monitoring.always_generates
+        if names := monitoring.generation_metrics:
+            writer = config.task.writer(data)
+            self.generation = Generation(writer, names, self.scoring, self.batch_size)
         self._split_metrics = self._setup.spec.model.split_metrics
         if taken := set(self._extra_metrics).intersection(self._split_metrics):
             raise FlagError("metrics", f"has {min(taken)}, and so has the model. Drop one.")
@@ -141,7 +148,7 @@ class Evaluator:
     def validate(self, state: State, inputs: RoundInputs) -> Row:
         """The columns `eval/*`."""
         start, split = time.perf_counter(), self.validation
-        if self.personal is None:
+        if self.personal is None and not self.always_generates:
             chunks = split.pooled(self._rows_per_call())
             parts = self.scoring.map(self.scored, state.weights, chunks)
         else:
@@ -149,7 +156,16 @@ class Evaluator:
             def of_client(sent: Broadcast, job: tuple[int, Examples]) -> Scored:
                 index, examples = job
                 own = self.of_client(split, index)
-                return own.scored_client(own.own_weights(sent, inputs, split, index), examples)
+                if self.personal is None:
+                    weights, scored = sent.weights, self.scored(sent.weights, examples)
+                else:
+                    weights = own.own_weights(sent, inputs, split, index)
+                    scored = own.scored_client(weights, examples)
+                return (
+                    self.generated(scored, weights, split, index)
+                    if self.always_generates
+                    else scored
+                )
 
             parts = self.scoring.map(of_client, self.sent(state, inputs), split.by_client())
         row = prefixed("eval", self.metrics_of(parts))
@@ -194,6 +210,14 @@ class Evaluator:
             return scored
         return scored._replace(own=np.array(self._users.of(weights, lambda: [examples])))
 
+    def generated(self, scored: Scored, weights: Params, split: Split, index: int) -> Scored:
+        """A client's scores, with those of what the model writes for the same rows."""
+        if self.generation is None:
+            return scored
+        metrics, examples = self.generation.of(weights, split, index, int(scored.sums[0]))
+        own = np.array(scored.own.item() | metrics)
+        return scored._replace(own=own, examples=np.array({"rows": examples}))
+
     def users_metrics(self, weights: Params, split: Split) -> dict[str, float]:
         """What --evaluate makes of a whole split."""
         if (users := self._users) is None:
@@ -204,7 +228,7 @@ class Evaluator:
 
     def metrics_of(self, parts: Iterable[Scored]) -> dict[str, float]:
         parts = list(_within_limit(parts))
-        sums, outputs, labels, _ = _together(parts)
+        sums, outputs, labels, *_ = _together(parts)
         metrics = self.scoring.scorer.read(sums)
         metrics |= mean_over([(part.sums[0].item(), part.own.item()) for part in parts])
         for name, metric in self._split_metrics.items():
@@ -234,5 +258,5 @@ def _within_limit(parts: Iterable[Scored]) -> Iterator[Scored]:
 
 
 def _together(parts: list[Scored]) -> Scored:
-    sums, outputs, labels, _ = zip(*parts, strict=True)
+    sums, outputs, labels, *_ = zip(*parts, strict=True)
     return Scored(np.sum(sums, 0), np.concatenate(outputs), np.concatenate(labels))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,10 @@ import numpy as np
 from fedopt.backend import Params
 from fedopt.engines import debugging
 from fedopt.experiment.evaluation.evaluator import Evaluator, Scored, prefixed
+from fedopt.experiment.evaluation.generation import MOST_EXAMPLES
 from fedopt.experiment.evaluation.metrics import spread_over
 from fedopt.experiment.evaluation.splits import in_chunks
+from fedopt.experiment.evaluation.users_metrics import mean_over
 from fedopt.records.journal import Journal
 from fedopt.records.metrics import Row
 from fedopt.rounds.messages import Broadcast, RoundInputs, State
@@ -29,6 +31,7 @@ class Final(NamedTuple):
     row: Row
     """The columns that only the last round has."""
     clients: list[dict[str, Any]]
+    generations: Sequence[dict[str, str]] = ()
 
 
 class _Pieces:
@@ -97,13 +100,16 @@ class FinalTest:
         else:
             pooled = self._pooled(state.weights, pieces)
             pooled |= self._evaluator.users_metrics(state.weights, self._evaluator.test)
+        if self._evaluator.generation is not None:
+            pooled |= mean_over([(one.sums[0].item(), one.own.item()) for one, *_ in counted])
         spread = spread_over(self._client_rows(counted, self._evaluator.test.chosen))
         columns = prefixed("test", pooled | spread | self._of_shared_model(counted))
         if is_validation and not is_evaluated:
             columns |= prefixed("eval", pooled) | {"time/eval_seconds": time.perf_counter() - start}
         elif not is_evaluated:
             columns |= self._evaluator.validate(state, inputs)
-        final = Final(columns, clients)
+        examples = [row for one, *_ in by_client for row in one.examples.item().get("rows", ())]
+        final = Final(columns, clients, examples[:MOST_EXAMPLES])
         journal.replace([final._asdict()])
         return final
 
@@ -122,7 +128,10 @@ class FinalTest:
                 models = [own, sent.weights] if evaluator.personal.has_shared_model else [own]
             examples = self._split.examples(index)
             score = evaluator.scored_client if evaluator.personal else evaluator.scored
-            return [score(weights, examples) for weights in models]
+            return [
+                evaluator.generated(score(weights, examples), weights, self._split, index)
+                for weights in models
+            ]
 
         shared = (
             self._evaluator.sent(state, inputs)

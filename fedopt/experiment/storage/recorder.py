@@ -219,6 +219,10 @@ class Recorder:
         self._events.append(row)
         if final is not None:
             tables.write_client_metrics(self._files.client_metrics, final.clients)
+            if final.generations:
+                tables.write_generations(
+                    self._files.results / tables.GENERATIONS, final.generations
+                )
         return row
 
     def set_status(self, status: str, reason: str = "") -> None:

@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-Objective = Literal["texts", "language", "images"]
-"""To classify texts, to predict their tokens, or to classify images."""
+Objective = Literal["texts", "language", "chat", "seq2seq", "images"]
+"""To classify texts, to predict their tokens in one of three ways, or to classify images."""
 
 
 class Tuning(NamedTuple):
@@ -14,3 +14,4 @@ class Tuning(NamedTuple):
     lora_alpha: float
     lora_targets: tuple[str, ...]
     lora_dropout: float
+    pretrained_dtype: str

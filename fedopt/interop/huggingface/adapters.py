@@ -16,7 +16,13 @@ LINEAR = (torch.nn.Linear, Conv1D)
 _ADAPTABLE = (*LINEAR, torch.nn.Embedding, torch.nn.Conv1d, torch.nn.Conv2d)
 _ALL = "all-linear"
 _QUERY_AND_VALUE = (("query", "value"), ("q_proj", "v_proj"), ("q_lin", "v_lin"), ("q", "v"))
-_PEFT_TASKS = {"texts": "SEQ_CLS", "language": "CAUSAL_LM", "images": None}
+_PEFT_TASKS = {
+    "texts": "SEQ_CLS",
+    "language": "CAUSAL_LM",
+    "chat": "CAUSAL_LM",
+    "seq2seq": "SEQ_2_SEQ_LM",
+    "images": None,
+}
 
 
 def _targets(base: Base, asked: tuple[str, ...]) -> list[str] | str:
@@ -78,4 +84,6 @@ def adapted(base: Base, tuning: Tuning) -> Any:
         weight.requires_grad_(
             tuning.adapter == "full" or is_lora(name) or is_within(name, base.head)
         )
+        if weight.requires_grad:
+            weight.data = weight.data.float()
     return module

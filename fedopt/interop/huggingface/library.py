@@ -1,5 +1,6 @@
 """All that a task asks of Hugging Face's libraries."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from fedopt.data.io.hub import Snapshot
@@ -11,7 +12,15 @@ image_processor = preprocessing.ImageProcessor
 
 
 def model(
-    snapshot: Snapshot, tuning: Tuning, objective: Objective, classes: Sequence[str]
+    snapshot: Snapshot,
+    tuning: Tuning,
+    objective: Objective,
+    classes: Sequence[str],
+    adds_bos: bool = False,
 ) -> PretrainedModel:
-    kind = PretrainedLanguageModel if objective == "language" else PretrainedModel
-    return kind(loading.load(snapshot, objective, classes, tuning.adapter == "full"), tuning)
+    """With `adds_bos`, every row began with that token, so an exported tokenizer must add it."""
+    base = dataclasses.replace(
+        loading.load(snapshot, objective, classes, tuning), adds_bos=adds_bos
+    )
+    kind = PretrainedModel if objective in ("texts", "images") else PretrainedLanguageModel
+    return kind(base, tuning)

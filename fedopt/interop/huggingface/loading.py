@@ -10,7 +10,7 @@ import transformers
 from fedopt.data.io.hub import Snapshot
 from fedopt.data.spelling import some_of
 from fedopt.engines.torch.runtime import one_thread
-from fedopt.interop.huggingface import Objective
+from fedopt.interop.huggingface import Objective, Tuning
 from fedopt.interop.huggingface.opening import config_of, first_line, opened, quietly
 from fedopt.interop.huggingface.preprocessing import ImageProcessor, PretrainedTokenizer
 from fedopt.interop.torch.module import named_weights
@@ -21,6 +21,8 @@ from fedopt.xp.torch import torch
 _KINDS = {
     "texts": ("SequenceClassification", "SEQUENCE_CLASSIFICATION", "classify texts"),
     "language": ("CausalLM", "CAUSAL_LM", "be a causal language model"),
+    "chat": ("CausalLM", "CAUSAL_LM", "be a causal language model"),
+    "seq2seq": ("Seq2SeqLM", "SEQ_TO_SEQ_CAUSAL_LM", "map one sequence to another"),
     "images": ("ImageClassification", "IMAGE_CLASSIFICATION", "classify images"),
 }
 _COPIES_OF_TRAINED_WEIGHTS = 5
@@ -40,6 +42,7 @@ class Base:
     """The layers that a classifier has on top of the pretrained ones."""
     new: tuple[str, ...]
     """The weights that the files do not give."""
+    adds_bos: bool = False
 
     def copy(self) -> Any:
         """With new weights from PyTorch's generator, as Transformers draws most heads."""
@@ -74,9 +77,9 @@ def _outline(snapshot: Snapshot, kind: Any, config: Any) -> Any:
     raise snapshot.error(f"which cannot be built: {first_line(failure)}") from failure
 
 
-def _check_room(snapshot: Snapshot, outline: Any, trains_all: bool) -> None:
+def _check_room(snapshot: Snapshot, outline: Any, dtype: Any, trains_all: bool) -> None:
     weights = sum(weight.numel() for weight in outline.parameters())
-    needed = 4 * weights * (_COPIES_OF_TRAINED_WEIGHTS if trains_all else 1)
+    needed = dtype.itemsize * weights * (_COPIES_OF_TRAINED_WEIGHTS if trains_all else 1)
     if needed > (room := total_memory()):
         advice = "Use --adapter=lora, or a smaller model" if trains_all else "Use a smaller model"
         raise snapshot.error(
@@ -115,6 +118,19 @@ def _configure(config: Any, classes: Sequence[str], preprocessor: object) -> Non
         config.get_text_config().pad_token_id = preprocessor.padding
 
 
+def _greedy(own: Any, tokenizer: Any, objective: Objective) -> Any:
+    """Of the model's settings only its special tokens, and the end that training teaches."""
+    taught = tokenizer.end_of_turn() if objective == "chat" else tokenizer.marks()[1]
+    known = own.eos_token_id if isinstance(own.eos_token_id, list) else [own.eos_token_id]
+    starts = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id")
+    return transformers.GenerationConfig(
+        do_sample=False,
+        eos_token_id=sorted({taught, *known} - {None}),
+        pad_token_id=tokenizer.padding,
+        **{name: getattr(own, name) for name in starts},
+    )
+
+
 def _align(module: Any) -> None:
     """Else the engine would make aligned copies, and these would stay beside them."""
     for weight in named_weights(module)[0].values():
@@ -122,9 +138,7 @@ def _align(module: Any) -> None:
             weight.data = weight.data.clone(memory_format=torch.contiguous_format)
 
 
-def load(
-    snapshot: Snapshot, objective: Objective, classes: Sequence[str], trains_all: bool
-) -> Base:
+def load(snapshot: Snapshot, objective: Objective, classes: Sequence[str], tuning: Tuning) -> Base:
     """Whatever can be refused is refused before the weights are downloaded."""
     name, mapping, purpose = _KINDS[objective]
     kind, config = getattr(transformers, f"AutoModelFor{name}"), config_of(snapshot)
@@ -136,7 +150,8 @@ def load(
     has_these_classes = config.id2label == dict(enumerate(classes))
     _configure(config, classes, preprocessor)
     outline = _outline(snapshot, kind, config)
-    _check_room(snapshot, outline, trains_all)
+    dtype = getattr(torch, tuning.pretrained_dtype)
+    _check_room(snapshot, outline, dtype, tuning.adapter == "full")
     snapshot.weight_files()
     with torch.random.fork_rng(devices=[]), one_thread():
         torch.default_generator.manual_seed(0)
@@ -145,7 +160,7 @@ def load(
             snapshot,
             "weights",
             config=config,
-            dtype=torch.float32,
+            dtype=dtype,
             attn_implementation=outline.config._attn_implementation,
             use_safetensors=True,
             use_kernels=False,  # They are code from the hub.
@@ -153,6 +168,8 @@ def load(
             output_loading_info=True,
         )
         _align(module)
+    if objective not in ("texts", "images"):
+        module.generation_config = _greedy(module.generation_config, preprocessor, objective)
     new = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
     head = _head_of(module, new) if classes else ()
     if lacking := sorted(name for name in new if not is_within(name, head)):

@@ -1,7 +1,9 @@
 """A pretrained model with its adapter, as a run trains it."""
 
 import contextlib
+import copy
 import dataclasses
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,17 +19,34 @@ from fedopt.models.base import Arrays, Score
 from fedopt.rounds.scoring import Exponential
 from fedopt.xp.torch import device
 
+_FIRST_FACTOR = re.compile(r"(\.lora_(?:embedding_)?)A\.")
+_TEXT_NETWORKS: dict[str, Any] = {
+    "texts": networks.TextClassifier,
+    "language": networks.TokenPredictor,
+    "chat": networks.TokenPredictor,
+    "seq2seq": networks.Translator,
+}
+
 
 class PretrainedModel(TorchModel):
     """A classifier. Its weights are named as in Transformers, with PEFT's layers among them."""
 
     export_format = "folder"
-    _text_network = networks.TextClassifier
 
     def __init__(self, base: Base, tuning: Tuning) -> None:
         super().__init__(self._network, "cross_entropy", ["accuracy"])
         self._base, self._tuning, self.snapshot = base, tuning, base.snapshot
-        self._skipper = None if base.objective == "images" else probing.skipper_for(base)
+        has_one_stack = base.objective not in ("images", "seq2seq")
+        self._skipper = probing.skipper_for(base) if has_one_stack else None
+
+    def with_rank(self, rank: int) -> "PretrainedModel":
+        other = copy.copy(self)
+        other._tuning, other.build = self._tuning._replace(lora_rank=rank), other._network
+        return other
+
+    def low_rank_pairs(self, names: Collection[str]) -> list[tuple[str, str]]:
+        firsts = (name for name in names if adapters.is_lora(name) and _FIRST_FACTOR.search(name))
+        return [(name, _FIRST_FACTOR.sub(r"\1B.", name)) for name in firsts]
 
     def _network(self) -> networks.TransformerModule:
         model = adapters.adapted(self._base, self._tuning)
@@ -35,7 +54,7 @@ class PretrainedModel(TorchModel):
         if self._base.objective == "images":
             network = networks.TransformerModule(model, last_layer)
         else:
-            network = self._text_network(model, last_layer, self._skipper)
+            network = _TEXT_NETWORKS[self._base.objective](model, last_layer, self._skipper)
         network.freeze_statistics()
         return network
 
@@ -83,10 +102,9 @@ class PretrainedModel(TorchModel):
 class PretrainedLanguageModel(PretrainedModel):
     """Its targets `y` are only each row's number of scored tokens: those are in the inputs."""
 
-    _text_network = networks.TokenPredictor
-
     def __init__(self, base: Base, tuning: Tuning) -> None:
-        probing.check_causal(base)
+        if base.objective != "seq2seq":
+            probing.check_causal(base)
         super().__init__(base, tuning)
 
     def score(self, outputs: Tensor, y: Tensor, mask: Tensor) -> Score:

@@ -5,15 +5,18 @@ import inspect
 from collections.abc import Collection
 from typing import Any
 
+from fedopt import xp
 from fedopt.backend import Tensor
-from fedopt.interop.huggingface import dropout, padding
+from fedopt.interop.huggingface import dropout, generation, packing, padding
 from fedopt.models.features import note_features, noting_features, wants_features
 from fedopt.xp.dispatch import setting
 from fedopt.xp.torch import torch
 
 _TOKENS_IN_A_GROUP = {"cpu": 512, "cuda": 16_384}
+_IGNORED = -100
+"""As a label, for Transformers and for PyTorch's loss."""
 
-_predicting: contextvars.ContextVar[Tensor] = contextvars.ContextVar("predicting")
+_predicting: contextvars.ContextVar[Tensor] = contextvars.ContextVar("predicting", default=None)
 
 
 def _indices(values: Any, place: Any) -> Tensor:
@@ -32,6 +35,16 @@ class TransformerModule(torch.nn.Module):
         shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
         self.__dict__.update({name: vars(model)[name] for name in shared}, whole=model)
         last_layer.register_forward_pre_hook(_note_input)
+        self.has_bfloat16_base = any(
+            weight.dtype == torch.bfloat16 for weight in model.parameters()
+        )
+
+    def __call__(self, *inputs: Any, **named: Any) -> Tensor:
+        """A base in bfloat16 meets trained weights in float32 also outside a run's steps."""
+        if not self.has_bfloat16_base:
+            return super().__call__(*inputs, **named)
+        with xp.bfloat16():
+            return super().__call__(*inputs, **named).float()
 
     def train(self, mode: bool = True) -> "TransformerModule":
         self.training = mode
@@ -107,8 +120,9 @@ class TextClassifier(TransformerModule):
         )
 
 
-def _keep_predicting_tokens(layer: Any, inputs: tuple) -> tuple:
-    return (inputs[0].flatten(0, 1).index_select(0, _predicting.get())[None],)
+def _keep_predicting_tokens(layer: Any, inputs: tuple) -> tuple | None:
+    places = _predicting.get()
+    return None if places is None else (inputs[0].flatten(0, 1).index_select(0, places)[None],)
 
 
 def _summed_by_row(values: Tensor, group: dict[str, Tensor]) -> Tensor:
@@ -122,12 +136,19 @@ class TokenPredictor(TextClassifier):
     """Gives each row's summed loss over its scored tokens, and how many of them it got right.
 
     The logits are a vocabulary wide, so they are made only for those tokens, and not returned.
-    Where no token is scored, it gives the logits of the token that would follow each row.
+    Where no token is scored, it gives the logits of the token that would follow each row. With
+    `new_tokens` among its inputs, it generates.
     """
 
     def __init__(self, model: Any, last_layer: Any, skipper: padding.Skipper | None) -> None:
         last_layer.register_forward_pre_hook(_keep_predicting_tokens)
         super().__init__(model, last_layer, skipper)
+        self._takes_padding_first = skipper is packing.use_in
+
+    def forward(self, **x: Tensor) -> Tensor:
+        if "new_tokens" in x:
+            return generation.greedy(self.whole, x, self._takes_padding_first)
+        return super().forward(**x)
 
     def places_in(self, masks: dict[str, Tensor]) -> dict[str, Tensor]:
         if "is_scored" in masks:  # A row's first token never is.
@@ -149,6 +170,50 @@ class TokenPredictor(TextClassifier):
 
     def features_of(self, group: dict[str, Tensor], noted: Tensor) -> Tensor:
         return _summed_by_row(noted[0], group) / group["is_scored"].sum(1, keepdim=True)
+
+
+class Translator(TransformerModule):
+    """An encoder and a decoder. A row's scored tokens are the decoder's, and follow the others.
+
+    It gives what a `TokenPredictor` does.
+    """
+
+    def __init__(self, model: Any, last_layer: Any, skipper: None) -> None:
+        super().__init__(model, last_layer)
+        dropout.use_in(model)
+
+    def forward(self, **x: Tensor) -> Tensor:
+        if "new_tokens" in x:
+            return generation.greedy(self.whole, x, True)
+        ids, is_given = x["input_ids"].long(), x["attention_mask"] & ~x["is_scored"]
+        given, scored = torch.stack([is_given.sum(1), x["is_scored"].sum(1)]).cpu()
+        places = _indices(given[:, None] + torch.arange(scored.max()), ids.device)
+        is_real = _indices(torch.arange(scored.max()) < scored[:, None], ids.device)
+        labels = ids.gather(1, places.clamp(max=ids.shape[1] - 1)).where(is_real, _IGNORED)
+        order, outputs, features = [], [], []
+        most = _TOKENS_IN_A_GROUP["cpu" if ids.device.type == "cpu" else "cuda"]
+        for rows in padding.groups((given + scored).tolist(), most, True):
+            chosen, width = _indices(rows, ids.device), int(given[rows].max())
+            wanted = labels[chosen, : int(scored[rows].max())].contiguous()
+            with noting_features() as noted:
+                logits = self.whole(
+                    input_ids=ids[chosen, :width],
+                    attention_mask=is_given[chosen, :width].long(),
+                    labels=wanted,
+                    use_cache=False,
+                ).logits.float()
+            losses = torch.nn.functional.cross_entropy(
+                logits.flatten(0, 1), wanted.flatten(), reduction="none"
+            )
+            hits = logits.detach().argmax(2) == wanted
+            outputs.append(torch.stack([losses.view_as(wanted).sum(1), hits.sum(1).float()], 1))
+            shares = (wanted != _IGNORED)[:, :, None] / (wanted != _IGNORED).sum(1)[:, None, None]
+            features += [(noted[0] * shares).sum(1)] if wants_features() else []
+            order += rows
+        back = _indices(torch.tensor(order).argsort(), ids.device)
+        if features:
+            note_features(torch.cat(features)[back])
+        return torch.cat(outputs)[back]
 
 
 def last_layer_of(model: Any, head: Collection[str]) -> Any:

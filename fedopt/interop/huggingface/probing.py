@@ -26,7 +26,8 @@ def _logits(base: Base, model: Any, ids: Tensor, mask: Tensor) -> Tensor:
 
 
 def _agree(first: Tensor, second: Tensor) -> bool:
-    return bool((first - second).abs().max() <= 1e-4 * second.abs().max())
+    tolerance = 3e-2 if first.dtype == torch.bfloat16 else 1e-4
+    return bool((first - second).abs().max() <= tolerance * second.abs().max())
 
 
 def _rows(base: Base) -> tuple[Tensor, Tensor]:
@@ -71,7 +72,7 @@ def check_causal(base: Base) -> None:
     """Transformers also lends an encoder a language model's head. Its loss would be a fiction."""
     ids = torch.tensor([[1, 2, 3], [1, 2, 4]])
     first, second = _logits(base, base.module, ids, torch.ones_like(ids))[:, :-1]
-    if not _agree(first, second):
+    if not _agree(first.float(), second.float()):
         raise base.snapshot.error(
             "which sees the tokens that it would have to predict. A language model must be a "
             "decoder, such as distilbert/distilgpt2."

@@ -14,20 +14,21 @@ from fedopt.interop.huggingface.opening import quietly
 from fedopt.interop.torch.module import named_weights
 from fedopt.models.base import Arrays
 from fedopt.xp.torch import torch
+from fedopt.xp.torch.arrays import from_numpy, to_numpy
 
 
 def _filled(base: Base, weights: Arrays) -> Any:
     """A copy of the model with these values. They replace its tensors, which are the base's."""
     module = base.copy()
     for name, weight in named_weights(module)[0].items():
-        weight.data = torch.from_numpy(np.require(weights[name], requirements=["C", "W"]))
+        weight.data = from_numpy(np.require(weights[name], requirements=["C", "W"]))
     return module
 
 
 def _with_adapter(base: Base, tuning: Tuning, weights: Arrays) -> Any:
     plain = {name.replace(".base_layer.", "."): values for name, values in weights.items()}
     for name, weight in named_weights(base.module)[0].items():
-        if not is_within(name, base.head) and not np.array_equal(plain[name], weight.detach()):
+        if not is_within(name, base.head) and not np.array_equal(plain[name], to_numpy(weight)):
             raise FlagError(
                 "out",
                 f"names a folder, but --initial_weights changed {name}, which an adapter cannot "
@@ -53,6 +54,8 @@ def save(base: Base, tuning: Tuning, weights: Arrays, folder: Path) -> None:
             if base.head:
                 # An adapter's own files do not name the classes.
                 model.config.save_pretrained(folder)
+            else:
+                base.module.generation_config.save_pretrained(folder)
         else:
             _filled(base, weights).save_pretrained(folder)
-        base.preprocessor.save(folder)
+        base.preprocessor.save(folder, base.adds_bos)

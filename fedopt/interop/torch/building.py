@@ -32,8 +32,10 @@ def built(build: Callable[[], Any], seed: int, sample: Tree, caller: Caller | No
                     call(placed, sample, takes_keywords(module, sample))
                 else:
                     caller(placed, sample)
+    checks_frozen = not getattr(module, "has_bfloat16_base", False)
     for name, weight in module.named_parameters():
-        if weight.dtype != torch.float32 and (weight.requires_grad or weight.is_floating_point()):
+        is_checked = weight.requires_grad or (checks_frozen and weight.is_floating_point())
+        if is_checked and weight.dtype != torch.float32:
             raise InputError(
                 f"The weight {name} is {weight.dtype}, but must be float32. Return "
                 "`module.float()`; --precision=bfloat16 makes it compute in half precision."

@@ -21,6 +21,7 @@ from fedopt.interop.torch import building, layers
 from fedopt.models.base import Arrays
 from fedopt.models.features import note_features, wants_features
 from fedopt.xp.torch import device, torch
+from fedopt.xp.torch.arrays import to_numpy
 from fedopt.xp.torch.control import is_stacked
 
 _EVERYWHERE = frozenset({"device", "host"})
@@ -157,7 +158,7 @@ class FunctionalModule:
         weights, _ = named_weights(module)
         if {name: tensor.shape for name, tensor in weights.items()} != self._shapes:
             raise InputError("The model's function must build the same layers each time.")
-        return {name: tensor.numpy(force=True) for name, tensor in weights.items()}
+        return {name: to_numpy(tensor) for name, tensor in weights.items()}
 
     def fresh_copy(self) -> Copy:
         return Copy(self._skeleton, self._names)

@@ -56,14 +56,27 @@ def asarray(value: Any, dtype: DType = None) -> Tensor:
     if isinstance(value, np.ndarray | np.generic):
         # PyTorch shares only memory that it may write, and only in rising order.
         is_shared = value.flags.writeable and builtins.min(value.strides, default=0) >= 0
-        value = torch.from_numpy(value if is_shared else np.array(value))
+        value = from_numpy(value if is_shared else np.array(value))
     else:
         value = torch.as_tensor(value, dtype=_dtype(dtype))
     return value.to(device(), _dtype(dtype), non_blocking=True)
 
 
+def from_numpy(array: Any) -> Tensor:
+    """PyTorch knows nothing of the bfloat16 that ml_dtypes gives NumPy."""
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def to_numpy(x: Tensor) -> np.ndarray:
-    return x.numpy(force=True) if isinstance(x, torch.Tensor) else np.asarray(x)
+    if not isinstance(x, torch.Tensor):
+        return np.asarray(x)
+    if x.dtype == torch.bfloat16:
+        import ml_dtypes
+
+        return x.detach().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+    return x.numpy(force=True)
 
 
 def astype(x: Tensor, dtype: DType) -> Tensor:
