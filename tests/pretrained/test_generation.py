@@ -13,6 +13,7 @@ import fedopt
 from fedopt import InputError
 from fedopt.data.text import answers
 from fedopt.data.text.prompts import Template
+from fedopt.experiment.training import Training
 from tests.support import assert_same_run, warnings_in
 
 peft = pytest.importorskip("peft")
@@ -214,6 +215,22 @@ def test_evaluations_generate_when_asked_and_the_run_resumes_exactly(chat_flags)
     assert result.metrics[["eval/rouge_l", "eval/exact_match"]].notna().all(axis=None)
     fedopt.run(**flags | {"total_rounds": 1}, experiment_name="resumed", threads=1)
     assert_same_run(fedopt.run(**flags, experiment_name="resumed"), result)
+
+
+@pytest.mark.parametrize("method", [{}, {"finetune_epochs": 1}], ids=str)
+def test_an_interrupted_test_goes_on_with_the_same_generations(chat_flags, method, monkeypatch):
+    flags = chat_flags | WRITING | method
+    whole = fedopt.run(**flags)
+
+    def interrupt(self, clients, total):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Training, "_tested", interrupt)
+        fedopt.run(**flags, experiment_name="cut")
+    assert_same_run(resumed := fedopt.run(**flags, experiment_name="cut"), whole)
+    assert len({(run.folder / "generations.csv").read_text() for run in (whole, resumed)}) == 1
+    assert ("test/rouge_l_global" in whole.metrics) == bool(method)
 
 
 def test_a_private_run_saves_none_of_the_clients_texts(chat_flags):

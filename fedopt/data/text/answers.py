@@ -1,7 +1,13 @@
 """Scores of generated texts against their references."""
 
 import functools
+from collections.abc import Callable, Collection
 from typing import Any
+
+from fedopt.errors import FlagError
+
+Metric = Callable[[str, str], float]
+"""Of a prediction and its reference."""
 
 
 class _Words:
@@ -19,8 +25,10 @@ class _Words:
 
 @functools.cache
 def _rouge() -> Any:
-    from rouge_score.rouge_scorer import RougeScorer
-
+    try:
+        from rouge_score.rouge_scorer import RougeScorer
+    except ImportError as error:
+        raise FlagError("metrics", "has rouge_l. Run: pip install rouge-score") from error
     return RougeScorer(["rougeL"], tokenizer=_Words())
 
 
@@ -34,4 +42,7 @@ def exact_match(prediction: str, reference: str) -> float:
     return float(prediction.strip() == reference.strip())
 
 
-METRICS = {"exact_match": exact_match, "rouge_l": rouge_l}
+def metrics(names: Collection[str]) -> dict[str, Metric]:
+    if "rouge_l" in names:
+        _rouge()  # Now, as its import draws from `random`, which a run would take for the user's.
+    return {name: {"exact_match": exact_match, "rouge_l": rouge_l}[name] for name in names}

@@ -11,10 +11,11 @@ import numpy as np
 
 from fedopt.backend import Params
 from fedopt.data.clients import FederatedData
+from fedopt.data.text import answers
 from fedopt.engines.base import Engine, dealt
 from fedopt.engines.devices import is_accelerator
 from fedopt.errors import FlagError, InputError, cause_of
-from fedopt.experiment.evaluation.generation import Generation
+from fedopt.experiment.evaluation.generation import Generated, Generation
 from fedopt.experiment.evaluation.metrics import MOST_VALUES, check_size, class_metrics
 from fedopt.experiment.evaluation.personal import PersonalModels, index_of
 from fedopt.experiment.evaluation.splits import Split
@@ -45,6 +46,10 @@ class Scored(NamedTuple):
     examples: np.ndarray = np.array({})
     """Holds some of those generations, as the `rows` of a dict."""
 
+    def adding(self, generated: Generated) -> "Scored":
+        own = np.array(self.own.item() | generated.metrics)
+        return self._replace(own=own, examples=np.array({"rows": generated.examples}))
+
 
 def prefixed(group: str, metrics: dict[str, float]) -> Row:
     return {f"{group}/{name}": value for name, value in metrics.items()}
@@ -59,10 +64,10 @@ class Evaluator:
         self.chunk_size = self.batch_size * _BATCHES_PER_CHUNK
         monitoring, self.is_debugging = config.monitoring, config.execution.debug
         self._extra_metrics = monitoring.class_metrics
-        self.generation, self.always_generates = None, monitoring.always_generates
+        self.generation, self._always_generates = None, monitoring.always_generates
         if names := monitoring.generation_metrics:
-            writer = config.task.writer(data)
-            self.generation = Generation(writer, names, self.scoring, self.batch_size)
+            writer, metrics = config.task.writer(data), answers.metrics(names)
+            self.generation = Generation(writer, metrics, self.scoring, self.batch_size)
         self._split_metrics = self._setup.spec.model.split_metrics
         if taken := set(self._extra_metrics).intersection(self._split_metrics):
             raise FlagError("metrics", f"has {min(taken)}, and so has the model. Drop one.")
@@ -148,7 +153,7 @@ class Evaluator:
     def validate(self, state: State, inputs: RoundInputs) -> Row:
         """The columns `eval/*`."""
         start, split = time.perf_counter(), self.validation
-        if self.personal is None and not self.always_generates:
+        if self.personal is None:
             chunks = split.pooled(self._rows_per_call())
             parts = self.scoring.map(self.scored, state.weights, chunks)
         else:
@@ -156,21 +161,19 @@ class Evaluator:
             def of_client(sent: Broadcast, job: tuple[int, Examples]) -> Scored:
                 index, examples = job
                 own = self.of_client(split, index)
-                if self.personal is None:
-                    weights, scored = sent.weights, self.scored(sent.weights, examples)
-                else:
-                    weights = own.own_weights(sent, inputs, split, index)
-                    scored = own.scored_client(weights, examples)
-                return (
-                    self.generated(scored, weights, split, index)
-                    if self.always_generates
-                    else scored
-                )
+                weights = own.own_weights(sent, inputs, split, index)
+                scored = own.scored_client(weights, examples)
+                if not self._always_generates:
+                    return scored
+                return self.with_generations(scored, weights, split, index)
 
             parts = self.scoring.map(of_client, self.sent(state, inputs), split.by_client())
         row = prefixed("eval", self.metrics_of(parts))
         if self.personal is None:
             row |= prefixed("eval", self.users_metrics(state.weights, split))
+            if self.generation is not None and self._always_generates:
+                generated = self.generation.of_shared_model(state.weights, split)
+                row |= prefixed("eval", mean_over([(one.rows, one.metrics) for one in generated]))
         return row | {"time/eval_seconds": time.perf_counter() - start}
 
     def _rows_per_call(self) -> int:
@@ -210,13 +213,13 @@ class Evaluator:
             return scored
         return scored._replace(own=np.array(self._users.of(weights, lambda: [examples])))
 
-    def generated(self, scored: Scored, weights: Params, split: Split, index: int) -> Scored:
-        """A client's scores, with those of what the model writes for the same rows."""
+    def with_generations(self, scored: Scored, weights: Params, split: Split, index: int) -> Scored:
+        """A client's scores, with those of what its own model writes for the same rows."""
         if self.generation is None:
             return scored
-        metrics, examples = self.generation.of(weights, split, index, int(scored.sums[0]))
-        own = np.array(scored.own.item() | metrics)
-        return scored._replace(own=own, examples=np.array({"rows": examples}))
+        return scored.adding(
+            self.generation.of_own_model(weights, split, index, int(scored.sums[0]))
+        )
 
     def users_metrics(self, weights: Params, split: Split) -> dict[str, float]:
         """What --evaluate makes of a whole split."""

@@ -84,7 +84,7 @@ class FinalTest:
         start = time.perf_counter()
         chosen = self._split.chosen
         pieces = _Pieces(journal, notes)
-        remaining = self._by_client(state, inputs, chosen[len(pieces.done) :])
+        remaining = self._by_client(state, inputs, len(pieces.done))
         pieces.extend(remaining, lambda done: progress(done, len(chosen)))
         by_client = pieces.done[: len(chosen)]
         clients = self._client_rows(by_client, chosen)
@@ -120,25 +120,31 @@ class FinalTest:
         scored = ((index, pieces[index][0]) for index in sorted(pieces))
         return [{"client_id": ids[i], **read(one.sums), **one.own.item()} for i, one in scored]
 
-    def _by_client(self, state: State, inputs: RoundInputs, indices: list[int]) -> Iterator[Piece]:
+    def _by_client(self, state: State, inputs: RoundInputs, done: int) -> Iterator[Piece]:
+        """For all but the first `done` clients."""
+        split, shared = self._split, self._evaluator
+
         def of_client(sent: Broadcast, index: int) -> Piece:
-            evaluator, models = self._evaluator.of_client(self._split, index), [sent.weights]
-            if evaluator.personal:
-                own = evaluator.own_weights(sent, inputs, self._split, index)
-                models = [own, sent.weights] if evaluator.personal.has_shared_model else [own]
-            examples = self._split.examples(index)
-            score = evaluator.scored_client if evaluator.personal else evaluator.scored
+            evaluator = shared.of_client(split, index)
+            assert evaluator.personal is not None
+            own, examples = evaluator.own_weights(sent, inputs, split, index), split.examples(index)
             return [
-                evaluator.generated(score(weights, examples), weights, self._split, index)
-                for weights in models
+                evaluator.with_generations(evaluator.scored_client(w, examples), w, split, index)
+                for w in ([own, sent.weights] if evaluator.personal.has_shared_model else [own])
             ]
 
-        shared = (
-            self._evaluator.sent(state, inputs)
-            if self._evaluator.personal
-            else Broadcast(state.weights, (), (), (), ())
+        if shared.personal:
+            return self._scoring.map(of_client, shared.sent(state, inputs), split.chosen[done:])
+        scores = self._scoring.map(
+            lambda weights, index: shared.scored(weights, split.examples(index)),
+            state.weights,
+            split.chosen[done:],
         )
-        return self._scoring.map(of_client, shared, indices)
+        if shared.generation is not None:
+            scores = map(
+                Scored.adding, scores, shared.generation.of_shared_model(state.weights, split, done)
+            )
+        return ([scored] for scored in scores)
 
     def _of_shared_model(self, by_client: list[Piece]) -> dict[str, float]:
         if len(by_client[0]) == 1:

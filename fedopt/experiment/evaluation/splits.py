@@ -79,6 +79,13 @@ class Split:
         x, y = self._preprocess(self.clients[index], None)
         return x, y
 
+    def sizes(self) -> Iterator[tuple[int, int]]:
+        """Each chosen client, and how many of its records count."""
+        room = self.most_rows or math.inf
+        for index in self.chosen:
+            yield index, (size := int(min(self.clients.size(index), room)))
+            room -= size
+
     def by_client(self) -> Iterator[tuple[int, Examples]]:
         room = self.most_rows
         for index in self.chosen:

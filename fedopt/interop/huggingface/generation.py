@@ -19,12 +19,13 @@ def greedy(model: Any, x: dict[str, Tensor], mixes_lengths: bool) -> Tensor:
     room = _TOKENS_IN_A_GROUP["cpu" if ids.device.type == "cpu" else "cuda"]
     for rows in padding.groups([length + most for length in lengths], room, mixes_lengths):
         width, skipped = lengths[rows[0]], 1  # A decoder's own first token.
-        given = [part[rows, :width] for part in (ids, mask)]
+        chosen = torch.tensor(rows, device=ids.device)
+        given = [part[chosen, :width] for part in (ids, mask)]
         if not model.config.is_encoder_decoder:  # It goes on from the right, so pad on the left.
             places = (
                 torch.arange(width, device=ids.device) + given[1].sum(1, keepdim=True)
             ) % width
             given, skipped = [part.gather(1, places) for part in given], width
         made = model.generate(given[0], attention_mask=given[1], max_new_tokens=most)[:, skipped:]
-        written[rows, : made.shape[1]] = made.where(torch.isin(made, ends).cumsum(1) == 0, -1)
+        written[chosen, : made.shape[1]] = made.where(torch.isin(made, ends).cumsum(1) == 0, -1)
     return written
