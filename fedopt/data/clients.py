@@ -159,5 +159,8 @@ class FederatedData:
     """What the classes 0, 1, ... are called, where the data says so."""
     input_names: Sequence[str] = ()
     """What the model's inputs are called, in their order, where the data says so."""
+    keeps_order: bool = field(default=False, kw_only=True)
+    """Whether `train` is one client with all the source's training examples, in their order.
+    --partition=file needs that."""
     server: Records | None = field(default=None, kw_only=True, compare=False)
     """What --server_examples has taken from the training clients."""

@@ -27,7 +27,14 @@ from fedopt.schedules.constant import Constant
 from fedopt.settings import REQUIRED, Setting, Settings, settings_of
 from fedopt.tasks.pretrained import is_pretrained
 
-PATH_FLAGS = ("data_path", "server_data_path", "initial_weights", "client_speeds", "topology")
+PATH_FLAGS = (
+    "data_path",
+    "server_data_path",
+    "initial_weights",
+    "client_speeds",
+    "topology",
+    "partition_file_path",
+)
 """Flags that name files. A run is known by the files' contents, so they may move."""
 Entry = tuple[str, Any, Any]
 

@@ -114,6 +114,10 @@ class StoredRun(StoredSettings):
         wanted = {*_MODEL, *sections}
         flags = self.flags(wanted) | dict.fromkeys(("data_path", "initial_weights"))
         flags.pop("topology", None)
+        if flags.get("partition_file_path"):
+            flags["partition_file_path"] = (
+                self.found("partition_file_path") or flags["partition_file_path"]
+            )
         if flags.pop("server_data_path", None) or "data" not in wanted:
             # The server's rows play no part here, but a method may insist on some.
             flags["server_examples"] = (
@@ -149,6 +153,10 @@ class StoredRun(StoredSettings):
         elif path and not Path(path).expanduser().exists():
             raise FlagError("training_data", f"names {path}, which does not exist.")
         config = self.config(("data", "partition"), data_path=path and os.fspath(path))
+        if config.partition.fingerprint() != self.manifest.data.get("partition"):
+            raise FlagError(
+                "partition_file_path", f"is not as it was when {self.name} was trained."
+            )
         _log.info("%s, so its training data is read.", reason)
         data = assembly.load_data(config, needs_classes)
         if data.fingerprint != self.manifest.data.get("fingerprint"):

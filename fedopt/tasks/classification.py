@@ -174,6 +174,7 @@ class Classification(FineTuning):
         raw, has_natural_clients, digest = reading.read_files(source.path, files)
         splits, class_names = labelled.numbered(raw, source.path, self.exact_labels)
         splits = self._with_copies(splits, source, copies.of_arrays)
+        keeps_order = {"train", "test"} <= splits.keys() and not has_natural_clients
         splits = self._with_test(splits, source.path, source.partition_seed)
         return FederatedData(
             splits["train"],
@@ -182,6 +183,7 @@ class Classification(FineTuning):
             digest,
             has_natural_clients,
             class_names,
+            keeps_order=keeps_order,
         )
 
     def _load_images(self, path: Path, found: sets.ImageSet, source: DataSettings) -> ImageData:

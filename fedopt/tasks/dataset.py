@@ -97,6 +97,7 @@ class Dataset(Task):
             fingerprint=_fingerprint(own, items),
             has_natural_clients=own.has_clients,
             items=items,
+            keeps_order=not own.has_clients,
         )
         if needs_labels is None:
             return data

@@ -17,6 +17,7 @@ _CONTENTS: dict[str, Callable[[Run], Any]] = {
     "client_speeds": lambda run: run.data.get("client_speeds"),
     "client_model": lambda run: run.data.get("client_model"),
     "server_data_path": lambda run: run.data.get("server_data"),
+    "partition_file_path": lambda run: run.data.get("partition"),
     "topology": lambda run: run.data.get("protocol"),
     "pretrained": lambda run: run.model.get("pretrained"),
 }

@@ -42,6 +42,7 @@ _FINGERPRINTS = {
     "client_speeds": "--client_speeds",
     "server_data": "--server_data_path",
     "protocol": "--topology",
+    "partition": "--partition_file_path",
 }
 _NAMES_SHOWN = 5
 
@@ -80,8 +81,9 @@ def describe(config: Config, data: FederatedData) -> Manifest:
         facts["client_speeds"] = config.speeds.fingerprint()
     if config.data.server_path is not None:
         facts["server_data"] = fingerprint.of_path(config.data.server_path)
-    if contents := config.protocol.fingerprint():
-        facts["protocol"] = contents
+    for name, part in (("protocol", config.protocol), ("partition", config.partition)):
+        if contents := part.fingerprint():
+            facts[name] = contents
     if config.algorithm.sub_models:
         facts["width"] = 1.0
     if config.is_personal:
