@@ -162,6 +162,7 @@ def main() -> None:
             "pretrained": options.pretrained,
             "total_rounds": options.rounds + 1,
             "rounds_per_eval": 10**6,
+            "max_eval_clients": 1,
             "root_output_dir": folder,
         }
         plan, path = plan_of(flags), Path(folder) / "plan.json"

@@ -55,6 +55,32 @@ def test_a_batch_has_the_gradient_of_its_rows_run_alone(tiny, monkeypatch, name,
         assert_allclose(mine.grad, other.grad, atol=1e-4 * max(1, other.grad.abs().max().item()))
 
 
+@pytest.mark.parametrize(
+    ("name", "rate", "tokens"), [("gpt2", 0, 9), ("llama", 0, 9), ("gpt2", 1e-9, 17)]
+)
+def test_a_shared_start_is_computed_once_unless_there_is_dropout(tiny, name, rate, tokens):
+    base = loading.load(snapshot_of(tiny(name), None), "language", [], FULL)
+    base.module.config.summary_first_dropout = rate
+    model, plain, seen = base.copy(), base.copy(), []
+    network = networks.TokenPredictor(model, model.lm_head, probing.skipper_for(base)).train()
+    block = next(layer for name, layer in model.named_modules() if name.endswith("mlp"))
+    block.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[:2].numel()))
+    ids = torch.tensor(
+        [[5, 6, 7, 8, 9, 10, 11, 4], [5, 6, 7, 8, 4, 12, 13, 0], [5, 6, 7, 8, 14, 15, 0, 0]]
+    )
+    is_scored = (
+        torch.tensor([[0, 0, 1, 0, 0, 0, 1, 0], [0, 0, 0, 0, 1, 1, 1, 0], [0, 0, 1, 0, 0, 1, 0, 0]])
+        > 0
+    )
+
+    ours = network(input_ids=ids, attention_mask=ids > 0, is_scored=is_scored)[:, 0].sum()
+    theirs = plain(ids, labels=ids.where(is_scored, -100)).loss * is_scored.sum()
+    assert seen == [tokens] and ours.item() == pytest.approx(theirs.item(), rel=1e-5)
+    (ours + theirs).backward()
+    for mine, other in zip(model.parameters(), plain.parameters(), strict=True):
+        assert_allclose(mine.grad, other.grad, atol=1e-4 * max(1, other.grad.abs().max().item()))
+
+
 @pytest.mark.parametrize("rate", [0.01, 0.1, 0.5])
 def test_dropout_loses_its_share_and_keeps_the_mean(rate):
     ones = torch.ones(401, 499)

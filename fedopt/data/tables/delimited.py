@@ -95,10 +95,11 @@ def _best_header(
 def _header(sample: Sequence[str], expected: Collection[str]) -> tuple[str, int] | None:
     """The delimiter, and the line that has most of the expected names."""
     keys = set(map(key_of, expected))
+    some = sorted(keys)[:50]  # A model may have thousands of columns.
     likely = [
         line
         for line, text in enumerate(map(key_of, sample))
-        if '"' in text or any(key in text for key in keys)
+        if '"' in text or any(key in text for key in some)
     ]
     best = _best_header(sample, likely, ",;\t|", keys)
     if best is None or not best[0].matches:

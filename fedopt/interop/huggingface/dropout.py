@@ -6,6 +6,7 @@ model that also draws in some other way is still watched: see `fedopt.engines.to
 
 import contextlib
 import contextvars
+import re
 from typing import Any
 
 import numpy as np
@@ -43,3 +44,10 @@ def use_in(model: Any) -> None:
         for name, child in list(layer.named_children()):
             if type(child) is torch.nn.Dropout:
                 setattr(layer, name, _Dropout(child.p).train(child.training))
+
+
+def occurs_in(model: Any) -> bool:
+    """By its layers, or by its config where it calls PyTorch's function itself."""
+    rates = [layer.p for layer in model.modules() if isinstance(layer, torch.nn.Dropout)]
+    rates += [rate for name, rate in vars(model.config).items() if re.search("drop|noise", name)]
+    return any(rates)

@@ -90,7 +90,7 @@ class TextClassifier(TransformerModule):
             places = self.places_in({name: mask[rows, :width] for name, mask in masks.items()})
             group |= {name: _indices(some, place) for name, some in places.items()}
             # A GPU would spend on moving the tokens what it saved.
-            real = padding.Real.of(group["attention_mask"]) if on_cpu else None
+            real = self.real_in(group) if on_cpu else None
             with setting(padding.real, real), noting_features() as noted:
                 outputs.append(self.outputs_of(group))
             if wants_features():
@@ -100,6 +100,9 @@ class TextClassifier(TransformerModule):
         if features:
             note_features(torch.cat(features)[back])
         return torch.cat(outputs)[back]
+
+    def real_in(self, group: dict[str, Tensor]) -> padding.Real | None:
+        return padding.Real.of(group["attention_mask"])
 
     def places_in(self, masks: dict[str, Tensor]) -> dict[str, Tensor]:
         """Of tokens in the flattened group, to be added to it."""
@@ -143,12 +146,22 @@ class TokenPredictor(TextClassifier):
     def __init__(self, model: Any, last_layer: Any, skipper: padding.Skipper | None) -> None:
         last_layer.register_forward_pre_hook(_keep_predicting_tokens)
         super().__init__(model, last_layer, skipper)
-        self._takes_padding_first = skipper is packing.use_in
+        self._is_packed, self._has_dropout = skipper is packing.use_in, dropout.occurs_in(model)
 
     def forward(self, **x: Tensor) -> Tensor:
         if "new_tokens" in x:
-            return generation.greedy(self.whole, x, self._takes_padding_first)
+            return generation.greedy(self.whole, x, self._is_packed)
         return super().forward(**x)
+
+    def real_in(self, group: dict[str, Tensor]) -> padding.Real | None:
+        """No token after a row's last predicting one has any effect."""
+        marks = torch.zeros_like(group["attention_mask"])
+        marks.view(-1)[group["predicting"]] = True
+        # Rows that shared their start would share its dropout too.
+        shares = self._is_packed and not (self.training and self._has_dropout)
+        is_needed = marks.flip(1).cumsum(1).flip(1) > 0
+        is_needed[:, 0] = True
+        return padding.Real.of(is_needed, group["input_ids"] if shares else None)
 
     def places_in(self, masks: dict[str, Tensor]) -> dict[str, Tensor]:
         if "is_scored" in masks:  # A row's first token never is.

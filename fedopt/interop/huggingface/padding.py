@@ -1,7 +1,8 @@
 """Spares a text model the work on padding, which is half of a typical batch of sentences.
 
 A batch runs in groups of like length. Within a group, the layers that treat each token by itself
-are given only the real tokens: whole blocks by `packing`, or failing that the linear layers. None
+are given only the real tokens: whole blocks by `packing`, or failing that the linear layers. In a
+language model, a start that all rows share, such as a system's message, is computed once. None
 of this changes an output, and `probing` checks that.
 """
 
@@ -25,11 +26,18 @@ class Real(NamedTuple):
     shape: tuple[int, int]
     places: Tensor
     """In the flattened group."""
+    shared: int = 0
+    """How many tokens all rows begin with alike. Only the first row's are among `places`."""
 
     @classmethod
-    def of(cls, mask: Tensor) -> "Real | None":
+    def of(cls, mask: Tensor, ids: Tensor = None) -> "Real | None":
+        """Give the `ids` if a token's values depend only on it and on those before it."""
+        shared = 0
+        if ids is not None and len(ids) > 1:
+            shared, mask = int(((ids == ids[0]) & mask).all(0).cumprod(0).sum()), mask.clone()
+            mask[1:, :shared] = False
         places = mask.flatten().nonzero()[:, 0]
-        return cls(tuple(mask.shape), places) if len(places) < mask.numel() else None
+        return cls(tuple(mask.shape), places, shared) if len(places) < mask.numel() else None
 
     def packed(self, padded: Tensor) -> Tensor:
         """Its first two axes, row and token, become one."""
@@ -37,7 +45,10 @@ class Real(NamedTuple):
 
     def padded(self, packed: Tensor) -> Tensor:
         room = packed.new_zeros(math.prod(self.shape), *packed.shape[1:])
-        return room.index_copy_(0, self.places, packed).unflatten(0, self.shape)
+        rows = room.index_copy_(0, self.places, packed).unflatten(0, self.shape)
+        if self.shared:
+            rows[1:, : self.shared] = packed[: self.shared]
+        return rows
 
 
 real: contextvars.ContextVar[Real | None] = contextvars.ContextVar("real", default=None)

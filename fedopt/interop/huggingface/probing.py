@@ -26,7 +26,8 @@ def _logits(base: Base, model: Any, ids: Tensor, mask: Tensor) -> Tensor:
 
 
 def _agree(first: Tensor, second: Tensor) -> bool:
-    tolerance = 3e-2 if first.dtype == torch.bfloat16 else 1e-4
+    # Rounding alone comes to over 1e-4 in a deep model such as SmolLM2.
+    tolerance = 3e-2 if first.dtype == torch.bfloat16 else 1e-3
     return bool((first - second).abs().max() <= tolerance * second.abs().max())
 
 
@@ -51,8 +52,9 @@ def skipper_for(base: Base) -> padding.Skipper | None:
     skippers = [packing.use_in] if packing.may_suit(plain) else []
     for skipper in (*skippers, padding.skip_in):
         skipper(model := _seeded_copy(base))
+        shares = skipper is packing.use_in and base.objective != "texts"
         try:
-            with setting(padding.real, padding.Real.of(mask)):
+            with setting(padding.real, padding.Real.of(mask, ids if shares else None)):
                 together = _logits(base, model, ids, mask)
         except FlagError:
             continue
