@@ -117,6 +117,9 @@ def test_preprocessing_loss_and_metrics_equal_the_baselines(simulation, name, ar
         first = first.concatenate(other)
     raw = first.take(7)
     batches = list(theirs.datasets.eval_preprocess_fn(raw))
+    if name.startswith("emnist"):
+        # TFF's parallel map may deliver the short batch first.
+        batches.sort(key=lambda batch: -len(batch[1]))
     x, y = our_rows(simulation, task, next(raw.batch(7).as_numpy_iterator()))
     np.testing.assert_allclose(x, np.concatenate([b[0] for b in batches]), rtol=0, atol=1e-5)
     np.testing.assert_array_equal(y, np.concatenate([b[1] for b in batches]))

@@ -10,7 +10,7 @@ import pytest
 import fedopt
 from fedopt import aggregators, algorithms, tf
 from fedopt.errors import FedoptError
-from tests.support import Linear, timeless, toy_task
+from tests.support import Linear, timeless, toy_task, with_needs
 
 pytestmark = pytest.mark.usefixtures("tff")
 
@@ -18,6 +18,7 @@ DRAWS = np.random.default_rng(0)
 PAIRS = {str(n): (DRAWS.normal(size=(n, 3)), DRAWS.normal(size=n) + n / 4) for n in range(1, 9)}
 SMALL = {"task": toy_task(PAIRS), "total_rounds": 4, "clients_per_round": 6, "client_batch_size": 3}
 ADAM = {"server_optimizer": "adam", "server_learning_rate": 0.1, "server_adam_epsilon": 1e-3}
+REFUSED = {"feddf": "algorithm", "heterofl": "algorithm", "fltrust": "aggregator"}
 
 
 def assert_alike(first, second):
@@ -38,7 +39,7 @@ def on_both(**flags):
     return tff.metrics
 
 
-@pytest.mark.parametrize("name", algorithms.names())
+@pytest.mark.parametrize("name", sorted({*algorithms.names()} - {*REFUSED}))
 def test_every_algorithm(name):
     algorithm = algorithms.get(name)
     flags = {"total_rounds": 3, "algorithm": name}
@@ -46,7 +47,13 @@ def test_every_algorithm(name):
     on_both(**flags | ({} if name in ("central", "local") else {"clients_per_round": 4}))
 
 
-@pytest.mark.parametrize("name", aggregators.names())
+@pytest.mark.parametrize(("name", "flag"), REFUSED.items())
+def test_rows_on_the_server_and_several_widths_are_refused(name, flag):
+    with pytest.raises(FedoptError, match=r"--engine(=| is )tff"):
+        fedopt.run(**with_needs({flag: name}), engine="tff", total_rounds=1)
+
+
+@pytest.mark.parametrize("name", sorted({*aggregators.names()} - {*REFUSED}))
 def test_every_aggregator(name):
     on_both(**SMALL | {"clients_per_round": 7}, aggregator=name, corrupted_fraction=0.25)
 
