@@ -121,7 +121,11 @@ def text_of(path: Path, content: bytes) -> tuple[str, str]:
     from charset_normalizer import from_bytes
 
     # By the standard of prose, every table is a mess.
-    match = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf).best()
+    matches = from_bytes(
+        content, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False
+    )
+    # Nearly any bytes are valid Windows-1252, and the library may rank "â‚¬" above "€".
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if match is None or "\0" in (text := str(match)):
         raise InputError(
             f"{path} is cut short, or is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
