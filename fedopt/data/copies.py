@@ -55,6 +55,16 @@ def _terms(column: np.ndarray, place: int) -> np.ndarray:
     return np.random.PCG64(place).random_raw(codes.max(initial=0) + 1)[codes]
 
 
+def _may_repeat(columns: Sequence[np.ndarray]) -> bool:
+    """Equal rows have equal weighted sums. That takes one sort, and most tables end here."""
+    sums, draws = np.zeros(len(columns[0])), np.random.default_rng(0)
+    for column in columns:
+        if column.dtype.kind in "biuf":
+            sums += draws.random() * np.where(np.isfinite(column), column, 0).astype(np.float64)
+    sums.sort()
+    return not (sums[1:] > sums[:-1]).all()
+
+
 def of_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
     """For the rows of a table, whose last column is the label.
 
@@ -62,6 +72,8 @@ def of_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
     rows that differ in a single column, of which chance makes many and copying none.
     """
     size = len(columns[0])
+    if not _may_repeat(columns):
+        return np.full(size, ALONE, np.int32)
     keys = np.zeros(size, np.uint64)
     for place, column in enumerate(columns):
         keys += _terms(column, place)

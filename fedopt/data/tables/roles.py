@@ -1,5 +1,6 @@
 """Recognises the columns that describe a row and not its example: an id, and the split."""
 
+import dataclasses
 import re
 from collections.abc import Collection
 
@@ -26,7 +27,7 @@ def is_id_text(codes: np.ndarray) -> bool:
 def is_id_number(name: str, values: np.ndarray, sources: np.ndarray) -> bool:
     """Whether whole numbers count the rows, perhaps anew in each of the tables `sources`."""
     known = ~np.isnan(values)
-    if known.sum() <= max(_FEW_ROWS, len(values) / 2) or (values[known] % 1).any():
+    if known.sum() <= max(_FEW_ROWS, len(values) / 2) or (np.floor(values) < values).any():
         return False
     if _ID_NAME.search(name) and len(np.unique(values[known])) > len(values) / 2:
         return True
@@ -61,7 +62,10 @@ def _tells_splits(column: Column) -> bool:
 def split_columns(table: Table, names: Collection[str]) -> list[str]:
     """Those of the columns that tell each row's split."""
     plain = (name for name in table.names if name in names and table.holds_text(name))
-    return [name for name in plain if _tells_splits(table.column(name))]
+    # The first rows rule out most columns, and spare a pass over them.
+    top = dataclasses.replace(table, cells=[cells[:1000] for cells in table.cells])
+    short = (name for name in plain if len(top.column(name).distinct) <= _FEW_WORDS)
+    return [name for name in short if _tells_splits(table.column(name))]
 
 
 def with_split(table: Table, layout: Layout, found: Collection[str], way_out: str) -> Layout:
