@@ -25,9 +25,7 @@ def _logits(base: Base, model: Any, ids: Tensor, mask: Tensor) -> Tensor:
         raise base.snapshot.error(f"which fails on a plain text: {first_line(error)}") from error
 
 
-def _agree(first: Tensor, second: Tensor) -> bool:
-    # Rounding alone comes to over 1e-4 in a deep model such as SmolLM2.
-    tolerance = 3e-2 if first.dtype == torch.bfloat16 else 1e-3
+def _agree(first: Tensor, second: Tensor, tolerance: float) -> bool:
     return bool((first - second).abs().max() <= tolerance * second.abs().max())
 
 
@@ -49,6 +47,8 @@ def skipper_for(base: Base) -> padding.Skipper | None:
         _logits(base, plain, ids[None, row, :length], mask[None, row, :length])[0]
         for row, length in enumerate(lengths)
     ]
+    # Between batches of other shapes, rounding comes to over 1e-4 in a model as deep as SmolLM2.
+    rounding = 3e-2 if alone[0].dtype == torch.bfloat16 else 1e-3
     skippers = [packing.use_in] if packing.may_suit(plain) else []
     for skipper in (*skippers, padding.skip_in):
         skipper(model := _seeded_copy(base))
@@ -59,7 +59,7 @@ def skipper_for(base: Base) -> padding.Skipper | None:
         except FlagError:
             continue
         # A language model's logits have an axis of tokens, which is cut to the row's.
-        if all(_agree(together[row, : len(own)], own) for row, own in enumerate(alone)):
+        if all(_agree(together[row, : len(own)], own, rounding) for row, own in enumerate(alone)):
             return skipper
     return None
 
@@ -74,7 +74,7 @@ def check_causal(base: Base) -> None:
     """Transformers also lends an encoder a language model's head. Its loss would be a fiction."""
     ids = torch.tensor([[1, 2, 3], [1, 2, 4]])
     first, second = _logits(base, base.module, ids, torch.ones_like(ids))[:, :-1]
-    if not _agree(first.float(), second.float()):
+    if not _agree(first.float(), second.float(), 1e-4):
         raise base.snapshot.error(
             "which sees the tokens that it would have to predict. A language model must be a "
             "decoder, such as distilbert/distilgpt2."
