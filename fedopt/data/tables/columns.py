@@ -74,6 +74,10 @@ class RowIndex:
     def path(self, row: int) -> str:
         return self.origins[self.sources[row]].path
 
+    def where(self, row: int) -> str:
+        """How a message about the row begins."""
+        return f"In {self.path(row)}, row {self.rows[row]}"
+
     def by_style(self) -> dict[str, np.ndarray | None]:
         """Marks the rows of each style. None stands for all."""
         styles = np.array([origin.style for origin in self.origins])
@@ -132,8 +136,7 @@ class Column:
         row = int(marked[self.codes].argmax())
         text = self.texts[self.codes[row]].as_py()
         held = f"holds {text[:60]!r}" if text else "is empty"
-        place = f"In {self.places.path(row)}, row {self.places.rows[row]}"
-        return f"{place}, column {shown(self.name)} {held}"
+        return f"{self.places.where(row)}, column {shown(self.name)} {held}"
 
     def part(self, rows: np.ndarray) -> "Column":
         used, codes = np.unique(self.codes[rows], return_inverse=True)

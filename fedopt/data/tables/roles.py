@@ -91,7 +91,7 @@ def with_split(table: Table, layout: Layout, found: Collection[str], way_out: st
     if (differs := by_file != splits[column.codes]).any():
         row = int(differs.argmax())
         raise InputError(
-            f"In {table.places.path(row)}, row {table.rows[row]} is for "
+            f"{table.places.where(row)} is for "
             f"{splits[column.codes[row]]} by column {shown(column.name)}, but for {by_file[row]} "
             f"by the file's name. To go by the column, join the tables into one. {way_out}"
         )

@@ -1,9 +1,8 @@
 """A table of texts, as the examples of a task."""
 
-import functools
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +14,6 @@ from fedopt.data.text import chats
 from fedopt.data.text.prompts import Template
 from fedopt.data.text.tokens import RowError
 from fedopt.errors import InputError
-
-if TYPE_CHECKING:
-    from fedopt.data.tables.columns import RowIndex
 
 _log = logging.getLogger(__name__)
 
@@ -34,10 +30,6 @@ class Corpus(NamedTuple):
     fingerprint: str
     where: Callable[[int], str]
     """Names the file and row of a place in `texts`."""
-
-
-def place_of(places: "RowIndex", row: int) -> str:
-    return f"In {places.path(row)}, row {places.rows[row]}"
 
 
 def fields_of(template: Template) -> dict[str, str]:
@@ -78,7 +70,7 @@ def read(
         _warn_of_untrained(rows, names)
     if client_ids:
         _log.info("  clients: %s (%s)", f"{len(client_ids):,}", spelling.some_of(client_ids, 6))
-    where = functools.partial(place_of, places[rows.pop("place")])
+    where = places[rows.pop("place")].where
     if layout.nested is not None:
         _tidy_chats(rows[TEXT], where)
     cells = fingerprint.of_clients(InMemoryClients({"": rows}))

@@ -11,7 +11,6 @@ import numpy as np
 from fedopt.backend import Tree
 from fedopt.data.clients import FederatedData
 from fedopt.data.tables.rows import Layout
-from fedopt.data.text import corpus
 from fedopt.data.text.encoding import Encoding, ForClassifier
 from fedopt.data.text.prompts import Template
 from fedopt.data.text.tokens import RowError, Tokens
@@ -113,7 +112,7 @@ class AnswerPredictor(TextPredictor):
         try:
             questions = self._writer.questions(np.arange(len(cells[0])))
         except RowError as error:
-            raise InputError(f"{corpus.place_of(new.table.places, error.number)} {error}") from None
+            raise InputError(f"{new.table.places.where(error.number)} {error}") from None
         self._warn_of_cuts(questions)
         rows = functools.partial(self._writer.inputs, questions)
         return Inputs(len(cells[0]), rows, new.clients, new.origins, new.column_to_keep)

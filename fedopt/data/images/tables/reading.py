@@ -79,7 +79,7 @@ def _check_one_class(table: Table, images: Sequence[str | Embedded], y: np.ndarr
     for row, image in enumerate(images):
         if isinstance(image, str) and y[row] >= 0 and y[first.setdefault(image, row)] != y[row]:
             raise InputError(
-                f"In {table.places.path(row)}, row {table.rows[row]} gives {image} another label "
+                f"{table.places.where(row)} gives {image} another label "
                 f"than row {table.rows[first[image]]} does. An image can have only one class."
             )
 
