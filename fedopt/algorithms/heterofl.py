@@ -9,8 +9,8 @@ from fedopt.algorithms import FedAvg, SubModels, register
 class HeteroFL(FedAvg):
     """HeteroFL (Diao et al., 2021): each client trains a narrower part of the server's model.
 
-    A weight is averaged over the clients that held it. With rolling it is FedRolex (Alam et al.,
-    2022), which trains all units evenly, so that the server's model may be wider than any client's.
+    A weight is averaged over the clients that held it, and the server's model is the widest in use.
+    With rolling it is FedRolex (Alam et al., 2022), which trains all units of the full model.
     """
 
     widths: str = setting(
@@ -41,8 +41,3 @@ class HeteroFL(FedAvg):
         if not widths or not all(0 < width <= 1 for width in widths):
             problem = f"must be numbers above 0 and at most 1, as in 1,0.5, not {self.widths!r}."
             raise SettingError("widths", problem)
-        if max(widths) < 1 and not self.rolling:
-            raise SettingError(
-                "widths",
-                "has no 1, so some units would never train. Add it, or --heterofl_rolling.",
-            )

@@ -215,7 +215,12 @@ class SubModels(NamedTuple):
     rolls: bool
     """Whether the units that are kept move on by one in each round."""
     scales: bool
-    """Whether, in training, a hidden layer's outputs are divided by the width."""
+    """Whether, in training, a hidden layer's outputs are divided by the share that it keeps."""
+
+    @property
+    def server_width(self) -> float:
+        """Without rolling, units that no client holds would never train."""
+        return 1.0 if self.rolls else max(self.widths)
 
 
 class Traffic(NamedTuple):

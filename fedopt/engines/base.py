@@ -111,6 +111,10 @@ class Engine(ABC):
         """If clients keep models of different architectures, the engine of each."""
         return [self]
 
+    def completed(self, state: State) -> State:
+        """With anything that is too costly for every round, and is needed to score or store it."""
+        return state
+
     def share_of_work(self, client: int) -> float:
         """What a row costs this client, against the whole model."""
         return 1.0

@@ -23,6 +23,7 @@ class StaticBatchNorm:
         weights, names = self._setup.state.weights, self._setup.spec.roles.statistics
         with engine.on_server():
             self._names = [name for name in names if xp.is_floating(weights[name])]
+        self.at_start: Arrays = engine.to_host({name: weights[name] for name in self._names})
         if self._names:
             sample = self._setup.sample
             rows = row_of((sample.x, sample.y), np.arange(2) % len(sample.y))

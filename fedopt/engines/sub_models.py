@@ -145,15 +145,22 @@ class NarrowParts(Parts):
     ) -> None:
         super().__init__(whole, engines, rule.widths)
         self._slices, self._rolls, self._norm = slices, rule.rolls, StaticBatchNorm(whole)
+        self._completed: tuple[State | None, Params] = None, {}
+
+    def completed(self, state: State) -> State:
+        if state is not self._completed[0]:
+            self._completed = state, self._norm.measured(state.weights)
+        return state._replace(weights=self._completed[1])
 
     def _shift(self, inputs: RoundInputs) -> int:
         return int(inputs.round_num) - 1 if self._rolls else 0
 
     def _start(self, kind: float, weights: Arrays, inputs: RoundInputs) -> Arrays:
-        return self._slices[kind].of(weights, self._shift(inputs))
+        # The whole model's statistics are only for scoring, and may not have been measured.
+        return self._slices[kind].of(weights | self._norm.at_start, self._shift(inputs))
 
     def _frozen(self, kind: float, inputs: RoundInputs) -> Arrays:
-        return self._start(kind, self.setup.frozen, inputs)
+        return self._slices[kind].of(self.setup.frozen, self._shift(inputs))
 
     def _stepped(
         self, state: State, weights: Arrays, results: Sequence[Result], inputs: RoundInputs
@@ -171,6 +178,4 @@ class NarrowParts(Parts):
         with self.on_server():
             given = self.to_device((target, inputs.server_lr))
             state, counts = step_towards(self.setup.spec, state, *given)
-        if any(result.weight for result in results):
-            state = state._replace(weights=self._norm.measured(state.weights))
         return state, math.sqrt(squares), counts

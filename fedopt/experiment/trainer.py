@@ -65,7 +65,7 @@ class Trainer:
         return trained
 
     def validate(self, round_num: int, state: State) -> Row:
-        return self._evaluator.validate(state, self._inputs(round_num))
+        return self._evaluator.validate(self._engine.completed(state), self._inputs(round_num))
 
     def try_evaluation(self) -> None:
         """So that a mistake in --evaluate or --keep_best shows before anything is written."""
@@ -82,7 +82,7 @@ class Trainer:
         journal: Journal,
         progress: Callable[[int, int], None],
     ) -> Final:
-        test = FinalTest(self._evaluator)
+        test, state = FinalTest(self._evaluator), self._engine.completed(state)
         inputs, setup = self._inputs(round_num), self._engine.setup
         columns, clients, generations = test.run(state, inputs, row, journal, progress)
         if self._trigger is not None:

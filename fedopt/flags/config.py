@@ -82,7 +82,7 @@ class Config(Parts):
                 except SettingError as error:
                     raise FlagError(flag, error.problem) from None
                 code[flag] = functions.digest_of(flag, resolved.objects.get(flag, text))
-        width = 1.0 if parts["algorithm"].sub_models else None
+        width = rule.server_width if (rule := parts["algorithm"].sub_models) else None
         config = cls(**parts, resolved=resolved, code=code, width=width)
         combinations.check(config)
         return config.named(config.name)

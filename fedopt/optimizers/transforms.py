@@ -71,7 +71,7 @@ class Transformed(Optimizer):
         transforms, state = self.transforms, dict(state)
         grads, params = matched(grads, params)
         if _may_act(strength := transforms.l2_strength):
-            grads = {n: g + scalar(strength, g.dtype) * params[n] for n, g in grads.items()}
+            grads = trees.add(grads, _scaled(params, strength))
         clips, skip = _may_act(transforms.clip_threshold), xp.asarray(False)
         if clips or transforms.skip_noisy:
             norm = _global_norm(grads)
@@ -82,7 +82,7 @@ class Transformed(Optimizer):
             threshold = scalar(transforms.clip_threshold, xp.float64)
             too_long = (norm > threshold) & (threshold > 0)
             factor = xp.where(too_long, threshold / norm, xp.ones_like(norm))
-            grads = {name: grad * xp.astype(factor, grad.dtype) for name, grad in grads.items()}
+            grads = _scaled(grads, factor)
             state["clipped_steps"] = state["clipped_steps"] + xp.astype(too_long & ~skip, xp.int64)
         if self.is_users and skip:  # Its state changes in place, so the step cannot be undone.
             return params, state
@@ -98,6 +98,11 @@ class Transformed(Optimizer):
 
     def warnings(self, names: Collection[str]) -> list[str]:
         return self.inner.warnings(names)
+
+
+def _scaled(tensors: Params, factor: Tensor) -> Params:
+    factors = {dtype: scalar(factor, dtype) for dtype in {t.dtype for t in tensors.values()}}
+    return {name: tensor * factors[tensor.dtype] for name, tensor in tensors.items()}
 
 
 def _global_norm(grads: Params) -> Tensor:

@@ -72,6 +72,11 @@ def _joined(pieces: Iterator[np.ndarray], rows: int, width: int) -> np.ndarray:
     return whole
 
 
+def _unscaled(x: np.ndarray) -> np.ndarray:
+    floats = x.astype(np.float32)
+    return np.nan_to_num(floats, copy=False) if x.dtype.kind == "f" else floats
+
+
 def _white(data: FederatedData) -> int:
     if isinstance(data, ImageData):
         return 255
@@ -261,7 +266,7 @@ class Classification(FineTuning):
         return not is_ours or (self.pretrained is None and self.scaling != "none")
 
     def _scaler(self, data: FederatedData) -> Callable[[np.ndarray], np.ndarray]:
-        return self._scaling(data) or (lambda x: np.nan_to_num(x.astype(np.float32), copy=False))
+        return self._scaling(data) or _unscaled
 
     def kept(self, data: FederatedData) -> dict[str, Any]:
         if self.pretrained is not None:

@@ -170,7 +170,6 @@ HETEROFL = {"algorithm": "heterofl", "heterofl_widths": "1,0.5,0.25"}
         (HETEROFL | {"model": nets.normed}, "with the other units left out"),
         (HETEROFL | {"model": nets.deeper_when_wide}, "same layers at every width"),
         (HETEROFL | {"task": task_of(TRAIN, TEST, MLP((16, 3)))}, "just as large"),
-        (HETEROFL | {"heterofl_widths": "0.5"}, "some units would never train"),
         (HETEROFL | {"heterofl_widths": "1;2"}, "must be numbers"),
         (HETEROFL | {"aggregator": "median"}, "--aggregator=median needs one lasting model"),
         (HETEROFL | {"protocol": "gossip"}, "server rule of its own"),
@@ -200,8 +199,9 @@ def heterofl(whole, widths, rolls):
             module.load_state_dict(
                 {name: params[name][at] for name, at in places.items()}, strict=False
             )
+            share = width if rolls else width / max(widths)
             for layer in (module[0], module[4]):
-                layer.register_forward_hook(lambda _, __, outputs, r=width: outputs / r)
+                layer.register_forward_hook(lambda _, __, outputs, r=share: outputs / r)
             for x, y in batches(client):
                 step(module, cross_entropy(module(x), y), longest=1)
             for name, param in module.named_parameters():
@@ -221,15 +221,18 @@ def heterofl(whole, widths, rolls):
     return whole
 
 
-@pytest.mark.parametrize(("widths", "rolls"), [([1, 0.5, 0.25], False), ([0.5, 0.25], True)])
+@pytest.mark.parametrize(
+    ("widths", "rolls"), [([1, 0.5, 0.25], False), ([0.5, 0.25], False), ([0.5, 0.25], True)]
+)
 def test_sub_models_equal_the_plain_loop_and_resume_exactly(widths, rolls):
     flags = HETEROFL | {"heterofl_widths": ",".join(map(str, widths)), "heterofl_rolling": rolls}
     flags["model"] = nets.narrowable
+    server = 1 if rolls else max(widths)
     start = loaded(
-        nets.narrowable(1), run(**flags, total_rounds=0, experiment_name="resumed").params
+        nets.narrowable(server), run(**flags, total_rounds=0, experiment_name="resumed").params
     )
     result, expected = run(**flags), heterofl(start, widths, rolls).eval()
-    assert_same_module(loaded(nets.narrowable(1), result.params), expected, 3e-5)
+    assert_same_module(loaded(nets.narrowable(server), result.params), expected, 3e-5)
     predicted = result.predict(TEST["a"]["x"]).filter(like="probability")
     assert_allclose(predicted, expected(tensors(TEST["a"])[0]).softmax(1).detach(), atol=1e-5)
     run(**flags, total_rounds=2, experiment_name="resumed")

@@ -60,7 +60,7 @@ def prepared(config: Config, data: FederatedData) -> tuple[Prepared, list[Furthe
         if dealt > (clients := len(data.train)):
             raise FlagError(flag, f"has {dealt} entries, but there are only {clients} clients.")
     configs = [config, *(dataclasses.replace(config, architecture=i) for i in range(1, count))]
-    widths = sorted({*rule.widths} - {1}) if rule else []
+    widths = sorted({*rule.widths} - {rule.server_width}) if rule else []
     configs += [dataclasses.replace(config, width=width) for width in widths]
     built = []
     for own in configs:
@@ -136,13 +136,14 @@ def _parts(config: Config, whole: Engine, further: Sequence[Further], started: _
     rule, setup = config.algorithm.sub_models, whole.setup
     assert rule is not None
     _check_statistics(setup)
-    engines: dict[float, Engine] = {1.0: whole} if 1 in rule.widths else {}
-    found = {1.0: _slices(config, setup, None)}
+    widest = rule.server_width
+    engines: dict[float, Engine] = {widest: whole} if widest in rule.widths else {}
+    found = {widest: _slices(config, setup, None)}
     for own, (network, loader, _) in further:
         width = own.width or 1.0
         found[width] = _slices(own, setup, network)
         if rule.scales:
-            network = _with_scaler(network, found[width], width)
+            network = _with_scaler(network, found[width], width / widest)
         engines[width] = started(assembly.assemble(own, network, loader))
     return NarrowParts(whole, engines, found, rule)
 
@@ -182,8 +183,8 @@ def _with_scaler(network: Network, found: Slices, width: float) -> Network:
     if not is_pure:
         raise FlagError(
             "model",
-            "may change its own weights, so fedopt cannot scale its layers. Divide their outputs "
-            "by `width` in training yourself, and set --noheterofl_scaler.",
+            "may change its own weights, so fedopt cannot scale its layers. Scale their outputs "
+            "in training yourself, and set --noheterofl_scaler.",
         )
     return dataclasses.replace(
         network, model=ScaledInTraining(network.model, found.hidden, 1 / width)
@@ -229,7 +230,7 @@ def _check_shapes(config: Config, whole: slices.Shapes, narrow: slices.Shapes) -
             raise FlagError(
                 "model",
                 f"must have the same layers at every width, but `{name}` is {large or 'absent'} "
-                f"at 1 and {small or 'absent'} at {config.width:g}.",
+                f"in the server's model and {small or 'absent'} at {config.width:g}.",
             )
 
 

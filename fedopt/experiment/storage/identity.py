@@ -84,8 +84,8 @@ def describe(config: Config, data: FederatedData) -> Manifest:
     for name, part in (("protocol", config.protocol), ("partition", config.partition)):
         if contents := part.fingerprint():
             facts[name] = contents
-    if config.algorithm.sub_models:
-        facts["width"] = 1.0
+    if config.width is not None:
+        facts["width"] = config.width
     if config.is_personal:
         facts["personal"] = True
     kept = (config.monitoring.keep_best or "").rpartition("/")[2]
