@@ -23,13 +23,22 @@ class ReportSettings(Settings):
     select_by: str | None = setting(
         None,
         "The metric that picks the best setting; by default the task's own on validation rows, "
-        "or without those on training rows.",
+        "or without those on training rows. `target` picks the first to reach --target.",
     )
     window: int | None = setting(
         None, "Last rounds to average; by default 100, or a tenth of the run if less.", at_least=1
     )
+    best_round: bool = setting(
+        False, "Report each run's best evaluation, as some papers do. That flatters the results."
+    )
     target: tuple[str, ...] = setting(
         (), "VALUE or TASK=VALUE to count rounds to; by default near the best method's result."
+    )
+    interpolate: bool = setting(
+        False, "Find where the best value so far crosses the target, between two evaluations."
+    )
+    baseline: str | None = setting(
+        None, "A method: the others' costs to the target get their speed-up over it."
     )
     x: Literal["round", "bytes", "clock"] = setting(
         "round", "The curves' axis, and what is counted to the target."
@@ -62,7 +71,8 @@ class ReportSettings(Settings):
     def validate(self) -> None:
         if self.out is not None and (not self.out or "\0" in self.out):
             raise SettingError("out", f"must be a path, not {self.out!r}.")
-        self.targets()
+        if not self.targets() and self.select_by == "target":
+            raise SettingError("select_by", "is target, so add --target, as in --target=90%.")
         for text in self.rename:
             if "=" not in text:
                 raise SettingError("rename", f"must be like OLD=NEW, not {text!r}.")

@@ -285,6 +285,39 @@ def test_an_easy_seed_does_not_win_for_a_setting_that_lacks_the_others(report):
     assert report()[0][0]["first_run"] == "a1"
 
 
+def test_the_best_round_is_each_seeds_own(report):
+    make_run("a", evals=[0.1, 0.9, 0.5, 0.6, 0.7], test=0.7)
+    make_run("b", evals=[0.1, 0.2, 0.5, 0.8, 0.3], test=0.3, seed=2)
+    ((row,), _) = report("--best_round")
+    assert (float(row["mean"]), row["metric"]) == (pytest.approx(0.85), "eval/accuracy")
+    assert "Test accuracy in each run's best round, which flatters" in text_of("summary.md")
+
+
+def test_the_quickest_setting_and_its_speedup_match_a_hand_calculation(report, cli):
+    # The best value so far stays at 0.6 in round 3, so it crosses 0.7 at 3 + 0.1 / 0.4.
+    make_run("slow", evals=[0.1, 0.2, 0.6, 0.3, 1.0], **ADAM)
+    make_run("ends_best", [0.9] * 4, evals=[0.1, 0.2, 0.7, 0.9, 0.9])
+    make_run("quick", evals=[0.1, 0.4, 0.8, 0.5, 0.5], client_learning_rate=0.3)
+    for rate, train in ((0.1, 0.4), (0.3, 0.5)):
+        make_run(f"never{rate}", [train] * 4, algorithm="fedprox", client_learning_rate=rate)
+    flags = ("--target=70%", "--select_by=target", "--interpolate", "--baseline=FedAdam")
+
+    rows, warnings = report(*flags)
+
+    fedavg, fedadam, fedprox = (
+        {r["method"]: r for r in rows}[f"Fed{n}"] for n in ("Avg", "Adam", "Prox")
+    )
+    assert (fedavg["client_learning_rate"], fedavg["selected_by"]) == ("0.3", "target")
+    figures = (fedadam["rounds_to_target"], fedavg["rounds_to_target"], fedavg["speedup"])
+    assert list(map(float, figures)) == pytest.approx([3.25, 1.75, 3.25 / 1.75])
+    assert (fedprox["client_learning_rate"], fedprox["speedup"]) == ("0.3", "")
+    markdown = text_of("summary.md")
+    assert "| 2 (1.9×) |" in markdown and "| > 4 |" in markdown
+    assert "lowest mean number of rounds to 70% test accuracy, which flatters" in markdown
+    assert "selected on test data" in warnings
+    assert cli("report", "runs", *flags).status == 0  # With the plots.
+
+
 def test_a_task_names_its_headline_metric(report):
     for rate, accuracy, f1 in ((0.1, 0.9, 0.3), (0.2, 0.8, 0.4)):
         columns = {"train/macro_f1": [None] + [f1] * 4, "test/macro_f1": [None] * 4 + [f1]}
@@ -341,6 +374,8 @@ def test_a_metric_of_ones_own_needs_a_direction(report):
         (["runs", "--metric=test/acc"], "Did you mean test/accuracy?"),
         (["runs", "--metric=acuracy"], "Did you mean accuracy?"),
         (["runs", "--select_by=valid/accuracy"], "no run has that metric. Did you mean eval/acc"),
+        (["runs", "--select_by=target"], "so add --target"),
+        (["runs", "--baseline=fedavg"], "Did you mean FedAvg?"),
         (["runs", "--window=0"], "--window must be at least 1"),
         (["runs", "--target=90"], "Write 0.9 for 90%"),
         (["runs", "--target=nan"], "--target must be like"),

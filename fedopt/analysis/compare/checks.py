@@ -35,7 +35,7 @@ def _of_the_rule(ranking: Ranking) -> Iterator[str]:
     for outcome in (outcome for outcome in ranking.outcomes if outcome.is_tuned):
         rule, split = outcome.select_by, eval_split_of(outcome.method.runs)
         if rule.split == "test" or (rule.split == "eval" and split != "validation"):
-            verb = "is" if rule.split == "test" else "may be"
+            verb = "is" if "test" in (rule.split, split) else "may be"
             yield (
                 f"Settings were selected on test data, which flatters the results: {rule.column} "
                 f"{verb} measured on it. Drop --select_by."
@@ -62,7 +62,7 @@ def _of_ties(outcome: MethodResult) -> Iterator[str]:
     others = listed(f"({outcome.described(one)})" for one in outcome.tied)
     yield (
         f"{outcome.method.name}'s best setting ({outcome.described(outcome.winner)}) ties on "
-        f"{outcome.select_by.column} with {others}. It is shown since it {why}."
+        f"{outcome.select_by.flag_value} with {others}. It is shown since it {why}."
     )
 
 

@@ -182,7 +182,8 @@ def _cheapest_cells(
         least = min(filter(math.isfinite, costs.values()), default=None)
         if least is not None and len(costs) > 1:
             text = ranking.cost.text(least, unit)
-            bold |= {(i, column) for i, r in enumerate(rows) if r[0] in costs and r[column] == text}
+            cheapest = {name for name in costs if ranking.cost.text(costs[name], unit) == text}
+            bold |= {(i, column) for i, row in enumerate(rows) if row[0] in cheapest}
     return bold
 
 
@@ -205,6 +206,7 @@ def cost_table_of(comparison: Comparison) -> TextTable | None:
         for column, ranking in enumerate(rankings, 1):
             header[column] += f" (to {tables.target_text(ranking)})" if ranking in aiming else ""
     title, caption = f"{comparison.title}: {goal}", captions.of_the_target(rankings)
+    caption = " ".join([caption, *captions.of_the_tuning(rankings, "cell")])
     key = "Bold is a column's least." if bold else ""
     label = comparison.flag_label
     return TextTable(title, caption, header, rows, bold, key=key, spanner=label, can_wrap=True)

@@ -122,6 +122,8 @@ def gather(
         _check_known("target", name, {n: None for s in scenarios for n in (s.task, s.name)}, "task")
     rows = MethodRows(scenarios, asked)
     scenarios = rows.arrange(scenarios)
+    if asked.baseline is not None:
+        _check_known("baseline", asked.baseline, rows.names, "method")
     if asked.plots and len(scenarios) > MOST_PLOTTED_SCENARIOS:
         raise FlagError(
             "plots",

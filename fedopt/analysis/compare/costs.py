@@ -40,11 +40,11 @@ class Cost:
         has_every_round = trained.sum() == run.length
         return np.cumsum(np.nan_to_num(values)) if has_every_round else None
 
-    def at(self, run: Run, rounds: np.ndarray | int) -> np.ndarray:
-        """The cost by some of the run's rounds; NaN if it was not recorded."""
+    def at(self, run: Run, rounds: np.ndarray | float) -> np.ndarray:
+        """The cost by these rounds, which may be fractions; NaN if it was not recorded."""
         if (costs := self.of(run)) is None:
             return np.full(np.shape(rounds), np.nan)
-        return costs[np.searchsorted(run.rounds, rounds)]
+        return np.interp(rounds, run.rounds, costs)
 
     def unit_for(self, largest: float) -> Unit:
         fitting = [unit for unit in self.units if largest >= unit.used_from]

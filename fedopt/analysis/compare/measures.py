@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedopt import metrics
+from fedopt.analysis.compare.costs import Cost
 from fedopt.analysis.load.runs import Run
 
 SPLITS = ("train", "eval", "test")
@@ -36,6 +37,11 @@ class Measure:
         return metrics.is_share(self.name)
 
     @property
+    def flag_value(self) -> str:
+        """As --select_by names it."""
+        return self.column
+
+    @property
     def scale(self) -> int:
         return 100 if self.is_share else 1
 
@@ -57,10 +63,51 @@ class Measure:
             return float(values[-1])
         return mean(recent.tolist())
 
-    def first_round_at(self, run: Run, target: float) -> int | None:
+    def with_unit(self, value: float) -> str:
+        return f"{value * self.scale:g}{'%' if self.is_share else ''}"
+
+    def first_round_at(self, run: Run, target: float, interpolate: bool) -> float:
+        """NaN if the run never gets there."""
         rounds, values = run.curve(self.column)
-        reached = np.flatnonzero(self.sign * values >= self.sign * target)
-        return int(rounds[reached[0]]) if len(reached) else None
+        best = np.maximum.accumulate(self.sign * values)
+        first = int(np.searchsorted(best, self.sign * target))
+        if first == len(rounds):
+            return math.nan
+        if not (interpolate and first):
+            return int(rounds[first])
+        around = slice(first - 1, first + 1)
+        return float(np.interp(self.sign * target, best[around], rounds[around]))
+
+
+@dataclass(frozen=True)
+class Peak(Measure):
+    """A metric in whichever round it was best."""
+
+    def final(self, run: Run, window: int | None) -> float:
+        values = run.curve(self.column)[1].tolist()
+        return max(values, key=lambda value: self.sign * value, default=math.nan)
+
+
+@dataclass(frozen=True)
+class CostToTarget(Measure):
+    """What a run has cost when `curve` reaches the target. Less is better."""
+
+    curve: Measure
+    target: float
+    cost: Cost
+    interpolate: bool
+
+    @property
+    def is_share(self) -> bool:
+        return False
+
+    @property
+    def flag_value(self) -> str:
+        return "target"
+
+    def final(self, run: Run, window: int | None) -> float:
+        first = self.curve.first_round_at(run, self.target, self.interpolate)
+        return float(self.cost.at(run, first))
 
 
 def are_tied(first: float, second: float) -> bool:

@@ -31,8 +31,8 @@ class MethodResult:
         """The reported metric, for each seed."""
         self.shared_finals: list[float] = []
         """The same of the shared model, where clients have personal ones."""
-        self.first_rounds: list[int | None] = []
-        """The first round at the target, for each seed."""
+        self.first_rounds: list[float] = []
+        """The first round at the target, or NaN, for each seed."""
 
     def _score(self, measure: Measure, runs: Iterable[Run]) -> float:
         return mean([measure.final(run, self._window) for run in runs])

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 
-from fedopt.analysis.compare.measures import SPLITS, Measure, mean
+from fedopt.analysis.compare.measures import SPLITS, CostToTarget, Measure, Peak, mean
 from fedopt.analysis.compare.outcome import MethodResult
 from fedopt.analysis.compare.rule import HEADLINES, Rule
 from fedopt.analysis.compare.scenarios import Method, Scenario, eval_split_of
@@ -21,6 +21,7 @@ class Ranking:
 
     def __init__(self, scenario: Scenario, rule: Rule) -> None:
         self.scenario, self.window, self.cost, self._rule = scenario, rule.window, rule.cost, rule
+        self.interpolate, self.baseline = rule.interpolate, rule.baseline
         self.substitutes: list[tuple[Measure, Measure]] = []
         """Each metric that was asked for and that these runs lack, with the one used instead."""
         self.eval_split = eval_split_of(scenario.runs)
@@ -32,18 +33,29 @@ class Ranking:
         if rule.metric is None and all(run.is_imported for run in sound):
             self._rule = dataclasses.replace(rule, metric=common_metric(sound))
         self.select_by = self._selection(ours)
-        self.outcomes = [self._outcome_of(method) for method in scenario.methods]
+        by_target = self._by_target(sound) if rule.selects_by_target else None
+        self.outcomes = [self._outcome_of(method, by_target) for method in scenario.methods]
+        self.select_by = by_target or self.select_by
         winners = [run for outcome in self.outcomes for run in outcome.runs] or sound
         self.metric = self._reported_metric(winners)
-        splits = ("eval", "train") if self.metric.split == "test" else ()
-        self.curve = _first_measured(map(self.metric.on, splits), winners) or self.metric
+        self.curve = _curve_of(self.metric, winners)
         """What the learning curves show, and what has to reach the target."""
-        shared = Measure(f"{self.metric.column}_global", self.metric.sign)
+        if rule.best_round:
+            self.metric = Peak(self.curve.column, self.curve.sign)
+        shared = dataclasses.replace(self.metric, column=f"{self.metric.column}_global")
         for outcome in self.outcomes:
             outcome.finals = [self.metric.final(run, self.window) for run in outcome.runs]
             outcome.shared_finals = [shared.final(run, self.window) for run in outcome.runs]
-        self.given_target = self._given_target()
+        self.given_target = self._given_target(self.curve)
         self.set_target(self._default_target() if self.given_target is None else self.given_target)
+
+    def _by_target(self, runs: list[Run]) -> CostToTarget:
+        curve = _curve_of(self._reported_metric(runs), runs)
+        if (target := self._given_target(curve)) is None:
+            raise FlagError(
+                "select_by", f"is target, but --target gives {self.scenario.name} none."
+            )
+        return CostToTarget(curve.column, -1, curve, target, self.cost, self.interpolate)
 
     def _available(self, asked: Measure | None, splits: Sequence[str], runs: list[Run]) -> Measure:
         usual = self._usual_measures(splits)
@@ -68,7 +80,11 @@ class Ranking:
             asked = asked.on(splits[0])
         return self._available(asked, splits, runs)
 
-    def _outcome_of(self, method: Method) -> MethodResult:
+    def _outcome_of(self, method: Method, by_target: CostToTarget | None) -> MethodResult:
+        if by_target:
+            quickest = MethodResult(method, by_target, self.window, self.scenario.seed_key)
+            if quickest.winner:  # If no setting gets there, the usual rule picks one.
+                return quickest
         runs = [run for one in method.candidates for run in one.counted]
         select_by = self.select_by
         if runs:
@@ -97,13 +113,13 @@ class Ranking:
             shared = _first_in_all(self._usual_measures(splits), winners)
         return shared or self._available(self._rule.metric, splits, winners)
 
-    def _given_target(self) -> float | None:
+    def _given_target(self, curve: Measure) -> float | None:
         targets, names = self._rule.targets, (self.scenario.name, self.scenario.task, "")
         target = next((targets[name] for name in names if name in targets), None)
-        if target is not None and self.curve.is_share and not 0 <= target <= 1:
+        if target is not None and curve.is_share and not 0 <= target <= 1:
             raise FlagError(
                 "target",
-                f"is {target:g}, but {self.curve.column} of {self.scenario.name} lies between 0 "
+                f"is {target:g}, but {curve.column} of {self.scenario.name} lies between 0 "
                 "and 1. Write 0.9 for 90%, and TASK=VALUE for one task.",
             )
         return target
@@ -129,14 +145,20 @@ class Ranking:
         if target is None:
             return
         for outcome in self.outcomes:
-            outcome.first_rounds = [self.curve.first_round_at(run, target) for run in outcome.runs]
+            outcome.first_rounds = [
+                self.curve.first_round_at(run, target, self.interpolate) for run in outcome.runs
+            ]
 
     def costs_to_target(self, outcome: MethodResult) -> list[float]:
         """For each seed; NaN for one that never got there."""
-        return [
-            math.nan if first is None else float(self.cost.at(run, first))
-            for run, first in zip(outcome.runs, outcome.first_rounds, strict=False)
-        ]
+        pairs = zip(outcome.runs, outcome.first_rounds, strict=False)
+        return [float(self.cost.at(run, first)) for run, first in pairs]
+
+    def speedup(self, outcome: MethodResult) -> float:
+        """The baseline's mean cost to the target, divided by this method's. NaN without either."""
+        baseline = [one for one in self.outcomes if one.method.name == self.baseline]
+        own = mean(self.costs_to_target(outcome))
+        return mean(self.costs_to_target(baseline[0])) / own if baseline and own else math.nan
 
     @property
     def finished(self) -> list[MethodResult]:
@@ -156,6 +178,9 @@ class Ranking:
 
     def label(self, measure: Measure) -> str:
         """A metric in words, such as `test accuracy`."""
+        if isinstance(measure, CostToTarget):
+            goal = measure.curve.with_unit(measure.target)
+            return f"{self.cost.noun} to {goal} {self.label(measure.curve)}"
         words = {"train": "training", "eval": self.eval_split or "evaluation"}
         return f"{words.get(measure.split, measure.split)} {measure.name.replace('_', ' ')}"
 
@@ -164,6 +189,12 @@ class Ranking:
         label = self.label(measure)
         unit = " (%)" if measure.is_share else ""
         return label[:1].upper() + label[1:] + unit
+
+
+def _curve_of(metric: Measure, runs: Sequence[Run]) -> Measure:
+    """The final test is measured once, so another split stands for it from round to round."""
+    splits = ("eval", "train") if metric.split == "test" else ()
+    return _first_measured(map(metric.on, splits), runs) or metric
 
 
 def _first_in_all(measures: Iterable[Measure], runs: Sequence[Run]) -> Measure | None:

@@ -28,13 +28,26 @@ class Rule:
     cost: Cost = ROUNDS
     names_split: bool = False
     """Whether `select_by` was given with its split, which is otherwise chosen for each method."""
+    selects_by_target: bool = False
+    best_round: bool = False
+    interpolate: bool = False
+    baseline: str | None = None
 
     @classmethod
     def of(cls, asked: ReportSettings) -> "Rule":
-        select_by = _parse_measure("select_by", asked.select_by, "train")
-        metric = _parse_measure("metric", asked.metric, "test")
-        names_split = "/" in (asked.select_by or "")
-        return cls(select_by, metric, asked.window, asked.targets(), COSTS[asked.x], names_split)
+        by_target = asked.select_by == "target"
+        return cls(
+            select_by=None if by_target else _parse_measure("select_by", asked.select_by, "train"),
+            metric=_parse_measure("metric", asked.metric, "test"),
+            window=asked.window,
+            targets=asked.targets(),
+            cost=COSTS[asked.x],
+            names_split="/" in (asked.select_by or ""),
+            selects_by_target=by_target,
+            best_round=asked.best_round,
+            interpolate=asked.interpolate,
+            baseline=asked.baseline,
+        )
 
     @property
     def measures(self) -> list[Measure]:

@@ -80,9 +80,9 @@ def record_of(ranking: Ranking, outcome: MethodResult) -> dict[str, Any]:
         "rounds": min((run.length for run in runs), default=None),
         "target_metric": ranking.curve.column,
         "target": ranking.target,
-        "rounds_to_target": mean([math.nan if r is None else r for r in outcome.first_rounds]),
-        "seeds_at_target": sum(first is not None for first in outcome.first_rounds),
-        "selected_by": outcome.select_by.column,
+        "rounds_to_target": mean(outcome.first_rounds),
+        "seeds_at_target": sum(map(math.isfinite, outcome.first_rounds)),
+        "selected_by": outcome.select_by.flag_value,
         "score": outcome.scores[winner] if winner else None,
         "settings_tried": len(outcome.method.candidates),
         **{rate: tuned.get(rate) for rate in RATES},
@@ -93,4 +93,6 @@ def record_of(ranking: Ranking, outcome: MethodResult) -> dict[str, Any]:
     }
     if ranking.cost is not ROUNDS:
         record[f"{ranking.cost.noun}_to_target"] = mean(ranking.costs_to_target(outcome))
+    if ranking.baseline:
+        record["speedup"] = ranking.speedup(outcome)
     return record | shared_figures(outcome)

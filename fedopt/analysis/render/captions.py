@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from fedopt.analysis.compare.measures import Measure, window_of
+from fedopt.analysis.compare.measures import CostToTarget, Measure, Peak, window_of
 from fedopt.analysis.compare.outcome import MethodResult
 from fedopt.analysis.compare.ranking import Ranking
 from fedopt.analysis.compare.scenarios import eval_split_of
@@ -14,6 +14,8 @@ from fedopt.analysis.render.words import counted, in_a_sentence
 
 def over_window(measure: Measure, window: int | None, runs: Sequence[Run]) -> str:
     """Which of these runs' rounds make their figures."""
+    if isinstance(measure, Peak):
+        return "in each run's best round, which flatters the results"
     if measure.split != "train" and any(run.best_round is not None for run in runs):
         others = [run for run in runs if run.best_round is None]
         rest = f", and without that {over_window(measure, window, others)}" if others else ""
@@ -37,8 +39,14 @@ def _has_spread(rankings: Sequence[Ranking]) -> bool:
 
 def of_the_scores(ranking: Ranking, select_by: Measure) -> str:
     """For a plot of the settings that were tried."""
-    when = over_window(select_by, ranking.window, ranking.scored_runs)
-    return f"Mean {ranking.label(select_by)} {when}, averaged over seeds."
+    score = _score(ranking.label(select_by), select_by, ranking.window, ranking.scored_runs)
+    return f"Mean {score}, averaged over seeds."
+
+
+def _score(label: str, measure: Measure, window: int | None, runs: Sequence[Run]) -> str:
+    if isinstance(measure, CostToTarget):
+        return f"number of {label}"
+    return f"{label} {over_window(measure, window, runs)}"
 
 
 def of_the_result(rankings: Sequence[Ranking]) -> str:
@@ -72,9 +80,14 @@ def of_the_tuning(rankings: Sequence[Ranking], subject: str = "method") -> Itera
         if number > 0:
             opening = f"For {in_a_sentence(list(users[label, measure]), 'and')}, it is the one"
         best = "highest" if measure.sign > 0 else "lowest"
-        when = over_window(measure, rankings[0].window, scored)
-        caveat = ", which flatters the results" if measure.split == "test" else ""
-        yield f"{opening} with the {best} mean {label} {when}{averaged}{caveat}."
+        score = _score(label, measure, rankings[0].window, scored)
+        is_on_test = measure.split == "test" or (
+            measure.split == "eval"
+            and any(one.eval_split == "test" for one in rankings)
+            and isinstance(measure, CostToTarget)
+        )
+        caveat = ", which flatters the results" if is_on_test else ""
+        yield f"{opening} with the {best} mean {score}{averaged}{caveat}."
     yield from _of_ties(rankings)
     yield from _of_halving(rankings)
 
@@ -110,7 +123,13 @@ def of_the_target(rankings: Sequence[Ranking]) -> str:
     goal = goals.pop() if len(goals) == 1 else "the learning curve first reaches the target"
     what = {"round": "Rounds", "bytes": "Bytes, up and down,", "clock": "Simulated seconds"}
     averaged = ", and averaged over seeds" if _has_spread(rankings) else ""
-    return f"{what[rankings[0].cost.name]} are counted until {goal}{averaged}."
+    first = rankings[0]
+    text = f"{what[first.cost.name]} are counted until {goal}{averaged}."
+    if first.interpolate:
+        text += " The best value so far is interpolated linearly between evaluations."
+    if first.baseline:
+        text += f" In brackets is the speed-up over {first.baseline}."
+    return text
 
 
 def of_the_marks(rankings: Sequence[Ranking]) -> Iterator[str]:

@@ -68,8 +68,7 @@ def marked_if_unfinished(text: str, outcome: MethodResult) -> str:
 
 def target_text(ranking: Ranking) -> str:
     assert ranking.target is not None
-    unit = "%" if ranking.curve.is_share else ""
-    return f"{ranking.target * ranking.curve.scale:g}{unit}"
+    return ranking.curve.with_unit(ranking.target)
 
 
 def _total_costs(ranking: Ranking, outcome: MethodResult) -> list[float]:
@@ -98,7 +97,9 @@ def cost_text(ranking: Ranking, outcome: MethodResult, unit: Unit) -> str:
     costs = ranking.costs_to_target(outcome)
     reached = sum(map(math.isfinite, costs))
     if reached == len(costs):
-        return ranking.cost.text(mean(costs), unit)
+        text, speedup = ranking.cost.text(mean(costs), unit), ranking.speedup(outcome)
+        has_speedup = math.isfinite(speedup) and outcome.method.name != ranking.baseline
+        return f"{text} ({speedup:.{1 if speedup >= 1 else 2}f}×)" if has_speedup else text
     if reached:
         return f"{reached} of {len(costs)} seeds"
     return f"> {ranking.cost.text(min(totals), unit)}" if min(totals) else "never"

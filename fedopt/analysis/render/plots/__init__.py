@@ -42,7 +42,7 @@ class Artist:
         groups = grouped(tuned, lambda outcome: outcome.select_by)
         groups.sort(key=lambda outcomes: outcomes[0].select_by != ranking.select_by)
         for outcomes in groups:
-            suffix = "" if outcomes is groups[0] else f"_by_{outcomes[0].select_by.column}"
+            suffix = "" if outcomes is groups[0] else f"_by_{outcomes[0].select_by.flag_value}"
             for plot in self._of_tuning(ranking, outcomes):
                 yield dataclasses.replace(plot, name=plot.name + suffix)
         yield client_distributions(ranking, self._looks)
