@@ -302,9 +302,3 @@ def _report(tokens: Tokens, most: int) -> None:
         _log.warning("%s (--text_max_tokens).", told)
     else:
         _log.info("  tokens: %s; %s", f"{len(tokens.ids):,}", told)
-    if merged := tokens.is_merged.sum():
-        _log.warning(
-            "In %s of %s rows, one token holds both the prompt's end and the text's start, so "
-            "generation begins from tokens that training never saw. End prompts with a new line.",
-            *(f"{merged:,}", f"{rows:,}"),
-        )

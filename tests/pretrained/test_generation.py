@@ -14,7 +14,7 @@ from fedopt import InputError
 from fedopt.data.text import answers
 from fedopt.data.text.prompts import Template
 from fedopt.experiment.training import Training
-from tests.support import assert_same_run, warnings_in
+from tests.support import assert_same_run
 
 peft = pytest.importorskip("peft")
 
@@ -121,19 +121,32 @@ def test_a_run_from_before_the_flag_keeps_its_tokens(language_flags):
     assert whole.metrics["eval/loss"][1] != fedopt.run(**language_flags).metrics["eval/loss"][1]
 
 
-def test_a_token_that_spans_prompt_and_text_is_scored_and_warned_of(language_flags, tiny, caplog):
-    flags = {
-        "pretrained": tiny("like_gpt2"),
-        "text_prompt_template": "{prompt} ",
-        "total_rounds": 0,
-    }
+def test_a_space_at_the_prompts_end_is_the_answers(language_flags, tiny):
+    flags = {"pretrained": tiny("like_gpt2"), "text_prompt_template": "{prompt} "} | WRITING
     result = fedopt.run(**language_flags | flags)
-    (model, tokenizer), rows = opened(result), []
+    (model, tokenizer), rows, texts = opened(result), [], []
     for row in TEST.itertuples():
         given, ids = tokenizer([row.prompt, f"{row.prompt} {row.text}<|end|>"])["input_ids"]
         rows.append((ids, [-100] * len(given) + ids[len(given) :]))
-    assert result.metrics["test/loss"][0] == pytest.approx(loss_by_token(model, rows), rel=1e-5)
-    assert any("one token holds both" in warning for warning in warnings_in(caplog))
+        texts.append(generated(model, tokenizer, given))
+    loss = result.metrics["test/loss"].iloc[-1]
+    assert loss == pytest.approx(loss_by_token(model, rows), rel=1e-5)
+    assert_scores(result, TEST.drop(columns="text"), texts, TEST["text"])
+
+
+@pytest.mark.parametrize("name", ["like_gpt2", "like_llama", "like_qwen"])
+def test_generation_starts_from_the_tokens_that_training_gave(tiny, name):
+    task = fedopt.tasks.get("text", pretrained=tiny(name), objective="language_model")
+    encoding = task.encoding(task.snapshot())
+    endings, texts = ("", " ", "  ", ":", "\n", "\n\n", " fo"), ("good", " good", "od", "\nx", "4")
+    prompts = [f"the food{ending}" for ending in endings for _ in texts]
+    answers = [*texts] * len(endings)
+    rows, questions = encoding.rows(answers, prompts), encoding.questions(answers, prompts, 5)
+    for row, question, prompt, answer in zip(rows, questions, prompts, answers, strict=True):
+        assert row.ids[: row.scored[0][0]] == question.ids
+        assert "".join(encoding.tokenizer.text_of(row.ids).split()) == "".join(
+            (prompt + answer).split()
+        )
 
 
 def test_an_export_gives_the_loss_and_the_texts_of_chats(chat_flags):

@@ -10,9 +10,9 @@ import numpy as np
 
 from fedopt.data import cache
 from fedopt.data.text import chats
-from fedopt.data.text.tokens import Ids, Message, Row, RowError, Tokenizer, Tokens, shared_start
+from fedopt.data.text.tokens import Ids, Message, Row, RowError, Tokenizer, Tokens
 
-_VERSION = 2
+_VERSION = 3
 """Raise it whenever the same texts and tokenizer would give other rows."""
 _MOST_CHARACTERS_PER_TOKEN = 32
 """A text is cut at this many for each token that a row can have, before it is tokenized."""
@@ -108,42 +108,50 @@ class SequenceToSequence(Encoding):
 
 
 class Continuation(Encoding):
-    """The prompt and the text are tokenized as one, and the EOS token follows."""
+    """The prompt and the text are tokenized as one, unless a token would span the two."""
 
     def _lead(self) -> Ids:
         """What the tokenizer puts before any text."""
         (usual,), (plain,) = self.tokenizer.usual(["a"]), self.tokenizer.plain(["a"])
         return usual[: usual.index(plain[0])]
 
-    def _parts(self, texts: Texts, prompts: Texts) -> Iterator[tuple[Ids, Ids, bool]]:
-        """The tokens of each prompt and of its text, and whether one holds some of both."""
+    def _open(self, texts: Texts) -> list[Ids]:
+        return self.tokenizer.plain(texts)
+
+    def _prompts(self, prompts: Texts) -> list[Ids]:
+        """With any closing white space as it is before a word, whose token may take it in."""
+        spaced = [prompt[-1:].isspace() for prompt in prompts]
+        rows = self._open(
+            [p + "a" * is_spaced for p, is_spaced in zip(prompts, spaced, strict=True)]
+        )
+        return [ids[:-1] if is_spaced else ids for ids, is_spaced in zip(rows, spaced, strict=True)]
+
+    def _parts(self, texts: Texts, prompts: Texts) -> Iterator[tuple[Ids, Ids]]:
+        """Each prompt's tokens, which generation also starts from, and its text's."""
         joined = self.tokenizer.plain(list(map(str.__add__, prompts, texts)))
-        for alone, ids in zip(self.tokenizer.plain(prompts), joined, strict=True):
-            given = shared_start(alone, ids)
-            yield ids[:given], ids[given:], given < len(alone)
+        for given, ids, text in zip(self._prompts(prompts), joined, texts, strict=True):
+            is_merged = ids[: len(given)] != given
+            yield given, self.tokenizer.plain([text])[0] if is_merged else ids[len(given) :]
 
     def rows(self, texts: Texts, prompts: Texts | None) -> list[Row]:
         """A row that is too long loses the text's end and the prompt's start, the longer first."""
         lead, (_, last) = self._lead(), self.tokenizer.marks()
         room, rows = self.most - len(lead), []
         parts = self._parts(self._starts(texts), self._ends(prompts or [""] * len(texts)))
-        for prompt, text, is_merged in parts:
+        for prompt, text in parts:
             text = text if text[-1:] == [last] else [*text, last]
             is_cut = len(prompt) + len(text) > room
             text = text[: max(room - len(prompt), room - room // 2)]
             given = lead + prompt[max(len(prompt) + len(text) - room, 0) :]
             ids = given + text
-            rows.append(Row(ids, [(max(len(given), 1), len(ids))], is_cut, is_merged))
+            rows.append(Row(ids, [(max(len(given), 1), len(ids))], is_cut))
         return rows
-
-    def _open(self, texts: Texts) -> list[Ids]:
-        return self.tokenizer.plain(texts)
 
     def questions(self, texts: Texts, prompts: Texts | None, room: int) -> list[Row]:
         """The prompt, or without one the text. If it is too long, it loses its start."""
         lead, first = self._lead(), self.tokenizer.marks()[0]
         most = min(self.most, self.tokenizer.most_tokens - room) - len(lead)
-        rows = self._open(self._ends(prompts or texts))
+        rows = self._prompts(self._ends(prompts)) if prompts else self._open(self._ends(texts))
         return [Row(lead + ids[-most:] or [first], is_cut=len(ids) > most) for ids in rows]
 
 
@@ -157,9 +165,11 @@ class Marked(Continuation):
         lead = self._lead()
         return [ids[1:] if ids[:1] == lead else ids for ids in self.tokenizer.plain(texts)]
 
-    def _parts(self, texts: Texts, prompts: Texts) -> Iterator[tuple[Ids, Ids, bool]]:
-        pairs = zip(self._open(prompts), self.tokenizer.plain(texts), strict=True)
-        return ((prompt, text, False) for prompt, text in pairs)
+    def _prompts(self, prompts: Texts) -> list[Ids]:
+        return self._open(prompts)
+
+    def _parts(self, texts: Texts, prompts: Texts) -> Iterator[tuple[Ids, Ids]]:
+        return zip(self._open(prompts), self.tokenizer.plain(texts), strict=True)
 
 
 class Chat(Encoding):

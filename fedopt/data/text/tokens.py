@@ -56,8 +56,6 @@ class Row(NamedTuple):
     scored: Sequence[tuple[int, int]] = ()
     """Where each stretch of scored tokens starts and stops."""
     is_cut: bool = False
-    is_merged: bool = False
-    """Whether one token holds both the prompt's end and the text's start."""
 
 
 def shared_start(first: Ids, second: Ids) -> int:
@@ -74,22 +72,14 @@ class Tokens(NamedTuple):
     offsets: np.ndarray
     """Where each row starts in `ids`."""
     is_cut: np.ndarray
-    is_merged: np.ndarray
 
     @classmethod
     def of(cls, pieces: Iterable[Sequence[Row]]) -> "Tokens":
         """Piece by piece, as lists of Python's numbers take many times the room of an array."""
         parts = zip(*map(_as_arrays, pieces), strict=True)
-        ids, is_scored, lengths, is_cut, is_merged = map(np.concatenate, parts)
+        ids, is_scored, lengths, is_cut = map(np.concatenate, parts)
         offsets = lengths.cumsum(dtype=np.int64) - lengths
-        return cls(
-            ids,
-            is_scored if is_scored.any() else is_scored[:0],
-            lengths,
-            offsets,
-            is_cut,
-            is_merged,
-        )
+        return cls(ids, is_scored if is_scored.any() else is_scored[:0], lengths, offsets, is_cut)
 
     def padded(self, numbers: np.ndarray, width: int, padding: int) -> dict[str, np.ndarray]:
         """These rows, as a model takes them."""
@@ -113,4 +103,4 @@ def _as_arrays(rows: Sequence[Row]) -> tuple[np.ndarray, ...]:
     for row, offset in zip(rows, (lengths.cumsum() - lengths).tolist(), strict=True):
         for start, stop in row.scored:
             is_scored[offset + start : offset + stop] = True
-    return ids, is_scored, lengths, *np.array([row[2:] for row in rows], bool).T
+    return ids, is_scored, lengths, np.array([row.is_cut for row in rows], bool)
