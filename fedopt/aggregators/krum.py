@@ -1,5 +1,5 @@
 from fedopt import Tensor, setting, xp
-from fedopt.aggregators import BYTES_PER_PAIR, CohortAggregator, register
+from fedopt.aggregators import BYTES_PER_PAIR, CohortAggregator, register, squared_distances
 
 
 @register("krum")
@@ -32,13 +32,8 @@ class Krum(CohortAggregator):
 
     def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
         clients = xp.rows(updates)
-        # Distances from inner products lose half their digits.
-        points = xp.astype(updates, xp.float64)
-        products = xp.matmul(points, points, transpose_b=True)
-        squares = xp.diagonal(products)
-        closeness = 2 * products - (squares[:, None] + squares[None])
         # One more than the neighbours, as each update is its own nearest.
         nearest = xp.minimum(xp.maximum(clients - self.byzantine - 1, 2), clients)
-        scores = xp.sum(xp.top_k(closeness, nearest)[0], 1)
+        scores = xp.sum(xp.top_k(-squared_distances(updates), nearest)[0], 1)
         _, best = xp.top_k(scores, xp.minimum(self.selected, clients))
         return xp.mean(xp.take(updates, best), 0)
