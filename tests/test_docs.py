@@ -61,10 +61,18 @@ def test_examples_run(page, cli, monkeypatch):
                 assert status == 0, f"{line}\n{err}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert not [target for target in targets if not (page.parent / target).exists()]
+def anchors_of(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", BLOCK.sub("", page.read_text()))
+    for target, anchor in links:
+        path = page.parent / target if target else page
+        assert path.exists() and (not anchor or anchor in anchors_of(path)), f"{target}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
