@@ -1,7 +1,40 @@
-"""Well-known training recipes, as server optimizers."""
+"""Methods and training recipes that are a few general flags."""
 
 from fedopt import presets
 
+# Personal methods.
+presets.add(
+    "fedper",
+    "FedPer (Arivazhagan et al., 2019): each client keeps the last layer.",
+    {"personal_weights": (":head",)},
+)
+
+presets.add(
+    "fedbn",
+    "FedBN (Li et al., 2021): each client keeps the batch-norm layers, with their statistics.",
+    {"personal_weights": (":batch_norm",), "client_weighting": "uniform"},
+)
+
+presets.add(
+    "fedbabu",
+    "FedBABU (Oh et al., 2022): the last layer stays as it was drawn, until a client fine-tunes.",
+    {"freeze": (":head",), "finetune_epochs": 5, "finetune_frozen": True},
+)
+
+# Variants of LoRA.
+presets.add(
+    "ffa_lora",
+    "FFA-LoRA (Sun et al., 2024): A keeps its random start, so that the update is linear in B.",
+    {"freeze": ("*.lora_A.*",)},
+)
+
+presets.add(
+    "fedsa_lora",
+    "FedSA-LoRA (Guo et al., 2025): clients share A, and each keeps its own B.",
+    {"personal_weights": ("*.lora_B.*",)},
+)
+
+# Recipes for the optimizers.
 presets.add(
     "bert",
     "BERT's recipe on the server: AdamW, clipping at 1 and a rate that falls linearly to 0.",
