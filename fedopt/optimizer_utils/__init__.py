@@ -16,15 +16,13 @@ from fedopt.optimizer_utils.recording import (
     record_hparam_flags,
     record_new_flags,
 )
-from fedopt.optimizer_utils.schedule_builders import (
+from fedopt.optimizer_utils.schedules import (
+    create_lr_schedule_from_flags,
+    define_lr_schedule_flags,
     exp_decay_schedule_builder,
     inv_lin_schedule_builder,
     inv_sqrt_schedule_builder,
     warmup_and_decay_schedule_builder,
-)
-from fedopt.optimizer_utils.schedule_flags import (
-    create_lr_schedule_from_flags,
-    define_lr_schedule_flags,
 )
 from fedopt.optimizer_utils.stateful import StatefulOptimizer
 from fedopt.sweep import hparams_to_str, iter_grid, launch_experiment

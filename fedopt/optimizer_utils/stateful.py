@@ -1,14 +1,13 @@
 """Any optimizer as an object that updates variables, for ordinary training loops."""
 
 import dataclasses
-import functools
 import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fedopt.backend import Params, Tensor, Tree, tf
+from fedopt.backend import Tensor, tf
 from fedopt.errors import InputError, SettingError, did_you_mean
 from fedopt.optimizer_utils import saving
 from fedopt.optimizer_utils.variable_state import Init, VariableState
@@ -54,10 +53,10 @@ def _number(name: str) -> Any:
     return property(read, write, doc=_NUMBERS[name].help)
 
 
-def _initial_state(rule: Optimizer, skip_noisy: bool, params: Params) -> Tree:
+def _init(rule: Optimizer, skip_noisy: bool) -> Init:
     # Clipping may be switched on later, so its counter is there from the start.
     transformed = Transformed(rule, Transforms(clip_threshold=1, skip_noisy=skip_noisy))
-    return transformed.init(params) | {"steps": tf.zeros([], tf.int64)}
+    return lambda params: transformed.init(params) | {"steps": tf.zeros([], tf.int64)}
 
 
 class StatefulOptimizer:
@@ -82,7 +81,7 @@ class StatefulOptimizer:
         if taken := settings_of(type(optimizer)).keys() & {"optimizer", "skip_noisy", *_NUMBERS}:
             raise InputError(f"Rename {type(optimizer).__name__}.{min(taken)}: the name is taken.")
         self._rule, self._skip_noisy, self._is_traced = optimizer, False, False
-        self._state = VariableState(self._init(optimizer, False))
+        self._state = VariableState(_init(optimizer, False))
         numbers = {name: _checked(name, around.pop(name)) for name in _NUMBERS}
         if isinstance(optimizer, Dummy):
             numbers = {
@@ -97,10 +96,6 @@ class StatefulOptimizer:
 
     def __repr__(self) -> str:
         return f"<StatefulOptimizer of {self._rule}>"
-
-    @staticmethod
-    def _init(rule: Optimizer, skip_noisy: bool) -> Init:
-        return functools.partial(_initial_state, rule, skip_noisy)
 
     @without_autograph
     def build(self, variables: Iterable[Any]) -> None:
@@ -189,9 +184,9 @@ class StatefulOptimizer:
                 f"Only {', '.join(_NUMBERS)} can change now; for the rest, make a new optimizer."
             )
         if snapshot is not None:
-            self._state.restore(self._init(rule, skip_noisy), snapshot)
+            self._state.restore(_init(rule, skip_noisy), snapshot)
         elif changes_rule:
-            self._state.change_rule(self._init(rule, skip_noisy))
+            self._state.change_rule(_init(rule, skip_noisy))
         self._rule, self._skip_noisy = rule, skip_noisy
         for key, value in numbers.items():
             setattr(self, key, value)

@@ -6,7 +6,7 @@ from absl import flags
 
 from fedopt import optimizer_utils as utils
 from fedopt import schedules, tf
-from fedopt.optimizer_utils.schedule_builders import rate_fn
+from fedopt.optimizer_utils.schedules import rate_fn
 from tests.support import golden
 
 SCHEDULES = golden("schedules")
