@@ -62,13 +62,12 @@ def run(
     load_plugins(source)
     if isinstance(data, str) and ".py:" in data:
         flags, data = flags | {"data": data}, None
-    for name in (
-        name for name, v in (flags | {"data": data}).items() if functions.is_object(name, v)
-    ):
-        raise InputError(
-            f"{name}= is an object of this process, and a sweep's workers are others. Put it in a "
-            f'file, and give {name}="FILE.py:NAME".'
-        )
+    for name, value in (flags | {"data": data}).items():
+        if functions.is_object(name, value):
+            raise InputError(
+                f"{name}= is an object of this process, and a sweep's workers are others. Put it "
+                f'in a file, and give {name}="FILE.py:NAME".'
+            )
     with in_memory.as_flags(data, flags) as given:
         campaign = Campaign(Grid(source, _checked(given)))
         _refuse_unimportable(campaign.points)

@@ -4,9 +4,10 @@ import contextlib
 import dataclasses
 import datetime
 import logging
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fedopt.analysis.compare.scenarios import grouped
 from fedopt.analysis.load import manifests
 from fedopt.analysis.sweeps import CHOSEN_LABEL, HALVING_LABEL
 from fedopt.backend import Backend
@@ -108,11 +109,8 @@ class Campaign:
 
     def _check_against_data(self) -> None:
         """Loads each data set once, which also downloads it before any worker needs it."""
-        users: dict[Hashable, list[Point]] = {}
-        for point in self.points:
-            users.setdefault(data_key(point.config), []).append(point)
         validated: set[Point] = set()
-        for points in users.values():
+        for points in grouped(self.points, lambda point: data_key(point.config)):
             with self._placing_errors(points[0]):
                 data = assembly.load_data(points[0].config)
             if data.validation is not None:

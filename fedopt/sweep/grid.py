@@ -13,6 +13,7 @@ from fedopt.flags import functions
 from fedopt.flags.resolve import checked, unknown_flag
 from fedopt.flags.sections import FlagGroup
 from fedopt.flags.table import Flag, flag_table
+from fedopt.settings import settings_of
 from fedopt.sweep import options
 from fedopt.sweep.source import Keys, Source
 
@@ -107,10 +108,7 @@ class Grid:
     def _read_options(self, command_line: Mapping[str, Any]) -> Axes:
         axes = {}
         for table, group in options.GROUPS.items():
-            known = tuple(
-                flag.spec.name for flag in options.FLAGS.values() if flag.section is group
-            )
-            self._check_keys((table,), self._section((table,)), known)
+            self._check_keys((table,), self._section((table,)), tuple(settings_of(group.settings)))
             for key, value in self._section((table,)).items():
                 axes[group.prefix + key] = Axis(group.prefix + key, [value], (table, key))
         given = (name for name in command_line if name in options.FLAGS)
@@ -123,10 +121,12 @@ class Grid:
         return axes
 
     def _build(self, table: str) -> Any:
+        group = options.GROUPS[table]
+        own = (axis for axis in self._options.values() if axis.flag.startswith(group.prefix))
         try:
-            return options.build(table, {name: a.values[0] for name, a in self._options.items()})
-        except FlagError as error:
-            raise self.option_error(error.name, error.problem) from None
+            return group.settings(**{a.flag.removeprefix(group.prefix): a.values[0] for a in own})
+        except SettingError as error:
+            raise self.option_error(group.prefix + error.name, error.problem) from None
 
     def _read_shared(self) -> Axes:
         shared, varied = self._read(("flags",)), self._read(("grid",))

@@ -1,11 +1,10 @@
 """A sweep's own settings. Each is a flag, and also a key in a table of the grid file."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from fedopt.errors import FlagError, SettingError
+from fedopt.errors import SettingError
 from fedopt.flags.sections import FlagGroup
 from fedopt.flags.table import group_flags
 from fedopt.metrics import direction
@@ -52,13 +51,3 @@ GROUPS = {
     "slurm": FlagGroup("slurm", "With --executor=slurm", Slurm, "slurm_"),
 }
 FLAGS = group_flags(GROUPS["halving"]) | group_flags(GROUPS["slurm"])
-
-
-def build(table: str, flags: Mapping[str, Any]) -> Any:
-    """The settings of one of the `GROUPS`, from flags by their full names."""
-    group = GROUPS[table]
-    ours = {FLAGS[name].spec.name: v for name, v in flags.items() if FLAGS[name].section is group}
-    try:
-        return group.settings(**ours)
-    except SettingError as error:
-        raise FlagError(group.prefix + error.name, error.problem) from None

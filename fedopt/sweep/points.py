@@ -1,19 +1,21 @@
-"""Expands a grid into checked and named runs."""
+"""Expands a grid into checked and named runs, and tells which of them are rivals."""
 
 import json
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from fedopt.analysis.compare.methods import usual_name
+from fedopt.analysis.compare.scenarios import grouped
 from fedopt.analysis.sweeps import FOLLOWS_SEED, PARTITION_LABEL, RATES, SEEDS, duplicate_methods
 from fedopt.data.settings import VALIDATION_FRACTION
 from fedopt.errors import FlagError, InputError
 from fedopt.flags.config import Config
 from fedopt.flags.resolve import Resolved, resolve
+from fedopt.settings import Role
 from fedopt.sweep.grid import Axes, Axis, Grid
 from fedopt.sweep.launching import iter_grid
 from fedopt.sweep.names import StoredRuns
-from fedopt.sweep.rivals import contest_of, have_rivals, setting_of
 
 _NEVER_DECIDING = (*SEEDS, "partition_seed", *RATES)
 
@@ -47,14 +49,37 @@ class Point:
             labels["methods"] = json.dumps(self.methods)
         return {key: label for key, label in labels.items() if label}
 
-    def apart_from(self, flags: Iterable[str]) -> str:
-        """Equal for points that differ in no other flags."""
-        ignored = {*flags, "experiment_name", "preset"}
-        return json.dumps({k: v for k, v in self.config.flatten().items() if k not in ignored})
-
 
 Setting = list[Point]
 """Runs that differ only in their seeds."""
+
+
+def _in_role(config: Config, *roles: Role) -> dict[str, Any]:
+    table = config.resolved.table
+    return {name: value for name, value in config.flatten().items() if table[name].role in roles}
+
+
+def _contest_of(config: Config, method: str) -> Hashable:
+    """Equal for the runs of one row of one table."""
+    conditions = _in_role(config, "scenario", "method")
+    # A report may pool partition seeds, and then needs a setting that went on with all of them.
+    conditions.pop("partition_seed", None)
+    return method or usual_name(config.flatten()), config.data.data_path, json.dumps(conditions)
+
+
+def _setting_of(config: Config) -> Hashable:
+    """Equal for the seeds of one setting in a contest."""
+    return json.dumps(_in_role(config, "tuning"))
+
+
+def _have_rivals(runs: Iterable[tuple[str, Config]]) -> bool:
+    """Whether any method has several settings. It looks no further than it must."""
+    first: dict[Hashable, Hashable] = {}
+    for method, config in runs:
+        setting = _setting_of(config)
+        if first.setdefault(_contest_of(config, method), setting) != setting:
+            return True
+    return False
 
 
 def contests(points: Iterable[Point]) -> list[list[Setting]]:
@@ -62,8 +87,8 @@ def contests(points: Iterable[Point]) -> list[list[Setting]]:
     found: dict[Hashable, dict[Hashable, Setting]] = {}
     for point in points:
         for method in point.methods:
-            rivals = found.setdefault(contest_of(point.config, method), {})
-            rivals.setdefault(setting_of(point.config), []).append(point)
+            rivals = found.setdefault(_contest_of(point.config, method), {})
+            rivals.setdefault(_setting_of(point.config), []).append(point)
     return [list(rivals.values()) for rivals in found.values()]
 
 
@@ -83,7 +108,7 @@ def expand(grid: Grid) -> list[Point]:
     """Every distinct run. Refuses the grid if a single point is wrong, or an axis is never used."""
     points: dict[str, Point] = {}
     unused = dict.fromkeys(grid.axes, "is set again by every method. Drop it.")
-    tunes = have_rivals(_configs(grid, {}, holds_out=False))
+    tunes = _have_rivals(_configs(grid, {}, holds_out=False))
     for method, config in _configs(grid, unused, holds_out=tunes):
         axes, given = grid.methods[method], config.resolved.given
         varied = {k: v for k, v in given.items() if k in axes and len(axes[k].values) > 1}
@@ -184,8 +209,10 @@ def _only_longer(grid: Grid, axes: Axes, method: str) -> InputError:
 
 def in_warm_order(points: Iterable[Point]) -> list[Point]:
     """Runs that share their data side by side, and among them those that share their graphs."""
-    groups: dict[Hashable, dict[str, list[Point]]] = {}
-    for point in points:
-        recipes = groups.setdefault(data_key(point.config), {})
-        recipes.setdefault(point.apart_from([*SEEDS, *RATES]), []).append(point)
-    return [point for recipes in groups.values() for alike in recipes.values() for point in alike]
+    ignored = {*SEEDS, *RATES, "experiment_name", "preset"}
+
+    def graph_key(point: Point) -> str:
+        return json.dumps({k: v for k, v in point.config.flatten().items() if k not in ignored})
+
+    by_data = grouped(points, lambda point: data_key(point.config))
+    return [point for users in by_data for alike in grouped(users, graph_key) for point in alike]

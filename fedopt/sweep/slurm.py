@@ -12,7 +12,6 @@ import subprocess
 import time
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from fedopt.engines.settings import ExecutionSettings
 from fedopt.errors import FedoptError, FlagError, InputError
@@ -67,20 +66,19 @@ class Queue:
         import submitit
         from submitit.core.utils import FailedJobError
 
-        parameters: dict[str, Any] = {
-            "job_name": self._name,
-            # Without this, submitit sends a wckey of its own.
-            "wckey": None,
-            "time": options.minutes,
-            "array_parallelism": len(shards),
-            "signal_delay_s": _SECONDS_OF_WARNING,
-            "stderr_to_stdout": True,
-            "additional_parameters": {"requeue": True, **options.sbatch_options()},
-            # Since Slurm 22.05, srun does not inherit this from sbatch.
-            "srun_args": [f"--cpus-per-task={options.cores}"],
-        }
         executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
-        executor.update_parameters(**parameters)
+        executor.update_parameters(
+            job_name=self._name,
+            # Without this, submitit sends a wckey of its own.
+            wckey=None,
+            time=options.minutes,
+            array_parallelism=len(shards),
+            signal_delay_s=_SECONDS_OF_WARNING,
+            stderr_to_stdout=True,
+            additional_parameters={"requeue": True, **options.sbatch_options()},
+            # Since Slurm 22.05, srun does not inherit this from sbatch.
+            srun_args=[f"--cpus-per-task={options.cores}"],
+        )
         try:
             with _outside_any_allocation():
                 submitted = executor.submit_array(shards)

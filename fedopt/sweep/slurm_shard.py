@@ -99,11 +99,8 @@ class Shard:
         content = json.loads(_retrying(self.path.read_text))
         ended = _retrying(self.outcomes)
         names = {outcome.name for outcome in ended}
-        todo = [
-            job
-            for job in (RunRequest(*fields) for fields in content["jobs"])
-            if job.name not in names
-        ]
+        share = (RunRequest(*fields) for fields in content["jobs"])
+        todo = [job for job in share if job.name not in names]
         if not todo:
             return
         # Slurm may grant GPUs that the sweep did not know of.
