@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedopt.analysis.api import Report, report
-    from fedopt.analysis.load.frame import load_runs
+    from fedopt.analysis.api import Report, load_runs, report
 
 __all__ = ["Report", "load_runs", "report"]
 
@@ -14,6 +13,5 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     # Imported on first use, so that --help does not wait for pandas.
     from fedopt.analysis import api
-    from fedopt.analysis.load import frame
 
-    return getattr(frame if name == "load_runs" else api, name)
+    return getattr(api, name)
