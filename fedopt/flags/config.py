@@ -109,7 +109,7 @@ class Config(Parts):
         ):
             yield section.attribute, self.resolved.selected[section.attribute], section.default
         for name, spec in _fields(section, self.resolved).items():
-            value, default = _plain(getattr(part, spec.name)), _plain(spec.default)
+            value, default = as_recorded(getattr(part, spec.name)), as_recorded(spec.default)
             if identifying and name == "backend":
                 value = self.identifying_backend(value)
             if name == "client_batching":
@@ -174,7 +174,7 @@ class Config(Parts):
 
     def portable(self) -> dict[str, Any]:
         """Flags that make this config again, from any working directory."""
-        flags = {name: _plain(value) for name, value in self.resolved.given.items()}
+        flags = {name: as_recorded(value) for name, value in self.resolved.given.items()}
         flags |= {name: _absolute(v) for name, v in flags.items() if is_path(name, v)}
         flags |= self.resolved.objects
         flags["root_output_dir"] = str(self.files.root)
@@ -265,7 +265,8 @@ def _at_full_rate(own: modelling.Personalization, schedule: Schedule) -> modelli
     return dataclasses.replace(own, finetune_learning_rate=rate)
 
 
-def _plain(value: Any) -> Any:
+def as_recorded(value: Any) -> Any:
+    """A setting as JSON gives it back."""
     return list(value) if isinstance(value, tuple) else value
 
 

@@ -143,7 +143,7 @@ def test_the_page_holds_each_seeds_command(cli):
 
 def ranking():
     (scenario,) = scenarios_of(read_runs(["runs"])[0], ReportSettings())
-    return Ranking(scenario, Rule())
+    return Ranking(scenario, Rule.of(ReportSettings()))
 
 
 def test_what_a_heatmap_shows():

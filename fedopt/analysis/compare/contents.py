@@ -114,11 +114,10 @@ def gather(
         conventions.mark_unfinished(runs)
     outdated = versions.outdated(runs, ignoring=asked.compare)
     runs = [run for run in runs if run not in outdated]
-    columns = {column: None for run in runs for column in run.columns}
-    rule = rule.in_terms_of(runs, asked)
-    _check_against_runs(asked, rule, runs, columns)
+    rule = rule.in_terms_of(runs)
+    _check_against_runs(rule, runs)
     scenarios = scenarios_of(runs, asked)
-    for name in filter(None, rule.targets):
+    for name in filter(None, asked.targets()):
         _check_known("target", name, {n: None for s in scenarios for n in (s.task, s.name)}, "task")
     rows = MethodRows(scenarios, asked)
     scenarios = rows.arrange(scenarios)
@@ -139,10 +138,8 @@ def gather(
         found = comparison.comparisons_of(rankings, asked.compare, rows.compared_flag, rows.names)
         comparisons = list(_comparison_sections(found))
     skips = [f"Skipped the run {name}: {reason}" for name, reason in skipped.items()]
-    sections, unplaced = (
-        list(_sections(rankings)),
-        [*versions.sentences(outdated), *_unplaced(scenarios)],
-    )
+    sections = list(_sections(rankings))
+    unplaced = [*versions.sentences(outdated), *_unplaced(scenarios)]
     contents = ReportContents(runs, rows.names, comparisons, sections, skips, unplaced)
     if asked.plots:
         _draw(contents, keep_figures)
@@ -154,9 +151,8 @@ def _check_known(flag: str, name: str, known: Collection[str], what: str) -> Non
         raise unknown_name(flag, name, known, what)
 
 
-def _check_against_runs(
-    asked: ReportSettings, rule: Rule, runs: list[Run], columns: Collection[str]
-) -> None:
+def _check_against_runs(rule: Rule, runs: list[Run]) -> None:
+    asked, columns = rule.asked, {column: None for run in runs for column in run.columns}
     for flag, measure in (("select_by", rule.select_by), ("metric", rule.metric)):
         if measure:
             _check_known(flag, measure.column, columns, "metric")

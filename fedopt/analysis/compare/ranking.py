@@ -20,8 +20,9 @@ class Ranking:
     """The methods of one scenario, each at its best."""
 
     def __init__(self, scenario: Scenario, rule: Rule) -> None:
-        self.scenario, self.window, self.cost, self._rule = scenario, rule.window, rule.cost, rule
-        self.interpolate, self.baseline = rule.interpolate, rule.baseline
+        asked = rule.asked
+        self.scenario, self.window, self.cost, self._rule = scenario, asked.window, rule.cost, rule
+        self.interpolate, self.baseline = asked.interpolate, asked.baseline
         self.substitutes: list[tuple[Measure, Measure]] = []
         """Each metric that was asked for and that these runs lack, with the one used instead."""
         self.eval_split = eval_split_of(scenario.runs)
@@ -33,14 +34,14 @@ class Ranking:
         if rule.metric is None and all(run.is_imported for run in sound):
             self._rule = dataclasses.replace(rule, metric=common_metric(sound))
         self.select_by = self._selection(ours)
-        by_target = self._by_target(sound) if rule.selects_by_target else None
+        by_target = self._by_target(sound) if asked.select_by == "target" else None
         self.outcomes = [self._outcome_of(method, by_target) for method in scenario.methods]
         self.select_by = by_target or self.select_by
         winners = [run for outcome in self.outcomes for run in outcome.runs] or sound
         self.metric = self._reported_metric(winners)
         self.curve = _curve_of(self.metric, winners)
         """What the learning curves show, and what has to reach the target."""
-        if rule.best_round:
+        if asked.best_round:
             self.metric = Peak(self.curve.column, self.curve.sign)
         shared = dataclasses.replace(self.metric, column=f"{self.metric.column}_global")
         for outcome in self.outcomes:
@@ -114,7 +115,7 @@ class Ranking:
         return shared or self._available(self._rule.metric, splits, winners)
 
     def _given_target(self, curve: Measure) -> float | None:
-        targets, names = self._rule.targets, (self.scenario.name, self.scenario.task, "")
+        targets, names = self._rule.asked.targets(), (self.scenario.name, self.scenario.task, "")
         target = next((targets[name] for name in names if name in targets), None)
         if target is not None and curve.is_share and not 0 <= target <= 1:
             raise FlagError(

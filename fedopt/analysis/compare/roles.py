@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fedopt.analysis.load.runs import Run
+from fedopt.flags.config import as_recorded
 from fedopt.flags.resolve import resolve
 from fedopt.flags.table import flag_table
 
@@ -17,10 +18,6 @@ _OF_THE_REFERENCE = (
     "write_metrics_with_bz2",
 )
 """Flags that only google-research/federated has, and that change no result."""
-
-
-def as_recorded(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
 
 
 class FlagRoles:

@@ -1,10 +1,10 @@
 """How results are picked and measured, as far as the user has said."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from fedopt.analysis.compare.costs import COSTS, ROUNDS, Cost
+from fedopt.analysis.compare.costs import COSTS, Cost
 from fedopt.analysis.compare.measures import SPLITS, Measure
 from fedopt.analysis.load.headings import has_split, standard_column
 from fedopt.analysis.load.runs import Run
@@ -21,33 +21,22 @@ _SIGNS = {"min:": -1, "max:": 1}
 class Rule:
     """What is None is chosen for each scenario."""
 
-    select_by: Measure | None = None
-    metric: Measure | None = None
-    window: int | None = None
-    targets: Mapping[str, float] = field(default_factory=dict)
-    cost: Cost = ROUNDS
-    names_split: bool = False
+    asked: ReportSettings
+    select_by: Measure | None
+    metric: Measure | None
+    names_split: bool
     """Whether `select_by` was given with its split, which is otherwise chosen for each method."""
-    selects_by_target: bool = False
-    best_round: bool = False
-    interpolate: bool = False
-    baseline: str | None = None
 
     @classmethod
     def of(cls, asked: ReportSettings) -> "Rule":
         by_target = asked.select_by == "target"
-        return cls(
-            select_by=None if by_target else _parse_measure("select_by", asked.select_by, "train"),
-            metric=_parse_measure("metric", asked.metric, "test"),
-            window=asked.window,
-            targets=asked.targets(),
-            cost=COSTS[asked.x],
-            names_split="/" in (asked.select_by or ""),
-            selects_by_target=by_target,
-            best_round=asked.best_round,
-            interpolate=asked.interpolate,
-            baseline=asked.baseline,
-        )
+        select_by = None if by_target else _parse_measure("select_by", asked.select_by, "train")
+        metric = _parse_measure("metric", asked.metric, "test")
+        return cls(asked, select_by, metric, names_split="/" in (asked.select_by or ""))
+
+    @property
+    def cost(self) -> Cost:
+        return COSTS[self.asked.x]
 
     @property
     def measures(self) -> list[Measure]:
@@ -63,7 +52,7 @@ class Rule:
         names = {name, name.removesuffix("_global")}
         return not names.isdisjoint(asked) or (split in SPLITS and not names.isdisjoint(HEADLINES))
 
-    def in_terms_of(self, runs: Sequence[Run], asked: ReportSettings) -> "Rule":
+    def in_terms_of(self, runs: Sequence[Run]) -> "Rule":
         """Takes a name from another tool's file, such as val_accuracy, for the column it became."""
         columns = {column for run in runs for column in run.columns}
         imported = {column for run in runs if run.is_imported for column in run.columns}
@@ -75,13 +64,13 @@ class Rule:
             others = [renamed] if has_split(text) else map(renamed.on, SPLITS[::-1])
             return next((other for other in others if other.column in imported), measure)
 
-        select_by = known(self.select_by, asked.select_by)
+        select_by = known(self.select_by, self.asked.select_by)
         names_split = self.names_split or (
-            select_by != self.select_by and has_split(asked.select_by or "")
+            select_by != self.select_by and has_split(self.asked.select_by or "")
         )
         if select_by and not names_split and select_by.on("eval").column in columns:
             select_by = select_by.on("eval")
-        metric = known(self.metric, asked.metric)
+        metric = known(self.metric, self.asked.metric)
         return dataclasses.replace(
             self, select_by=select_by, metric=metric, names_split=names_split
         )

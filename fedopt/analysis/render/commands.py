@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fedopt.analysis.compare.roles import as_recorded
 from fedopt.analysis.load.runs import Run
+from fedopt.flags.config import as_recorded
 from fedopt.flags.resolve import resolve
 from fedopt.flags.sections import CHOICES, SECTIONS, SIDES, FlagGroup
 from fedopt.flags.table import Flag, flag_table
