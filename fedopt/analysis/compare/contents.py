@@ -4,7 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from fedopt.analysis.compare import comparison, differences, summary
@@ -202,11 +202,16 @@ def _comparison_sections(comparisons: Sequence[Comparison]) -> Iterator[Comparis
 def _draw(contents: ReportContents, keep_figures: bool) -> None:
     # matplotlib takes a second to load.
     from fedopt.analysis.render import plots
+    from fedopt.analysis.render.plots import lines, style
 
-    artist = plots.Artist(contents.methods, keep_figures)
-    for part in contents.comparisons:
-        for plot in artist.of_comparison(part.comparison):
-            part.plots[part.slug] = plot
-    for section in contents.sections:
-        drawn = artist.of_ranking(section.ranking)
-        section.plots = {f"{section.slug}-{slug(plot.name)}": plot for plot in drawn}
+    def kept(plot: style.Plot) -> style.Plot:
+        return plot if keep_figures else replace(plot, figure=None)
+
+    looks = style.Looks(contents.methods)
+    with style.paper_style():
+        for part in contents.comparisons:
+            if plot := lines.comparison_lines(part.comparison, looks):
+                part.plots[part.slug] = kept(plot)
+        for section in contents.sections:
+            drawn = filter(None, plots.of_ranking(section.ranking, looks))
+            section.plots = {f"{section.slug}-{slug(plot.name)}": kept(plot) for plot in drawn}

@@ -3,8 +3,8 @@
 import base64
 import html
 import io
-from typing import TYPE_CHECKING
 
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -12,6 +12,10 @@ from fedopt import metrics
 from fedopt.analysis.render.plots.style import COLUMN_WIDTH, axis_label, new_figure, paper_style
 from fedopt.errors import InputError
 from fedopt.records.result import StoredResult
+
+_COLOURS = {"train": "#E69F00", "eval": "#0072B2"}
+_MOST_PANELS = 2
+_MOST_MARKED_POINTS = 15
 
 
 def result_html(result: StoredResult) -> str:
@@ -46,15 +50,7 @@ def _paragraph(name: str, notes: list[str]) -> str:
     return f'<p class="tex2jax_ignore mathjax_ignore">{text}</p>'
 
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_COLOURS = {"train": "#E69F00", "eval": "#0072B2"}
-_MOST_PANELS = 2
-_MOST_MARKED_POINTS = 15
-
-
-def run_curves(rows: "pd.DataFrame") -> Figure | None:
+def run_curves(rows: pd.DataFrame) -> Figure | None:
     """The loss and the main metric, in training and in evaluation."""
     evaluated = [column.removeprefix("eval/") for column in rows if column.startswith("eval/")]
     names = sorted(

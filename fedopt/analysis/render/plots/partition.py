@@ -4,6 +4,7 @@ import warnings
 from typing import IO, Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from fedopt.data.summary import LabelMix
 
@@ -84,8 +85,6 @@ def draw(
     file: IO[bytes], form: str, title: str, ids: list[str], sizes: np.ndarray, mix: LabelMix | None
 ) -> None:
     """Writes the picture as png, pdf or svg."""
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(6 if mix is None else 11, 4), layout="constrained")
     panels = figure.subplots(1, 1 if mix is None else 2, squeeze=False)[0]
     figure.suptitle(title, parse_math=False)
