@@ -1,6 +1,6 @@
 """Reads a command line with absl, on flags of its own: the global `FLAGS` is never touched."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from absl import flags as absl_flags
@@ -43,10 +43,10 @@ def flags_of(settings: type[Settings]) -> dict[str, Flag]:
     return group_flags(FlagGroup("command", "Flags", settings))
 
 
-def load_plugins(arguments: Sequence[str], also: Iterable[str] = ()) -> None:
+def load_plugins(arguments: Sequence[str]) -> None:
     """Loads the plug-ins that the arguments name, so that their flags exist."""
     named, _ = parse(arguments, {"plugin": flag_table()["plugin"]}, known_only=True)
-    plugins.load([*also, *named.get("plugin", ())])
+    plugins.load(named.get("plugin", ()))
 
 
 def parse_run(arguments: Sequence[str]) -> dict[str, Any]:

@@ -67,11 +67,9 @@ class Parts:
     @property
     def coverage(self) -> PrivacyChecks | None:
         """Privacy's checks, if it is on."""
-        return (
-            None
-            if self.privacy.flag is None
-            else PrivacyChecks(self.privacy, self.resolved.selected)
-        )
+        if self.privacy.flag is None:
+            return None
+        return PrivacyChecks(self.privacy, self.resolved.selected)
 
     @property
     def attack(self) -> Corruption | None:
@@ -97,10 +95,8 @@ class Parts:
     @property
     def is_personal(self) -> bool:
         """Whether each client is scored with a model of its own."""
-        own, is_own = (
-            self.personalization,
-            self.algorithm.is_personal or self.protocol.is_serverless,
-        )
+        own = self.personalization
+        is_own = self.algorithm.is_personal or self.protocol.is_serverless
         return is_own or bool(own.personal_weights or own.finetune_epochs)
 
     @property

@@ -31,17 +31,19 @@ def write_hparams(path: Path, settings: Mapping[str, Any]) -> None:
     atomic.write_text(path, atomic.csv_text([("", 0), *rows]))
 
 
+def records_text(records: Sequence[Mapping[str, Any]], first: Sequence[str] = ()) -> str:
+    """As CSV, with the columns `first`, and then one for every other key that any record has."""
+    columns = list(dict.fromkeys([*first, *(name for record in records for name in record)]))
+    rows = ([as_text(record.get(column)) for column in columns] for record in records)
+    return atomic.csv_text([columns, *rows])
+
+
 def write_client_metrics(path: Path, clients: Sequence[Mapping[str, Any]]) -> None:
-    columns = list(
-        dict.fromkeys(["client_id", "num_examples", *(name for row in clients for name in row)])
-    )
-    rows = ([as_text(client.get(column)) for column in columns] for client in clients)
-    atomic.write_text(path, atomic.csv_text([columns, *rows]))
+    atomic.write_text(path, records_text(clients, first=("client_id", "num_examples")))
 
 
 def write_generations(path: Path, examples: Sequence[Mapping[str, str]]) -> None:
-    rows = (list(map(as_text, example.values())) for example in examples)
-    atomic.write_text(path, atomic.csv_text([list(examples[0]), *rows]))
+    atomic.write_text(path, records_text(examples))
 
 
 def read_csv(path: Path, **options: Any) -> Any:

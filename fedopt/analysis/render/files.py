@@ -11,8 +11,7 @@ from fedopt.analysis.options import ReportSettings
 from fedopt.analysis.render import markup, page
 from fedopt.analysis.render.folder import ReportFolder
 from fedopt.analysis.render.tables import TextTable
-from fedopt.records import atomic
-from fedopt.records.tables import as_text
+from fedopt.records.tables import as_text, records_text
 
 PAGE = "index.html"
 _ALWAYS_WRITTEN = (PAGE, "summary.csv", "summary.md", "summary.tex")
@@ -64,8 +63,6 @@ def _marked_up(
 
 def _csv(records: Sequence[Mapping[str, Any]]) -> str:
     def cell(value: Any) -> Any:
-        return None if isinstance(value, float) and math.isnan(value) else as_text(value)
+        return None if isinstance(value, float) and math.isnan(value) else value
 
-    header = list({name: None for record in records for name in record})
-    rows = ([cell(record.get(name)) for name in header] for record in records)
-    return atomic.csv_text([map(as_text, header), *rows])
+    return records_text([{as_text(k): cell(v) for k, v in one.items()} for one in records])

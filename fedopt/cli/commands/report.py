@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedopt.analysis.options import ReportSettings
+from fedopt.analysis.render.words import one_line
 from fedopt.cli.help import command_help, wants_help
 from fedopt.errors import InputError
 from fedopt.flags.parsing import flags_of, parse
@@ -28,14 +29,9 @@ def main(arguments: Sequence[str]) -> int:
     asked = ReportSettings.from_flags(given)
     if not places:
         raise InputError("Name a folder that holds runs, as in `fedopt report runs`.")
-    _report(places, asked)
-    return 0
-
-
-def _report(places: Sequence[str], asked: ReportSettings) -> None:
+    # Loaded late, so that a flag error comes at once.
     from fedopt.analysis.compare import differences
     from fedopt.analysis.render import files, markup
-    from fedopt.analysis.render.words import one_line
 
     contents = files.write_report(places, asked)
     print(markup.as_plain_text(contents.main_tables), end="\n\n", flush=True)
@@ -45,3 +41,4 @@ def _report(places: Sequence[str], asked: ReportSettings) -> None:
     for warning in contents.warnings:
         _log.warning("%s", one_line(warning))
     print(f"{contents.tally}. Open {Path(str(asked.out)).expanduser() / files.PAGE}")
+    return 0

@@ -9,6 +9,7 @@ import collections
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedopt.analysis.render.words import counted, one_line
 from fedopt.cli.help import command_help, wants_help
 from fedopt.errors import InputError
 from fedopt.experiment.progress import duration
@@ -30,7 +31,9 @@ def main(arguments: Sequence[str]) -> int:
     rows = [(run.state, _progress(run), run.name, _remark(run)) for run in runs]
     state, progress, name = (max((len(row[i]) for row in rows), default=0) for i in range(3))
     for row in rows:
-        print(one_line(f"{row[0]:{state}}  {row[1]:>{progress}}  {row[2]:{name}}  {row[3]}"))
+        print(
+            one_line(f"{row[0]:{state}}  {row[1]:>{progress}}  {row[2]:{name}}  {row[3]}").rstrip()
+        )
     summary = tally([run.state for run in runs])
     if (seconds := seconds_left(runs)) is not None:
         is_halving = any(run.until not in (None, run.total_rounds) for run in runs)
@@ -41,16 +44,11 @@ def main(arguments: Sequence[str]) -> int:
 
 def tally(states: Sequence[str]) -> str:
     counts = ", ".join(f"{n:,} {state}" for state, n in collections.Counter(states).items())
-    return f"{len(states):,} {'run' if len(states) == 1 else 'runs'}: {counts or 'none yet'}."
-
-
-def one_line(text: str) -> str:
-    """Without what would move a terminal's cursor."""
-    return "".join(letter if letter.isprintable() else " " for letter in text).rstrip()
+    return f"{counted(len(states), 'run')}: {counts or 'none yet'}."
 
 
 def brief(reason: str) -> str:
-    words = one_line(" ".join(reason.split()))
+    words = one_line(" ".join(reason.split())).rstrip()
     return words if len(words) <= _LONGEST_REASON else f"{words[:_LONGEST_REASON]}..."
 
 

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedopt.cli.commands.status import brief, one_line, tally
+from fedopt.analysis.render.words import one_line
+from fedopt.cli.commands.status import brief, tally
 from fedopt.cli.help import command_help, wants_help
 from fedopt.errors import InputError
 from fedopt.experiment.progress import duration
@@ -81,7 +82,7 @@ def _list(campaign: Campaign) -> int:
         outcome = settled(point)
         states.append(outcome.status if outcome else "to run")
         varied = " ".join(f"{name}={_shown(value)}" for name, value in point.varied.items())
-        print(one_line(f"{states[-1]:8}  {point.name}  {varied}"))
+        print(one_line(f"{states[-1]:8}  {point.name}  {varied}").rstrip())
     rounds = sum(point.total_rounds for point in campaign.points)
     print(f"{tally(states)} They have {rounds:,} rounds in all.")
     return 0
