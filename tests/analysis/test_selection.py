@@ -195,6 +195,23 @@ def test_privacy_budgets_and_flags_named_by_the_user_do_not_compete(report):
 @pytest.mark.parametrize(
     "flags, name",
     [
+        ({"algorithm": "heterofl", "heterofl_rolling": True}, "FedRolex"),
+        ({"algorithm": "heterofl", "heterofl_rolling": True, "method": "FedRolex"}, "FedRolex"),
+        ({"preset": "fedbabu"}, "FedBABU"),
+        ({"preset": "fedbabu", "freeze": "*/bias"}, "FedBABU (freeze=*/bias)"),
+        ({"preset": "diloco"}, "DiLoCo"),
+        ({"freeze": ":head"}, "FedAvg (freeze=:head)"),
+    ],
+)
+def test_a_row_does_not_repeat_what_its_name_says(report, flags, name):
+    make_run("plain", **ADAM)
+    make_run("named", **flags)
+    assert {row["method"] for row in report()[0]} == {"FedAdam", name}
+
+
+@pytest.mark.parametrize(
+    "flags, name",
+    [
         ({"server_sgd_momentum": 0.9}, "FedAvgM"),
         (ADAM, "FedAdam"),
         ({"client_optimizer": "adam", "client_learning_rate": 0.1}, "FedAvg (client Adam)"),

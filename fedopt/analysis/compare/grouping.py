@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedopt.analysis.compare import spellings
-from fedopt.analysis.compare.methods import method_order, methods_of
+from fedopt.analysis.compare.methods import method_order, methods_of, said_by
 from fedopt.analysis.compare.roles import FlagRoles
 from fedopt.analysis.compare.scenarios import (
     UNKNOWN_TASK,
@@ -154,8 +154,8 @@ class _Grouper:
         unequal = varying(list(chosen.values()), self._defaults)
         rows = {}
         for family, members in self._families(runs).items():
-            # The empty settings stand for the defaults.
-            unusual = varying([{}, *(chosen[run] for run in members)], self._defaults)
+            # What the name leaves unsaid counts as its default.
+            unusual = varying([said_by(family), *(chosen[run] for run in members)], self._defaults)
             rows[family] = set(members), [name for name in unequal if name in unusual]
         return rows
 

@@ -28,6 +28,14 @@ _PLAIN = {
     "compression": "none",
 }
 """The choices that a name does not mention."""
+_SAID_BY_A_NAME: dict[str, dict[str, Any]] = {
+    "FedRolex": {"heterofl_rolling": True},
+    "FlexLoRA": {"lora_aggregation": "svd"},
+    "FFA-LoRA": {"freeze": ["*.lora_A.*"]},
+    "FedBABU": {"freeze": [":head"], "finetune_frozen": True},
+    "DiLoCo": {"keep_client_optimizer_state": True},
+    "DP-SGD": {"dp_unit": "example"},
+}
 
 
 def method_order(name: str) -> tuple[int, list[tuple[float, str]]]:
@@ -43,6 +51,12 @@ def methods_of(run: Run, *, ignoring: str | None = None) -> tuple[str, ...]:
     if not run.settings.keys() & {"server_optimizer", "algorithm"}:
         return (run.name,)
     return (usual_name({k: v for k, v in run.settings.items() if k != ignoring}),)
+
+
+def said_by(name: str) -> dict[str, Any]:
+    """The settings that go without saying for a method of this name."""
+    known = (flags for word, flags in _SAID_BY_A_NAME.items() if word in name)
+    return {flag: value for flags in known for flag, value in flags.items()}
 
 
 def _spelled(name: object) -> str:
