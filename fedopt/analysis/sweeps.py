@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 SEEDS = ("seed", "client_datasets_random_seed")
 RATES = ("client_learning_rate", "server_learning_rate")
+RATE_HEADINGS = {rate: rate.replace("_", " ").capitalize() for rate in RATES}
 HALVING_LABEL = "halving_metric"
 """The label in run.json by which a stopped run tells the metric that it was ranked by."""
 PARTITION_LABEL = "partition_seed"

@@ -73,6 +73,14 @@ def test_names_stay_text_and_the_page_stands_alone(cli):
         assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 
 
+def test_learning_rates_are_spelt_out_where_they_fit(cli):
+    make_run("a")
+    assert "Client LR  " in cli("report", "runs", "--noplots").out
+    assert Page().texts.count("Server learning rate") == 2
+    assert "Client learning rate" in Path("report/summary.md").read_text("utf-8")
+    assert r"LR & LR \\" in Path("report/summary.tex").read_text("utf-8")
+
+
 def test_the_page_names_the_winners_folder(cli):
     make_run("worse", [0.2, 0.3], client_learning_rate=0.01)
     make_run("better", [0.2, 0.6], client_learning_rate=0.1)

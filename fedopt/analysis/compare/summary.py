@@ -13,7 +13,7 @@ from fedopt.analysis.render import captions, tables
 from fedopt.analysis.render.commands import command_of
 from fedopt.analysis.render.tables import TextTable
 from fedopt.analysis.render.words import NOTHING, assignments, brief
-from fedopt.analysis.sweeps import RATES
+from fedopt.analysis.sweeps import RATE_HEADINGS, RATES
 
 
 def table_of(ranking: Ranking) -> TextTable:
@@ -31,10 +31,9 @@ def table_of(ranking: Ranking) -> TextTable:
         unit = tables.cost_unit([ranking])
         costs = [tables.cost_text(ranking, one, unit) for one in outcomes]
         columns[tables.cost_heading(ranking, unit)] = costs
-    for rate in RATES:
+    for rate, heading in RATE_HEADINGS.items():
         if any(rate in run.settings for run in ranking.scenario.runs):
-            side = rate.partition("_")[0].capitalize()
-            columns[f"{side} rate"] = [_rate_text(one, rate) for one in outcomes]
+            columns[heading] = [_rate_text(one, rate) for one in outcomes]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     bold = {(row, 1) for row, outcome in enumerate(outcomes) if ranking.is_best(outcome)}
     name, caption = ranking.scenario.name, _caption(ranking)

@@ -73,10 +73,15 @@ def _laid_out(rows: list[list[str]], form: str | TableFormat, header: Sequence[s
     return tabulate(rows, header, form, disable_numparse=True, colalign=alignment)
 
 
+def _narrow(heading: str) -> str:
+    """For a terminal and for paper, where a table has no room to spare."""
+    return one_line(heading).replace(" learning rate", " LR")
+
+
 def as_plain_text(tables: Iterable[TextTable]) -> str:
     blocks = []
     for table in tables:
-        rows = _laid_out([[*map(one_line, table.header)], *_cells(table, one_line)], "plain")
+        rows = _laid_out([[*map(_narrow, table.header)], *_cells(table, one_line)], "plain")
         caption = textwrap.fill(one_line(table.caption), 96)
         blocks.append(one_line(table.title) + textwrap.indent(f"\n{rows}\n\n{caption}", "  "))
     return "\n\n".join(blocks)
@@ -114,7 +119,7 @@ def as_latex(by_label: Mapping[str, TextTable], warnings: Sequence[str]) -> str:
 
 def _two_lines(heading: str) -> list[str]:
     """Headings on two lines keep a table inside the margins."""
-    return heading.split(" ", 1) if " " in heading else ["", heading]
+    return _narrow(heading).split(" ", 1) if " " in heading else ["", heading]
 
 
 def _has_long_names(table: TextTable) -> bool:

@@ -15,7 +15,7 @@ from fedopt.analysis.compare.ranking import Ranking
 from fedopt.analysis.load.runs import Run
 from fedopt.analysis.render.commands import command_of
 from fedopt.analysis.render.words import brief, counted, is_number
-from fedopt.analysis.sweeps import RATES
+from fedopt.analysis.sweeps import RATE_HEADINGS, RATES
 
 
 class Cell(NamedTuple):
@@ -50,7 +50,7 @@ def _runs(ranking: Ranking) -> dict[str, Any]:
                 cells += [_figure(ranking, measure, run) for measure in measures]
                 cells.append(Cell(run.name))
                 rows.append({"run": run, "cells": cells, "won": run in outcome.runs})
-    header = ["Method", "Status", "Seed", "Rounds", "Client rate", "Server rate", *others]
+    header = ["Method", "Status", "Seed", "Rounds", *RATE_HEADINGS.values(), *others]
     return {"header": [*header, *map(ranking.heading, measures), "Run"], "rows": rows}
 
 

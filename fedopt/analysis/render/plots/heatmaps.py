@@ -112,11 +112,11 @@ def _panels(
     row_height = 0.45 + 0.135 * further_lines + min(max(0.24 * tallest, 1.15), 1.5)
     figure = style.new_figure(width, 0.3 + rows * row_height)
     panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(names))]
-    unit = " (log₁₀)" if as_powers else ""
+    rate = "LR (log₁₀)" if as_powers else "learning rate"
     for i, (axes, title) in enumerate(zip(panels, titles, strict=True)):
         axes.set_title(title, pad=3)
-        axes.set_xlabel(f"Client rate{unit}" if i + columns >= len(panels) else "")
-        axes.set_ylabel("" if i % columns else f"Server rate{unit}")
+        axes.set_xlabel(f"Client {rate}" if i + columns >= len(panels) else "")
+        axes.set_ylabel("" if i % columns else f"Server {rate}")
     figure.align_ylabels(panels)
     return figure, panels, rows
 

@@ -17,10 +17,9 @@ from fedopt.analysis.render.plots import style
 from fedopt.analysis.render.plots.heatmaps import add_key, cell_of
 from fedopt.analysis.render.plots.style import MOST_METHODS, Look, Looks, drawable, omission_note
 from fedopt.analysis.render.words import brief, is_number
-from fedopt.analysis.sweeps import RATES
+from fedopt.analysis.sweeps import RATE_HEADINGS
 
 _MOST_TICKS = 8
-_LABELS = {rate: rate.replace("_", " ").capitalize() for rate in RATES}
 
 
 class FlagAxis:
@@ -97,7 +96,9 @@ def tuning_lines(
     lines = [tuning_line(outcome, flag) for outcome in outcomes]
     names = [style.legend_name(outcome.method.name, outcome.failure) for outcome in outcomes]
     figure, axes = style.with_legend(names, own_looks)
-    axis = FlagAxis(axes, [value for line in lines for value in line], _LABELS.get(flag, flag))
+    axis = FlagAxis(
+        axes, [value for line in lines for value in line], RATE_HEADINGS.get(flag, flag)
+    )
     for index, (outcome, line, look) in enumerate(zip(outcomes, lines, own_looks, strict=True)):
         scores = [score for score, _ in line.values()]
         axes.plot([axis.places[value] for value in line], scores, **look.of_a_line())
