@@ -15,7 +15,7 @@ from fedopt.data.settings import DataSettings
 from fedopt.data.tables import reading
 from fedopt.data.tables.encoding import Encoding
 from fedopt.data.tables.fitted import FittedTable
-from fedopt.data.tables.rows import Plan, Schema, Source
+from fedopt.data.tables.rows import LABEL, Layout, Plan, Schema, Source
 from fedopt.errors import FlagError
 from fedopt.models.base import Model
 from fedopt.models.mlp import MLP
@@ -109,20 +109,22 @@ class Tabular(Task):
         return self.load_table(source.path, source.partition_seed)
 
     def _plan(self) -> Plan:
+        layout = Layout(
+            {LABEL: self.label_column},
+            client=self.client_column,
+            split=self.split_column,
+            header=self.header,
+            sheet=self.sheet,
+            dropped=self.drop_columns,
+            task="tabular",
+            time=self.time_column,
+            skips_files=self.skip_other_files,
+            splits_copies=self.split_duplicates,
+            uses_all=True,
+        )
+        is_regression = self.objective == "regression"
         return Plan(
-            self.label_column,
-            self.client_column,
-            self.objective == "regression",
-            self.drop_columns,
-            self.categorical_columns,
-            self.decimal,
-            self.split_column,
-            self.header,
-            self.sheet,
-            self.keep_columns,
-            self.time_column,
-            self.split_duplicates,
-            self.skip_other_files,
+            layout, is_regression, self.categorical_columns, self.decimal, self.keep_columns
         )
 
     def load_table(self, table: Source, seed: int) -> TableData:
@@ -143,19 +145,16 @@ class Tabular(Task):
         )
 
     def _fitted_to(self, train: ClientData) -> tuple[Encoding, Scaling | None]:
+        """The inputs' encoding and a regression target's scaling, from training rows alone."""
         if train not in _fits:
             targets = (records["y"][:, np.newaxis] for records in train)
             target = Scaling.fitted(targets) if self.objective == "regression" else None
             _fits[train] = Encoding.fitted(train), target
         return _fits[train]
 
-    def _fitted(self, data: FederatedData) -> tuple[Encoding, Scaling | None]:
-        """The inputs' encoding and a regression target's scaling, from training rows alone."""
-        return self._fitted_to(data.train)
-
     def fitted(self, data: TableData) -> FittedTable:
         """All that it takes to apply this run's model to another table."""
-        return FittedTable(data.schema, *self._fitted(data), data.class_names)
+        return FittedTable(data.schema, *self._fitted_to(data.train), data.class_names)
 
     def kept(self, data: FederatedData) -> dict[str, Any]:
         if not isinstance(data, TableData):  # A plug-in has changed what `load` gave.
@@ -168,7 +167,7 @@ class Tabular(Task):
         return TablePredictor(kept, self._plan(), _stand_in)
 
     def preprocessor(self, data: FederatedData) -> Preprocessor:
-        encode, scale = self._fitted(data)
+        encode, scale = self._fitted_to(data.train)
 
         def targets(records: Records) -> np.ndarray:
             return records["y"] if scale is None else scale(records["y"])
@@ -184,13 +183,13 @@ class Tabular(Task):
         return Compactable(whole, compact, lambda model: WithOneHotInputs(model, encode.width))
 
     def model(self, data: FederatedData) -> Model:
-        encoding, target = self._fitted(data)
+        encoding, target = self._fitted_to(data.train)
         layers = (encoding.width, *_HIDDEN[self.model_id])
         if target is None:
             return MLP((*layers, len(data.class_names)))
         if (unit := target.spread.item()) > _LARGEST_UNIT:
             raise FlagError(
-                "tabular_label_column",
+                LABEL,
                 f"has a standard deviation of {unit:.2g}, over {_LARGEST_UNIT:g}. Rescale it.",
             )
         return Regressor((*layers, 1), unit)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fedopt import InputError
 from fedopt.data.tables import delimited, reading, schema
-from fedopt.data.tables.rows import Plan
+from fedopt.tasks.tabular import Tabular
 from tests.data.files import workbook, write
 from tests.support import real_data
 
@@ -25,7 +25,6 @@ NA,-3,2.500,,1.0
 """
 BODY = TABLE.split("\n", 1)[1]
 EUROPEAN = TABLE.replace(",", ";").replace(".", ",")
-PLAN = Plan("outcome", "site")
 
 
 CELLS = [
@@ -60,8 +59,12 @@ SPACED = """\
 """
 
 
-def read(content, **changes):
-    return reading.read(write("t.csv", content), PLAN._replace(**changes))
+def plan(label, client=None, **flags):
+    return Tabular(label_column=label, client_column=client, **flags)._plan()
+
+
+def read(content, label="outcome", client="site", **flags):
+    return reading.read(write("t.csv", content), plan(label, client, **flags))
 
 
 def parquet(frame):
@@ -145,7 +148,7 @@ def test_numbers_read_back_to_the_last_digit(tmp_path_factory, numbers, mark, gr
     number_reader = str.maketrans({".": mark, "_": "," if mark == "." else "."})
     lines = (f"{text.translate(number_reader)};{i % 2}\n" for i, text in enumerate(texts))
     path = write(tmp_path_factory.getbasetemp() / "numbers.csv", "x;y\n" + "".join(lines))
-    rows = schema.interpret(delimited.read(path, ["y"]), Plan("y"))
+    rows = schema.interpret(delimited.read(path, ["y"]), plan("y"))
     assert rows.arrays["numbers"][1:, 0].tolist() == numbers
 
 
@@ -176,8 +179,8 @@ def test_an_ambiguous_mark_needs_a_flag_or_another_column(text):
         (TABLE.replace("dose", ""), {}, "the column after Größe needs a name"),
         (TABLE, {"label": "outcom"}, "--tabular_label_column .*Did you mean outcome"),
         ("Title\n" + EUROPEAN, {"label": "outcom", "client": "sit"}, "Did you mean outcome"),
-        (TABLE, {"dropped": ("dose,ciyt",)}, "--tabular_drop_columns .*Did you mean city"),
-        (TABLE, {"dropped": ("dose", "city", "größe")}, "gives 0 inputs"),
+        (TABLE, {"drop_columns": ("dose,ciyt",)}, "--tabular_drop_columns .*Did you mean city"),
+        (TABLE, {"drop_columns": ("dose", "city", "größe")}, "gives 0 inputs"),
         ("a,1,0\nb,2,1\n", {}, r"row 1 looks like data \(a, 1, 0\)"),
         (
             "site,x,outcome\na,$5,0\na,$7,1\n",
@@ -199,7 +202,7 @@ def test_an_ambiguous_mark_needs_a_flag_or_another_column(text):
             "row 6 has 1 cells",
         ),
         (TABLE, {"label": "0.125", "client": None}, "no column .* header reads: site"),
-        (TABLE, {"split": "city"}, "row 2, column city holds 'Zürich', but a split is"),
+        (TABLE, {"split_column": "city"}, "row 2, column city holds 'Zürich', but a split is"),
         (TABLE, {"sheet": "data"}, "--tabular_sheet is set"),
         (SAME["workbook"], {"sheet": "date"}, "--tabular_sheet is 'date', but .* notes, data"),
         (SAME["workbook"], {"label": "outcom"}, "Did you mean outcome"),
@@ -229,7 +232,9 @@ def test_what_cannot_be_read_is_named_with_its_cause(content, changes, message):
 
 
 def test_columns_can_be_declared_categorical_or_dropped():
-    rows, _ = read(TABLE.replace("-3", "tall"), categorical=("größe",), dropped=("DOSE",))
+    rows, _ = read(
+        TABLE.replace("-3", "tall"), categorical_columns=("größe",), drop_columns=("DOSE",)
+    )
     assert "category: 4 values (171.5, 1e2, ?, tall)" in rows.account
     assert rows.arrays["numbers"].shape == (4, 0)
 
@@ -288,7 +293,9 @@ def test_spellings_and_codes(cells, categories):
     rows = with_column(cells)
     assert rows.schema.categories == {"x": categories or sorted(set(cells))}
     assert rows.arrays["numbers"][0].tolist() == [2.719]
-    assert with_column(cells, categorical=("x",)).schema.categories["x"] == sorted(set(cells))
+    assert with_column(cells, categorical_columns=("x",)).schema.categories["x"] == sorted(
+        set(cells)
+    )
 
 
 @pytest.mark.parametrize(
@@ -324,7 +331,7 @@ def test_a_suggested_flag_can_be_pasted(name):
         read(table, label="y", client=None)
     (flag,) = shlex.split(re.search(r"leave it out, (.*)\.$", str(caught.value))[1])
     dropped = (flag.removeprefix("--tabular_drop_columns="),)
-    assert read(table, label="y", client=None, dropped=dropped)[0].schema.numbers == ["z"]
+    assert read(table, label="y", client=None, drop_columns=dropped)[0].schema.numbers == ["z"]
 
 
 @given(
@@ -350,7 +357,7 @@ def test_a_cell_that_equals_the_labels_name_is_no_header():
 
 def test_the_real_heart_table_equals_what_pandas_reads():
     path = real_data("heart_disease/heart_by_hospital.csv")
-    rows, _ = reading.read(path, Plan("num", "hospital"))
+    rows, _ = reading.read(path, plan("num", "hospital"))
     frame = pd.read_csv(path, na_values="?")
     np.testing.assert_array_equal(rows.arrays["y"], frame.pop("num"))
     np.testing.assert_array_equal(rows.arrays["numbers"], frame[sorted(frame.columns[1:])])

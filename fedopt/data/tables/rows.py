@@ -15,6 +15,7 @@ Source: TypeAlias = "Path | pd.DataFrame"
 """A file, a folder, an archive or a table in memory."""
 
 SPLITS = ("train", "validation", "test")
+LABEL = "tabular_label_column"
 
 
 class Layout(NamedTuple):
@@ -72,36 +73,12 @@ class Layout(NamedTuple):
 class Plan(NamedTuple):
     """The flags that bear on reading a table as examples."""
 
-    label: str
-    client: str | None = None
-    regression: bool = False
-    dropped: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    decimal: str | None = None
-    split: str | None = None
-    header: bool | None = None
-    sheet: str | None = None
-    kept: tuple[str, ...] = ()
-    time: str | None = None
-    splits_copies: bool = False
-    skips_files: bool = False
-
-    @property
-    def layout(self) -> Layout:
-        label = {"tabular_label_column": self.label}
-        return Layout(
-            label,
-            self.client,
-            self.split,
-            self.header,
-            self.sheet,
-            self.dropped,
-            "tabular",
-            time=self.time,
-            skips_files=self.skips_files,
-            splits_copies=self.splits_copies,
-            uses_all=True,
-        )
+    layout: Layout
+    """Its `columns` hold the label, under `LABEL`."""
+    regression: bool
+    categorical: tuple[str, ...]
+    decimal: str | None
+    kept: tuple[str, ...]
 
 
 class Schema(NamedTuple):

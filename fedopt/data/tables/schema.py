@@ -13,7 +13,7 @@ from fedopt.data.tables.column_reader import ColumnReader, code_columns
 from fedopt.data.tables.columns import Table, flag_for
 from fedopt.data.tables.grouping import grouping_of, heading
 from fedopt.data.tables.numbers import ColumnProfile, NumberReader
-from fedopt.data.tables.rows import SPLITS, Plan, Rows, Schema
+from fedopt.data.tables.rows import LABEL, SPLITS, Plan, Rows, Schema
 from fedopt.errors import FlagError, InputError
 
 MOST_INPUTS = 100_000
@@ -63,8 +63,8 @@ class _Named(NamedTuple):
 
 def _named(table: Table, plan: Plan) -> _Named:
     parts = {flag: table.name_for(flag, name) for flag, name in plan.layout.required.items()}
-    label, taken = parts["tabular_label_column"], set(parts.values())
-    dropped = table.names_for("tabular_drop_columns", plan.dropped)
+    label, taken = parts[LABEL], set(parts.values())
+    dropped = table.names_for("tabular_drop_columns", plan.layout.dropped)
     as_written = table.names_for("tabular_categorical_columns", plan.categorical)
     kept = table.names_for("tabular_keep_columns", [n for n in plan.kept if n != EVERY_COLUMN])
     if clash := dropped & (taken | as_written | kept):
@@ -172,7 +172,7 @@ def interpret(table: Table, plan: Plan) -> Rows:
     _check_width(table, arrays, reader.ids)
     width = max(len(shown(name)) for name in table.names)
     lines = [f"  {shown(name):{width}}  {reader.notes[name]}" for name in table.names]
-    if not plan.splits_copies and ((groups := _copies(arrays)) != copies.ALONE).any():
+    if not plan.layout.splits_copies and ((groups := _copies(arrays)) != copies.ALONE).any():
         arrays[copies.COPY_GROUP] = groups
         lines.append(copies.account(groups))
     account = "\n".join([*heading(table, grouping), *lines])

@@ -8,7 +8,7 @@ import numpy as np
 from fedopt.backend import Tree
 from fedopt.data.clients import FederatedData, Records, count, take
 from fedopt.data.tables.fitted import FittedTable
-from fedopt.data.tables.rows import Plan
+from fedopt.data.tables.rows import LABEL, Plan
 from fedopt.data.unlabelled import tables
 from fedopt.errors import InputError
 from fedopt.tasks.predictors.base import Columns, Encoder, Inputs, Outputs, Predictor, Source
@@ -40,15 +40,15 @@ class TablePredictor(Predictor):
         return self._as_data(self._fitted, self._with_labels(self._fitted.made_up_records()))
 
     def read(self, source: Source, encode: Encoder) -> Inputs:
-        plan = self._plan
+        run = self._plan.layout
         layout = self._fitted.layout(
-            client=plan.client, header=plan.header, sheet=plan.sheet, dropped=plan.dropped
+            client=run.client, header=run.header, sheet=run.sheet, dropped=run.dropped
         )
         new = tables.read(source, layout)
         table = new.table
-        if plan.header is False and table.header_row is None:
+        if run.header is False and table.header_row is None:
             self._check_numbering(table.path, len(table.names))
-        records = self._with_labels(self._fitted.records(table, plan.decimal))
+        records = self._with_labels(self._fitted.records(table, self._plan.decimal))
 
         def rows(places: np.ndarray) -> Tree:
             return encode(take(records, places))
@@ -58,16 +58,16 @@ class TablePredictor(Predictor):
     def labels(self, source: Source, inputs: Inputs) -> Sequence[str] | None:
         if self._fitted.target is not None or inputs.column is None:
             return None
-        return inputs.column(self._plan.label)
+        return inputs.column(self._plan.layout.columns[LABEL])
 
     def _check_numbering(self, path: object, width: int) -> None:
         """Without a header, a column that is left out gives those after it other names."""
-        plan = self._plan
-        dropped = (name for given in plan.dropped for name in given.split(","))
+        run = self._plan.layout
+        dropped = (name for given in run.dropped for name in given.split(","))
         others = [*self._fitted.layout().inputs, *self._fitted.schema.others, *dropped]
-        others += filter(None, (plan.client, plan.split))
+        others += filter(None, (run.client, run.split))
         last = max(int(name) for name in others if name.strip().isdigit())
-        if not last <= width <= max(last, int(plan.label)):
+        if not last <= width <= max(last, int(run.columns[LABEL])):
             raise InputError(
                 f"{path} has {width} columns, and no header to match them by. Give it the columns "
                 "of the table that was trained on; the label's cells may be empty."
