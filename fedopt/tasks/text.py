@@ -190,14 +190,13 @@ class Text(FineTuning):
         if not self.is_language and self.label_column is not None:
             columns[corpus.LABEL] = self.label_column
         layout = self._layout()._replace(
-            columns=columns, split=self.split_column, skips_files=self.skip_other_files
+            columns=columns,
+            split=self.split_column,
+            skips_files=self.skip_other_files,
+            splits_copies=self.split_duplicates,
         )
         rows = corpus.read(
-            table,
-            layout,
-            finds_split=not self.ignore_split_columns,
-            splits_copies=self.split_duplicates,
-            template=self._template,
+            table, layout, finds_split=not self.ignore_split_columns, template=self._template
         )
         splits = reading.divided(rows.arrays, rows.client_ids, self.test_fraction, seed, "text")
         return TextData(

@@ -12,7 +12,7 @@ from fedopt.data import DataSettings, fingerprint
 from fedopt.data.clients import join
 from fedopt.data.tables import reading
 from fedopt.data.tables.rows import Layout
-from fedopt.data.tables.texts import read_texts
+from fedopt.data.text import corpus
 from fedopt.tasks.classification import Classification
 from fedopt.tasks.tabular import Tabular
 from tests.data import files
@@ -191,22 +191,25 @@ def test_texts_come_as_written_with_their_clients_and_splits():
     write("d/train/b.csv", 'Text,label\n"007, he said",2\n')
     write("d/test/a.csv", "text,label\n1.0,\n")
     layout = Layout({"text_column": "text", "text_label_column": "label"}, task="text")
-    texts = read_texts(Path("d"), layout)
-    splits = reading.divided(texts.arrays, texts.client_ids, 0.2, 1, "text")
+    rows, ids, _ = corpus.cells_of(Path("d"), layout, finds_split=True)
+    splits = reading.divided(rows, ids, 0.2, 1, "text")
     found = {name: files.labels_of(clients, "text_column") for name, clients in splits.items()}
     assert found == {"train": {"a": [" NA\n", "é"], "b": ["007, he said"]}, "test": {"a": ["1.0"]}}
+    layout = layout._replace(columns={"text_column": "text"})
+    before = corpus.read(Path("d"), layout, finds_split=True).fingerprint
     write("d/test/a.csv", "text,label\n1.00,\n")
-    assert read_texts(Path("d"), layout).fingerprint != texts.fingerprint
+    assert corpus.read(Path("d"), layout, finds_split=True).fingerprint != before
     with pytest.raises(InputError, match="--text_client_column is 'who'"):
-        read_texts(Path("d"), layout._replace(client="who"))
+        corpus.read(Path("d"), layout._replace(client="who"), finds_split=True)
 
 
 def test_real_texts_equal_what_pandas_reads():
     path = real_data("persuasion/acts.csv")
-    texts = read_texts(path, Layout({"text_column": "text"}, "client", task="text"))
+    layout = Layout({"text_column": "text"}, "client", task="text")
+    rows, ids, _ = corpus.cells_of(path, layout, finds_split=True)
     frame = pd.read_csv(path, keep_default_na=False)
-    assert texts.arrays["text_column"].tolist() == frame.text.tolist()
-    assert np.take(texts.client_ids, texts.arrays["owners"]).tolist() == frame.client.tolist()
+    assert rows["text_column"].tolist() == frame.text.tolist()
+    assert np.take(ids, rows["owners"]).tolist() == frame.client.tolist()
 
 
 def test_a_dataframe_is_the_same_data_as_its_csv():

@@ -150,11 +150,11 @@ def test_long_texts_are_copies_and_stock_phrases_are_not():
     texts = [f"This is review number {n}, of a film that I saw." for n in range(30)] * 3
     frame = pd.DataFrame({"t": texts + ["Thanks!"] * 8, "part": ["train"] * 90 + ["test"] * 8})
     layout = Layout({corpus.TEXT: "t"}, task="text")
-    rows = corpus.read(frame, layout, finds_split=False, splits_copies=False)
+    rows = corpus.read(frame, layout, finds_split=False)
     assert (rows.arrays[copies.COPY_GROUP] == copies.ALONE).tolist() == [False] * 90 + [True] * 8
     splits = reading.divided(rows.arrays, [], 0.2, 1, "text").values()
     assert not shared([set(rows.texts[split[0]["text"]]) - {"Thanks!"} for split in splits])
-    rows = corpus.read(frame, layout, finds_split=True, splits_copies=False)
+    rows = corpus.read(frame, layout, finds_split=True)
     assert reading.divided(rows.arrays, [], 0.2, 1, "text")["test"].size(0) == 8
 
 

@@ -38,7 +38,7 @@ def test_the_clients_texts_are_not_trained_on_twice(caplog):
     write("d/global_training.json", json.dumps(sums[:30][::-1]))
     write("d/global_test.json", json.dumps(sums[30:]))
     layout = Layout({corpus.TEXT: "response", corpus.PROMPT: "instruction"}, task="text")
-    read = corpus.read(Path("d"), layout, finds_split=True, splits_copies=False)
+    read = corpus.read(Path("d"), layout, finds_split=True)
     training = read.arrays["splits"] == 0
     assert sorted(np.unique(read.arrays["owners"][training], return_counts=True)[1]) == [10] * 3
     assert sorted(read.texts) == sorted(row["response"] for row in sums)

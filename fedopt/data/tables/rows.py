@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fedopt.data.spelling import key_of
+from fedopt.data.spelling import key_of, some_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,3 +105,16 @@ class Rows(NamedTuple):
     """How the file and each column were read."""
     warnings: list[str]
     schema: Schema
+
+
+def for_training(arrays: Mapping[str, np.ndarray]) -> np.ndarray | slice:
+    """The rows that the data's own splits leave for training."""
+    return arrays["splits"] == SPLITS.index("train") if "splits" in arrays else slice(None)
+
+
+def untrained(arrays: Mapping[str, np.ndarray], class_names: Sequence[str]) -> list[str]:
+    """A warning, if the data's own splits keep a class from training."""
+    if "splits" not in arrays or not class_names:
+        return []
+    absent = [class_names[y] for y in np.setdiff1d(arrays["y"], arrays["y"][for_training(arrays)])]
+    return [f"These classes have no training row: {some_of(absent)}."] if absent else []

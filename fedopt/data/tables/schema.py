@@ -7,13 +7,13 @@ import numpy as np
 
 from fedopt.data import copies
 from fedopt.data.holdout import TIME
-from fedopt.data.spelling import key_of, shown, some_of
+from fedopt.data.spelling import key_of, shown
 from fedopt.data.tables import roles
 from fedopt.data.tables.column_reader import ColumnReader, code_columns
 from fedopt.data.tables.columns import Table, flag_for
 from fedopt.data.tables.grouping import grouping_of, heading
 from fedopt.data.tables.numbers import ColumnProfile, NumberReader
-from fedopt.data.tables.rows import LABEL, SPLITS, Plan, Rows, Schema
+from fedopt.data.tables.rows import LABEL, Plan, Rows, Schema, for_training, untrained
 from fedopt.errors import FlagError, InputError
 
 MOST_INPUTS = 100_000
@@ -31,15 +31,6 @@ def _labelled(table: Table, label: str, has_label: np.ndarray, warnings: list[st
             f"the first is row {table.rows[first]}{where}."
         )
     return has_label
-
-
-def _untrained(arrays: Mapping[str, np.ndarray], class_names: list[str]) -> list[str]:
-    """A warning, if the data's own splits keep a class from training."""
-    if "splits" not in arrays or not class_names:
-        return []
-    trained = arrays["y"][arrays["splits"] == SPLITS.index("train")]
-    absent = [class_names[y] for y in np.setdiff1d(arrays["y"], trained)]
-    return [f"These classes have no training row: {some_of(absent)}."] if absent else []
 
 
 def side_by_side(columns: Collection[np.ndarray], dtype: type, kept: np.ndarray) -> np.ndarray:
@@ -130,7 +121,7 @@ def _check_width(table: Table, arrays: Mapping[str, np.ndarray], ids: Collection
 def _copies(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     """Among the rows that may yet be held out. The same values at another time are a new row."""
     groups = np.full(len(arrays["y"]), copies.ALONE, np.int32)
-    rows = arrays["splits"] == SPLITS.index("train") if "splits" in arrays else slice(None)
+    rows = for_training(arrays)
     moments = [arrays[TIME]] if TIME in arrays else []
     columns = [*arrays["numbers"].T, *arrays["categories"].T, *moments, arrays["y"]]
     groups[rows] = copies.of_columns([column[rows] for column in columns])
@@ -176,7 +167,7 @@ def interpret(table: Table, plan: Plan) -> Rows:
         arrays[copies.COPY_GROUP] = groups
         lines.append(copies.account(groups))
     account = "\n".join([*heading(table, grouping), *lines])
-    warnings = [*grouping.warnings, *reader.warnings, *_untrained(arrays, class_names)]
+    warnings = [*grouping.warnings, *reader.warnings, *untrained(arrays, class_names)]
     others = sorted(set(table.names) - {named.label, *numbers, *categories})
     schema = Schema(
         list(numbers),

@@ -2,22 +2,26 @@
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fedopt.data import classes, copies, fingerprint, spelling
 from fedopt.data.clients import InMemoryClients, Records
-from fedopt.data.tables.rows import SPLITS, Layout, Source
-from fedopt.data.tables.texts import read_texts
+from fedopt.data.tables import reading
+from fedopt.data.tables.rows import Layout, Source, for_training, untrained
 from fedopt.data.text import chats
 from fedopt.data.text.prompts import Template
 from fedopt.data.text.tokens import RowError
 from fedopt.errors import InputError
 
+if TYPE_CHECKING:
+    from fedopt.data.tables.columns import RowIndex
+
 _log = logging.getLogger(__name__)
 
 TEXT, LABEL, PROMPT = "text_column", "text_label_column", "text_prompt_column"
+_ONE_TEXT = "For lists of chat messages, set --text_objective=chat."
 
 
 class Corpus(NamedTuple):
@@ -46,18 +50,38 @@ def _leaving_out(rows: Records, lacking: np.ndarray, what: str) -> Records:
     return {name: values[~lacking] for name, values in rows.items()}
 
 
+def cells_of(
+    source: Source, layout: Layout, finds_split: bool
+) -> tuple[Records, list[str], "RowIndex"]:
+    """The rows as they are written, the clients' ids if any, and where each row is from.
+
+    The rows have texts under the keys of `layout.columns`; `owners`; and perhaps `splits`.
+    """
+    from fedopt.data.tables import roles
+    from fedopt.data.tables.grouping import grouping_of, heading
+
+    table, warnings = reading.gathered(source, layout)
+    columns = set(table.named_columns())
+    names = {flag: table.name_for(flag, name) for flag, name in layout.required.items()}
+    found = roles.split_columns(table, columns - set(names.values())) if finds_split else []
+    layout = roles.with_split(table, layout, found, "Or add --text_ignore_split_columns.")
+    grouping = grouping_of(table, layout)
+    rows = {
+        flag: np.array(table.texts(names[flag], _ONE_TEXT).to_pylist(), object)
+        for flag in layout.columns
+    }
+    lines = heading(table, grouping)
+    if layout.split is not None:
+        lines.append(f"  split: as column {spelling.shown(layout.split)} says")
+    reading.report(source, "\n".join(lines), warnings + grouping.warnings)
+    return rows | grouping.arrays, grouping.client_ids, table.places
+
+
 def read(
-    source: Source,
-    layout: Layout,
-    *,
-    finds_split: bool,
-    splits_copies: bool,
-    template: Template | None = None,
+    source: Source, layout: Layout, *, finds_split: bool, template: Template | None = None
 ) -> Corpus:
     """`layout.columns` has `TEXT`, and perhaps `LABEL`, `PROMPT` or the template's fields."""
-    rows, client_ids, _, places = read_texts(
-        source, layout._replace(splits_copies=splits_copies), finds_split
-    )
+    rows, client_ids, places = cells_of(source, layout, finds_split)
     if template is not None:
         rows[PROMPT] = template.filled(list(map(rows.pop, fields_of(template))))
     rows["place"] = np.arange(len(rows[TEXT]))
@@ -67,7 +91,8 @@ def read(
         rows["y"], names = classes.numbered(rows.pop(LABEL), LABEL)
         rows = _leaving_out(rows, rows["y"] < 0, "label")
         _log.info("  label: %s classes (%s)", f"{len(names):,}", spelling.some_of(names))
-        _warn_of_untrained(rows, names)
+        for warning in untrained(rows, names):
+            _log.warning("%s", warning)
     if client_ids:
         _log.info("  clients: %s (%s)", f"{len(client_ids):,}", spelling.some_of(client_ids, 6))
     where = places[rows.pop("place")].where
@@ -76,7 +101,7 @@ def read(
     cells = fingerprint.of_clients(InMemoryClients({"": rows}))
     texts, prompts = rows.pop(TEXT), rows.pop(PROMPT, None)
     rows["text"] = np.arange(len(texts), dtype=np.int32)
-    if not splits_copies:
+    if not layout.splits_copies:
         _mark_copies(rows, texts if prompts is None else prompts + "\n" + texts)
     digest = fingerprint.of_value([cells, client_ids, names])
     return Corpus(texts, prompts, rows, client_ids, names, digest, where)
@@ -93,16 +118,9 @@ def _tidy_chats(texts: np.ndarray, where: Callable[[int], str]) -> None:
 
 def _mark_copies(rows: Records, texts: np.ndarray) -> None:
     """Among the rows that may yet be held out."""
-    among = rows["splits"] == SPLITS.index("train") if "splits" in rows else slice(None)
+    among = for_training(rows)
     groups = np.full(len(texts), copies.ALONE, np.int32)
     groups[among] = copies.of_texts(texts[among])
     if (groups != copies.ALONE).any():
         rows[copies.COPY_GROUP] = groups
         _log.info("%s", copies.account(groups))
-
-
-def _warn_of_untrained(rows: Records, names: list[str]) -> None:
-    if "splits" in rows:
-        trained = rows["y"][rows["splits"] == SPLITS.index("train")]
-        if absent := [names[y] for y in np.setdiff1d(rows["y"], trained)]:
-            _log.warning("These classes have no training row: %s.", spelling.some_of(absent))
