@@ -18,7 +18,7 @@ from fedopt.data.images import pixels, sets
 from fedopt.data.images.pixels import ImageData
 from fedopt.data.images.shapes import as_image, has_channels_first, is_image
 from fedopt.data.images.tables.choices import Choices
-from fedopt.data.io import reading
+from fedopt.data.io import npz, reading
 from fedopt.data.io.splits import UNSPLIT, Splits
 from fedopt.data.scaling import Scaling
 from fedopt.data.settings import DataSettings
@@ -175,7 +175,7 @@ class Classification(FineTuning):
             raise FlagError("classification_image_size", problem)
         files = reading.files_at(source.path, skips_files=self.skip_other_files)
         if not self.split_duplicates:
-            files = reading.without_pools(files, self.skip_other_files)
+            files = npz.without_pools(files, self.skip_other_files)
         raw, has_natural_clients, digest = reading.read_files(source.path, files)
         splits, class_names = labelled.numbered(raw, source.path, self.exact_labels)
         splits = self._with_copies(splits, source, copies.of_arrays)

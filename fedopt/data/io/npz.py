@@ -14,7 +14,7 @@ from fedopt.data import cache, copies, fingerprint
 from fedopt.data.clients import GroupedClients, count
 from fedopt.data.io import layout, pooled
 from fedopt.data.io.finding import Found
-from fedopt.data.io.kinds import damaged, opened
+from fedopt.data.io.kinds import Kind, damaged, opened
 from fedopt.data.io.splits import POOL, UNSPLIT, Contents, Splits, split_of, without_split
 from fedopt.data.io.store import Entry, stored
 from fedopt.data.spelling import shown
@@ -23,7 +23,7 @@ from fedopt.errors import InputError
 _log = logging.getLogger(__name__)
 
 MOST_BYTES = 8 * 2**30
-ROLES = {
+_ROLES = {
     "x": ("x", "image", "input", "feature", "data"),
     "y": ("y", "label", "target"),
     "client": ("client", "clientid", "user", "userid", "group"),
@@ -40,30 +40,40 @@ class _Part(NamedTuple):
     owner: str = POOL
 
 
-def _is_pickled(path: Path, member: zipfile.ZipInfo) -> bool:
-    with opened(path) as file, zipfile.ZipFile(file) as archive, archive.open(member) as array:
+def names_in(path: Path) -> list[str]:
+    """Of the file's arrays."""
+    with opened(path) as file, zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+    if sum(member.file_size for member in members) > MOST_BYTES:
+        raise InputError(f"{path} holds over 8 GiB of arrays, the limit for NPZ.")
+    return [member.filename.removesuffix(".npy") for member in members]
+
+
+def role_of(name: str) -> str | None:
+    """`x` for x_test or images; likewise `y` and `client`."""
+    word = without_split(name).removesuffix("s")
+    return next((role for role, words in _ROLES.items() if word in words), None)
+
+
+def _is_pickled(path: Path, name: str) -> bool:
+    with opened(path) as file, zipfile.ZipFile(file) as zipped, zipped.open(f"{name}.npy") as array:
         return b"'descr': '|O'" in array.read(128)
 
 
 def _names(path: Path, default_split: str, warns: bool) -> dict[str, dict[str, str]]:
     """The arrays' names by split and role."""
-    with opened(path) as file, zipfile.ZipFile(file) as archive:
-        members = archive.infolist()
-    if sum(member.file_size for member in members) > MOST_BYTES:
-        raise InputError(f"{path} holds over 8 GiB of arrays, the limit for NPZ.")
-    names = [member.filename.removesuffix(".npy") for member in members]
+    names = names_in(path)
     found: dict[str, dict[str, str]] = {}
     unused = []
     for name in names:
-        word = without_split(name).removesuffix("s")
-        if role := next((role for role, words in ROLES.items() if word in words), None):
+        if role := role_of(name):
             split = default_split if split_of(name) == UNSPLIT else split_of(name)
             if (other := found.setdefault(split, {}).setdefault(role, name)) != name:
                 raise InputError(f"In {path}, both {other} and {name} could be {role}. Keep one.")
         else:
             unused.append(name)
     if not found or any({"x", "y"} - roles.keys() for roles in found.values()):
-        if len(names) == 1 and _is_pickled(path, members[0]):
+        if len(names) == 1 and _is_pickled(path, names[0]):
             raise InputError(
                 f"In {path}, {shown(names[0])} is a pickled Python object, which is never loaded. "
                 "If you trust these files, save each again: "
@@ -159,9 +169,9 @@ def _keys(part: _Part) -> np.ndarray:
         return np.array([copies.key_of(one.astype(np.float32).tobytes()) for one in x], np.uint64)
 
 
-def without_pools(files: Sequence[Found], task: str, skips_files: bool) -> list[Found]:
-    """Less any file that is the clients' files over again."""
-    if len(files) < pooled.FEWEST_FILES:
+def without_pools(files: Sequence[Found], skips_files: bool) -> list[Found]:
+    """Less any file that is the clients' files over again. Only with NPZ may a file be a client."""
+    if files[0].kind is not Kind.NPZ or len(files) < pooled.FEWEST_FILES:
         return list(files)
     parts = _parts(files)
 
@@ -174,7 +184,7 @@ def without_pools(files: Sequence[Found], task: str, skips_files: bool) -> list[
             pooled.Examples("/".join(part.file.name), part.split, keys[f"arr_{place}"])
             for place, part in enumerate(parts)
         ]
-    pools = pooled.left_out(examples, task, skips_files)
+    pools = pooled.left_out(examples, "classification", skips_files)
     unused = {parts[place].file: warning for place, warning in pools.items()}
     # Its test arrays may be the only ones, or differ from the clients'.
     for place, part in enumerate(parts):
@@ -182,7 +192,7 @@ def without_pools(files: Sequence[Found], task: str, skips_files: bool) -> list[
             raise InputError(
                 f"{part.file.path} pools the other files' examples, but not in {part.names['x']}. "
                 "Save those arrays in a file of their own; or, to go on without the file, add "
-                f"--{task}_skip_other_files."
+                "--classification_skip_other_files."
             )
     for warning in unused.values():
         _log.warning("%s", warning)

@@ -1,7 +1,7 @@
 """Reads clients' records from a path, in whichever format it has."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedopt.data import fingerprint
@@ -74,18 +74,6 @@ def files_at(path: Path, dataset: str | None = None, skips_files: bool = True) -
     return files
 
 
-def without_pools(files: Sequence[Found], skips_files: bool) -> list[Found]:
-    """Less a pooled copy of the clients' files. Only with NPZ may a file be a client."""
-    if files[0].kind is not Kind.NPZ:
-        return list(files)
-    return npz.without_pools(files, "classification", skips_files)
-
-
-def _fingerprint(files: Iterable[Found]) -> str:
-    ordered = sorted(files, key=lambda file: _ORDER.index(file.split))
-    return fingerprint.of_files(file.path for file in ordered)
-
-
 def read_files(path: Path, files: Sequence[Found], dataset: str | None = None) -> Contents:
     contents = _contents(path, files, dataset)
     if not any(len(clients) for clients in contents.splits.values()):
@@ -93,7 +81,8 @@ def read_files(path: Path, files: Sequence[Found], dataset: str | None = None) -
     if UNSPLIT in contents.splits and len(contents.splits) > 1:
         raise InputError(f"{path} holds examples with a split in their name, and some without.")
     splits = {split: contents.splits[split] for split in _ORDER if split in contents.splits}
-    digest = _fingerprint(files)
+    ordered = sorted(files, key=lambda file: _ORDER.index(file.split))
+    digest = fingerprint.of_files(file.path for file in ordered)
     if contents.fingerprint:
         digest = fingerprint.of_value([digest, contents.fingerprint])
     return Contents(splits, contents.has_natural_clients, digest)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_KINDS = (Kind.TEXT, Kind.PARQUET, Kind.SPREADSHEET, Kind.JSON, Kind.ARFF)
+KINDS = (Kind.TEXT, Kind.PARQUET, Kind.SPREADSHEET, Kind.JSON, Kind.ARFF)
 _WANTED = "tables in CSV, Parquet, Excel, JSON Lines or ARFF"
 _VERSION = 4
 """Raise it whenever the same files would give other rows."""
@@ -38,7 +38,7 @@ def gathered(source: Source, layout: Layout) -> "Gathered":
     from fedopt.data.tables import gathering
 
     if isinstance(source, Path):
-        return gathering.of_files(source, find(source, _KINDS, _WANTED), layout)
+        return gathering.of_files(source, find(source, KINDS, _WANTED), layout)
     return gathering.of_frame(source, layout)
 
 
@@ -65,7 +65,7 @@ def _interpreted(found: "Gathered", plan: Plan) -> tuple[Rows, str]:
 
 
 def _cached(path: Path, plan: Plan) -> tuple[Rows, str]:
-    files: list[Found] = find(path, _KINDS, _WANTED)
+    files: list[Found] = find(path, KINDS, _WANTED)
 
     def parse(folder: Path) -> None:
         from fedopt.data.tables import gathering

@@ -1,6 +1,5 @@
 """Reads arrays that are to be predicted, from any file or object. They need no labels."""
 
-import zipfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from fedopt.data.clients import InMemoryClients, Records, count, join
 from fedopt.data.io import idx, npz, reading
 from fedopt.data.io.kinds import Kind, damaged, kind_of, opened
-from fedopt.data.io.splits import POOL, split_of, without_split
+from fedopt.data.io.splits import POOL, split_of
 from fedopt.data.spelling import some_of
 from fedopt.errors import InputError
 
@@ -33,8 +32,7 @@ class Unlabelled(NamedTuple):
 
 def _role(name: str) -> str:
     """`x` for x_test or images, as in training; else the name itself."""
-    word = "x" if name == "pixels" else without_split(name).removesuffix("s")
-    return next((role for role, words in npz.ROLES.items() if word in words), name)
+    return "x" if name == "pixels" else npz.role_of(name) or name
 
 
 def _npy(path: Path) -> np.ndarray:
@@ -47,11 +45,7 @@ def _npy(path: Path) -> np.ndarray:
 
 def _npz(path: Path, wanted: Collection[str]) -> list[RecordGroup]:
     """Unlike in training, the rows keep their order."""
-    with opened(path) as file, zipfile.ZipFile(file) as archive:
-        members = archive.infolist()
-    if sum(member.file_size for member in members) > npz.MOST_BYTES:
-        raise InputError(f"{path} holds over 8 GiB of arrays, the limit for NPZ.")
-    names = [member.filename.removesuffix(".npy") for member in members]
+    names = npz.names_in(path)
     if len(names) == 1 and len(wanted) == 1:
         return [RecordGroup({min(wanted): npz.read_array(path, names[0])})]
     used = [name for name in names if name in wanted or _role(name) in (*wanted, "client")]

@@ -12,6 +12,7 @@ from fedopt.data.clients import FederatedData, Records, count, take
 from fedopt.data.images.tables.choices import Choices
 from fedopt.data.io import npz
 from fedopt.data.io.kinds import Kind, head_of, kind_of
+from fedopt.data.tables import reading
 from fedopt.data.tables.rows import Layout
 from fedopt.data.unlabelled import arrays, tables
 from fedopt.data.unlabelled import images as image_files
@@ -29,7 +30,6 @@ from fedopt.tasks.predictors.base import (
     number_columns,
 )
 
-_TABLES = (Kind.TEXT, Kind.PARQUET, Kind.SPREADSHEET, Kind.ARFF, Kind.JSON)
 _TEXTS = ("bytes", "str")
 _LARGEST = 1e30
 
@@ -37,7 +37,7 @@ _LARGEST = 1e30
 def _is_table(source: Source) -> bool:
     if not isinstance(source, Path):
         return hasattr(source, "columns")
-    if source.is_dir() or (kind := kind_of(source)) not in _TABLES:
+    if source.is_dir() or (kind := kind_of(source)) not in reading.KINDS:
         return False
     is_leaf = any(key in head_of(source) for key in (b'"users"', b'"user_data"', b'"num_samples"'))
     return not (kind is Kind.JSON and is_leaf)
