@@ -81,16 +81,16 @@ class _Chosen(ClientData):
 
 def _held(clients: ClientData, fraction: float, seed: int, purpose: str) -> np.ndarray:
     """Marks the held-out records of all clients. A copy goes where its first occurrence does."""
-    number_reader = [{n: rows[n] for n in (TIME, COPY_GROUP) if n in rows} for rows in clients]
+    marks = [{n: rows[n] for n in (TIME, COPY_GROUP) if n in rows} for rows in clients]
     sizes = clients.sizes()
     first = np.arange(sizes.sum())
-    if COPY_GROUP in number_reader[0]:
-        groups = np.concatenate([own[COPY_GROUP] for own in number_reader])
+    if COPY_GROUP in marks[0]:
+        groups = np.concatenate([own[COPY_GROUP] for own in marks])
         _, starts, places = np.unique(groups, return_index=True, return_inverse=True)
         first = np.where(groups == ALONE, first, starts[places])
     is_held = np.zeros(len(first), bool)
     spans = np.split(np.arange(len(first)), sizes.cumsum()[:-1])
-    for index, (span, own) in enumerate(zip(spans, number_reader, strict=True)):
+    for index, (span, own) in enumerate(zip(spans, marks, strict=True)):
         if TIME in own:
             is_held[span] = _latest(own[TIME], fraction)
         else:

@@ -45,28 +45,23 @@ class ImageFiles(ABC):
 
 
 class InFolders(ImageFiles):
-    def __init__(self, root: Path, image_folders: Sequence[ImageFolder]) -> None:
-        self.origin, self._albums = root, image_folders
-        self.labelling = [
-            (one.split, one.client, one.label, len(one.files)) for one in image_folders
-        ]
-        self._starts = [
-            0,
-            *itertools.accumulate(len(image_folder.files) for image_folder in image_folders),
-        ]
+    def __init__(self, root: Path, folders: Sequence[ImageFolder]) -> None:
+        self.origin, self._folders = root, folders
+        self.labelling = [(one.split, one.client, one.label, len(one.files)) for one in folders]
+        self._starts = [0, *itertools.accumulate(len(folder.files) for folder in folders)]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def path(self, number: int) -> Path:
-        image_folder = bisect.bisect_right(self._starts, number) - 1
-        return self._albums[image_folder].path(self.origin, number - self._starts[image_folder])
+        place = bisect.bisect_right(self._starts, number) - 1
+        return self._folders[place].path(self.origin, number - self._starts[place])
 
     def stamps(self) -> Iterator[object]:
         yield self.origin.resolve()
-        for image_folder in self._albums:
-            folder = self.origin.joinpath(*image_folder.folders)
-            yield image_folder, _stamps(f"{folder}/{name}" for name in image_folder.files)
+        for folder in self._folders:
+            path = self.origin.joinpath(*folder.folders)
+            yield folder, _stamps(f"{path}/{name}" for name in folder.files)
 
 
 class Embedded(NamedTuple):

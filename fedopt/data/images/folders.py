@@ -90,8 +90,8 @@ def _is_arrays(path: Path) -> bool:
 
 def _split_level(image_folders: Sequence[ImageFolder]) -> int | None:
     """The depth at which the folders are splits. A class may be called `train` all the same."""
-    for level in range(min(len(image_folder.folders) for image_folder in image_folders)):
-        names = {image_folder.folders[level] for image_folder in image_folders}
+    for level in range(min(len(folder.folders) for folder in image_folders)):
+        names = {folder.folders[level] for folder in image_folders}
         splits = set(map(split_of, names))
         if all(map(is_split, names)) or (UNSPLIT not in splits and len(splits) == len(names) > 1):
             return level
@@ -101,76 +101,72 @@ def _split_level(image_folders: Sequence[ImageFolder]) -> int | None:
 def _labelled(root: Path, image_folders: Sequence[ImageFolder]) -> list[ImageFolder]:
     level = _split_level(image_folders)
     splits = [
-        UNSPLIT if level is None else split_of(image_folder.folders[level])
-        for image_folder in image_folders
+        UNSPLIT if level is None else split_of(folder.folders[level]) for folder in image_folders
     ]
     paths = [
         [
             unicodedata.normalize("NFC", name)
-            for at, name in enumerate(image_folder.folders)
+            for at, name in enumerate(folder.folders)
             if at != level
         ]
-        for image_folder in image_folders
+        for folder in image_folders
     ]
     # A folder that all images share, as an archive's top folder, says nothing.
     while all(len(path) > 1 and path[0] == paths[0][0] for path in paths):
         paths = [path[1:] for path in paths]
     depths: dict[str, tuple[int, ImageFolder]] = {}
-    for image_folder, split, path in zip(image_folders, splits, paths, strict=True):
-        depth, first = depths.setdefault(split, (len(path), image_folder))
+    for folder, split, path in zip(image_folders, splits, paths, strict=True):
+        depth, first = depths.setdefault(split, (len(path), folder))
         if len(path) != depth:
             raise InputError(
-                f"{first.path(root)} and {image_folder.path(root)} lie at different depths. {_FORM}"
+                f"{first.path(root)} and {folder.path(root)} lie at different depths. {_FORM}"
             )
         if not path:
-            raise InputError(f"{image_folder.path(root)} is in no class's folder. {_FORM}")
+            raise InputError(f"{folder.path(root)} is in no class's folder. {_FORM}")
     return [
-        image_folder._replace(split=split, client="/".join(path[:-1]) or POOL, label=path[-1])
-        for image_folder, split, path in zip(image_folders, splits, paths, strict=True)
+        folder._replace(split=split, client="/".join(path[:-1]) or POOL, label=path[-1])
+        for folder, split, path in zip(image_folders, splits, paths, strict=True)
     ]
 
 
 def _with_one_spelling(image_folders: list[ImageFolder]) -> list[ImageFolder]:
     counts: collections.Counter[str] = collections.Counter()
-    for image_folder in image_folders:
-        counts[image_folder.label] += len(image_folder.files)
+    for folder in image_folders:
+        counts[folder.label] += len(folder.files)
     if usual := spelling.commonest(counts):
         _log.warning("The classes' spellings are merged, reading %s.", spelling.merges(usual))
     return [
-        image_folder._replace(label=usual.get(image_folder.label, image_folder.label))
-        for image_folder in image_folders
+        folder._replace(label=usual.get(folder.label, folder.label)) for folder in image_folders
     ]
 
 
 def scanned(path: Path, yields_to_arrays: bool) -> Scan | None:
     """What lies at the path. None if it yields to a file of arrays, and there is one."""
     scan = Scan(unpacked(path), [], [])
-    for image_folder in walk(scan.root) if scan.root.is_dir() else ():
-        images = list(filter(is_image, image_folder.files))
-        if images and image_folder.folders:
-            scan.image_folders.append(image_folder._replace(files=images))
-        for name in sorted(
-            set(image_folder.files).difference(images if image_folder.folders else ())
-        ):
-            scan.others.append(scan.root.joinpath(*image_folder.folders, name))
+    for folder in walk(scan.root) if scan.root.is_dir() else ():
+        images = list(filter(is_image, folder.files))
+        if images and folder.folders:
+            scan.image_folders.append(folder._replace(files=images))
+        for name in sorted(set(folder.files).difference(images if folder.folders else ())):
+            scan.others.append(scan.root.joinpath(*folder.folders, name))
             if yields_to_arrays and len(scan.others) < MOST_FILES and _is_arrays(scan.others[-1]):
                 return None
-    if sum(len(image_folder.files) for image_folder in scan.image_folders) > MOST_IMAGES:
+    if sum(len(folder.files) for folder in scan.image_folders) > MOST_IMAGES:
         raise InputError(f"{path} holds over {MOST_IMAGES:,} images, the limit.")
     return scan
 
 
 def if_in_classes(scan: Scan) -> list[ImageFolder]:
-    """The albums with their classes, or none if the folders cannot be classes."""
+    """The folders with their classes, or none if they cannot be classes."""
     try:
         image_folders = _labelled(scan.root, scan.image_folders) if scan.image_folders else []
     except InputError:
         return []
-    return image_folders if len({image_folder.label for image_folder in image_folders}) > 1 else []
+    return image_folders if len({folder.label for folder in image_folders}) > 1 else []
 
 
 def in_classes(scan: Scan, skips_files: bool) -> list[ImageFolder]:
-    """The albums with what their folders say."""
+    """The folders with what their names say."""
     root, image_folders, others = scan
     unread = [other for other in others if other.name.lower().endswith(_UNREAD_SUFFIXES)]
     if unread and not skips_files:

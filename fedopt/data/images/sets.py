@@ -13,7 +13,7 @@ from fedopt.data.images.files import InFolders, Listed
 from fedopt.data.images.folders import ImageFolder
 from fedopt.data.images.pixels import Images, Labels
 from fedopt.data.images.tables import finding
-from fedopt.data.images.tables.choices import IMAGE, TASK, Choices
+from fedopt.data.images.tables.choices import IMAGE, TASK, Choices, group_alike
 from fedopt.data.io import pooled
 from fedopt.data.io.splits import POOL, UNSPLIT
 from fedopt.data.labelled import MOST_CLASSES
@@ -46,14 +46,10 @@ class ImageSet(NamedTuple):
 
 
 def _labels_of(image_folders: list[ImageFolder]) -> Labels:
-    sizes = [len(image_folder.files) for image_folder in image_folders]
-    classes, y = np.unique(
-        [image_folder.label for image_folder in image_folders], return_inverse=True
-    )
-    ids, owners = np.unique(
-        [image_folder.client for image_folder in image_folders], return_inverse=True
-    )
-    splits = np.array([image_folder.split for image_folder in image_folders], object).repeat(sizes)
+    sizes = [len(folder.files) for folder in image_folders]
+    classes, y = np.unique([folder.label for folder in image_folders], return_inverse=True)
+    ids, owners = np.unique([folder.client for folder in image_folders], return_inverse=True)
+    splits = np.array([folder.split for folder in image_folders], object).repeat(sizes)
     return Labels(y.repeat(sizes), classes.tolist(), owners.repeat(sizes), ids.tolist(), splits)
 
 
@@ -62,24 +58,20 @@ def _without_pools(
 ) -> list[ImageFolder]:
     """Less a folder such as all/, which has the clients' images over again."""
     keys: dict[tuple[str, str], list[np.ndarray]] = {}
-    ends = np.cumsum([len(image_folder.files) for image_folder in image_folders])
-    for image_folder, own in zip(image_folders, np.split(images.keys(), ends[:-1]), strict=True):
-        keys.setdefault((image_folder.client, image_folder.split), []).append(own)
+    ends = np.cumsum([len(folder.files) for folder in image_folders])
+    for folder, own in zip(image_folders, np.split(images.keys(), ends[:-1]), strict=True):
+        keys.setdefault((folder.client, folder.split), []).append(own)
     examples = [pooled.Examples(*name, np.concatenate(own)) for name, own in keys.items()]
     pools = pooled.left_out(examples, TASK, skips_files)
     for warning in pools.values():
         _log.warning("%s", warning)
     unused = {examples[place][:2] for place in pools}
-    return [
-        image_folder
-        for image_folder in image_folders
-        if (image_folder.client, image_folder.split) not in unused
-    ]
+    return [folder for folder in image_folders if (folder.client, folder.split) not in unused]
 
 
 def _of_folders(path: Path, scan: folders.Scan, options: Options) -> ImageSet:
     image_folders = folders.in_classes(scan, options.skips_files)
-    classes = sorted({image_folder.label for image_folder in image_folders})
+    classes = sorted({folder.label for folder in image_folders})
     if not 2 <= len(classes) <= MOST_CLASSES:
         raise InputError(
             f"{path} has {len(classes):,} classes of images ({some_of(classes, 4)}); there must be "
@@ -108,8 +100,6 @@ def _listing(root: Path, options: Options) -> "Listing | None":
 
 def _says_the_same(listing: "Listing", root: Path, image_folders: list[ImageFolder]) -> bool:
     """Whether the table only repeats all or some of what the folders tell."""
-    from fedopt.data.images.tables.choices import group_alike
-
     files = InFolders(root, image_folders)
     numbers = {os.path.normpath(files.path(number)): number for number in range(len(files))}
     order = [numbers.get(str(image), -1) for image in listing.images]
@@ -125,11 +115,7 @@ def _says_the_same(listing: "Listing", root: Path, image_folders: list[ImageFold
 
 def _of_table(path: Path, listing: "Listing", scan: folders.Scan, side: int | None) -> ImageSet:
     report(path, listing.account, listing.warnings)
-    paths = (
-        image_folder.path(scan.root, n)
-        for image_folder in scan.image_folders
-        for n in range(len(image_folder.files))
-    )
+    paths = (one.path(scan.root, n) for one in scan.image_folders for n in range(len(one.files)))
     if unlisted := sorted(set(map(os.path.normpath, paths)) - set(listing.images)):
         names = some_of([os.path.relpath(name, scan.root) for name in unlisted[:5]], 4)
         _log.warning("Not used, as no table labels them (%d): %s.", len(unlisted), names)
@@ -151,7 +137,7 @@ def find(path: Path, options: Options) -> ImageSet | None:
     except InputError as error:
         if not by_folders:
             raise
-        classes = some_of(sorted({image_folder.label for image_folder in by_folders}), 4)
+        classes = some_of(sorted({folder.label for folder in by_folders}), 4)
         raise InputError(
             f"{error} Or, if the folders are the classes ({classes}), add --{TASK}_ignore_tables."
         ) from error

@@ -31,9 +31,6 @@ class UnlabelledImages(NamedTuple):
 
 def _in_folder(path: Path, root: Path) -> UnlabelledImages | None:
     folders = list(walk(root))
-    image_folders = [
-        folder._replace(files=list(filter(is_image, folder.files))) for folder in folders
-    ]
     names = ["/".join((*folder.folders, name)) for folder in folders for name in folder.files]
     images = list(filter(is_image, names))
     if not images:
@@ -42,7 +39,8 @@ def _in_folder(path: Path, root: Path) -> UnlabelledImages | None:
         raise InputError(f"{path} holds over {MOST_IMAGES:,} images, the limit.")
     if others := [name for name in names if not is_image(name)]:
         _log.warning("Not used, as they are no images (%d): %s.", len(others), some_of(others, 4))
-    files = InFolders(root, [image_folder for image_folder in image_folders if image_folder.files])
+    kept = (folder._replace(files=list(filter(is_image, folder.files))) for folder in folders)
+    files = InFolders(root, [folder for folder in kept if folder.files])
     return UnlabelledImages(Images(files), {"file": images})
 
 

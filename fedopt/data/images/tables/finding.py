@@ -37,13 +37,13 @@ def candidates(root: Path, is_asked: bool) -> list[Found]:
     """The tables at `root`. Unless the user asked for one, only those that mention an image."""
     if root.is_dir():
         paths = []
-        for image_folder in folders.walk(root):
-            images = set(filter(folders.is_image, image_folder.files))
+        for folder in folders.walk(root):
+            images = set(filter(folders.is_image, folder.files))
             # A file that is named after an image is a note on that one.
             stems = {name.rpartition(".")[0] for name in images} | images
-            others = (name for name in image_folder.files if name not in images)
+            others = (name for name in folder.files if name not in images)
             names = (name for name in others if name.rpartition(".")[0] not in stems)
-            paths += [root.joinpath(*image_folder.folders, name) for name in names]
+            paths += [root.joinpath(*folder.folders, name) for name in names]
         files = finding.described(root, paths)
     else:
         files = [finding.alone(root)]
@@ -64,9 +64,9 @@ class Locator:
     @functools.cached_property
     def _by_name(self) -> dict[str, list[tuple[str, ...]]]:
         places = collections.defaultdict(list)
-        for image_folder in folders.walk(self._root) if self._root.is_dir() else ():
-            for name in image_folder.files:
-                places[_composed(name)].append((*image_folder.folders, name))
+        for folder in folders.walk(self._root) if self._root.is_dir() else ():
+            for name in folder.files:
+                places[_composed(name)].append((*folder.folders, name))
         return places
 
     def path_of(self, cell: str, table: Found, where: str) -> str:
