@@ -1,6 +1,5 @@
 """`fedopt export`, as a function."""
 
-import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 
 from fedopt.engines import runtime
 from fedopt.errors import FlagError
-from fedopt.experiment.build.modelling import Network
 from fedopt.models.base import Arrays
 from fedopt.models.wrappers import innermost
 from fedopt.prediction import destination, personal
@@ -30,43 +28,36 @@ _MODEL_FILES = (".keras", ".h5", ".pt", ".pth", ".bin", ".onnx", ".gguf", ".zip"
 """Endings that nobody means for a folder."""
 
 
-class _Export:
-    def __init__(self, run: StoredRun, client: str | None) -> None:
-        self._run, self._client = run, client
+def _model_of(run: StoredRun, client: str | None) -> tuple[TrainedModel, Arrays]:
+    """With the weights that the client has of its own."""
+    shared = TrainedModel(run)
+    if client is None:
+        return shared, {}
+    clients = personal.Clients(run, shared)
+    clients.require(client)
+    (own,) = clients.weights([client])
+    group = clients.architecture(client)
+    return TrainedModel(run, group) if group else shared, own
 
-    @functools.cached_property
-    def _trained(self) -> TrainedModel:
-        """The shared model's arrays do without it, and so without the model's code."""
-        return TrainedModel(self._run)
 
-    def _model(self) -> tuple[Network, Arrays]:
-        """With the weights that the client has of its own."""
-        if self._client is None:
-            return self._trained.network, {}
-        clients = personal.Clients(self._run, self._trained)
-        clients.require(self._client)
-        (own,) = clients.weights([self._client])
-        group = clients.architecture(self._client)
-        return (TrainedModel(self._run, group) if group else self._trained).network, own
-
-    def arrays(self) -> Arrays:
-        with self._run.checkpoint() as checkpoint:
-            weights = checkpoint.weights()
-        if self._client is not None:
-            network, own = self._model()
-            weights = (weights if network is self._trained.network else network.frozen) | own
-            weights |= {
-                a: weights[n] for a, n in network.model.tied_weights.items() if n in weights
-            }
+def _arrays(run: StoredRun, client: str | None) -> Arrays:
+    """The shared model's are had without the model's code."""
+    with run.checkpoint() as checkpoint:
+        weights = checkpoint.weights()
+    if client is None:
         return weights
+    trained, own = _model_of(run, client)
+    weights = (trained.network.frozen if trained.config.architecture else weights) | own
+    ties = trained.network.model.tied_weights
+    return weights | {alias: weights[name] for alias, name in ties.items() if name in weights}
 
-    def save_model(self, path: Path) -> None:
-        network, own = self._model()
-        model = innermost(network.model)
-        _check_format(path, model.export_format)
-        weights = network.weights | network.frozen | own
-        with destination.drafting(path) as draft, runtime.of(network.backend).on("cpu:0"):
-            model.export_to(draft, weights)
+
+def _save_model(run: StoredRun, client: str | None, path: Path) -> None:
+    trained, own = _model_of(run, client)
+    network, model = trained.network, innermost(trained.network.model)
+    _check_format(path, model.export_format)
+    with destination.drafting(path) as draft, runtime.of(network.backend).on("cpu:0"):
+        model.export_to(draft, network.weights | network.frozen | own)
 
 
 def _check_format(path: Path, own: str | None) -> None:
@@ -98,13 +89,13 @@ def export(
     """
     stored = StoredRun(run, changes)
     path = destination.checked(out, stored, overwrite)
-    work = _Export(stored, personal.check_client(stored, client))
+    chosen = personal.check_client(stored, client)
     if client is None:
         personal.use_shared_model(stored, "--client gives a client's own.")
     if path.suffix in _SAVERS:
-        weights = work.arrays()
+        weights = _arrays(stored, chosen)
         with destination.drafting(path) as draft:
             _SAVERS[path.suffix](draft, weights)
     else:
-        work.save_model(path)
+        _save_model(stored, chosen, path)
     return path

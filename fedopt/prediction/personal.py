@@ -13,7 +13,7 @@ from fedopt import rng, trees
 from fedopt.data.clients import ClientData, Records, count, take
 from fedopt.data.spelling import some_of
 from fedopt.engines import choice
-from fedopt.engines.base import Engine
+from fedopt.engines.base import Engine, dealt
 from fedopt.errors import FlagError, InputError, did_you_mean
 from fedopt.experiment.build import assembly
 from fedopt.experiment.evaluation.personal import PersonalModels, index_of
@@ -120,9 +120,8 @@ class Clients:
 
     def architecture(self, client: str) -> int:
         """Its place in --client_model, or 0."""
-        return (index_of(self._train, client) or 0) % max(
-            len(self._config.modelling.client_model), 1
-        )
+        places = range(len(self._config.modelling.client_model) or 1)
+        return dealt(places, index_of(self._train, client) or 0)
 
     def weights(self, ids: Sequence[str]) -> Iterator[Arrays]:
         """What these clients, of one architecture, each use in place of the shared weights."""

@@ -105,24 +105,17 @@ class StoredRun(StoredSettings):
         given = [Path(p).expanduser() for p in paths if p and isinstance(p, str | os.PathLike)]
         return [path.resolve() for path in given if path.exists()]
 
-    @property
-    def _has_server_rows(self) -> bool:
-        return any(map(self.settings.get, ("server_examples", "server_data_path")))
-
     def config(self, sections: Collection[str] = (), **further: Any) -> Config:
         """Of the model's flags, and those of these sections. The others keep their defaults."""
         wanted = {*_MODEL, *sections}
         flags = self.flags(wanted) | dict.fromkeys(("data_path", "initial_weights"))
         flags.pop("topology", None)
-        if flags.get("partition_file_path"):
-            flags["partition_file_path"] = (
-                self.found("partition_file_path") or flags["partition_file_path"]
-            )
+        if written := flags.get("partition_file_path"):
+            flags["partition_file_path"] = self.found("partition_file_path") or written
         if flags.pop("server_data_path", None) or "data" not in wanted:
             # The server's rows play no part here, but a method may insist on some.
-            flags["server_examples"] = (
-                1 if "algorithm" in wanted and self._has_server_rows else None
-            )
+            has_rows = any(map(self.settings.get, ("server_examples", "server_data_path")))
+            flags["server_examples"] = 1 if "algorithm" in wanted and has_rows else None
         if self.settings.get("client_model") and "algorithm" not in wanted:
             flags["algorithm"] = "local"
         flags |= {n: self._overrides[n] for n in self._overrides.keys() & {*_FREE}}

@@ -92,8 +92,14 @@ class Predictor(ABC):
         return model
 
     def columns(self, outputs: Outputs) -> Columns:
-        """The predictions for one batch; by default those of a classifier of `class_names`."""
-        return class_columns(outputs, self.kept["class_names"])
+        """The predictions for one batch; by default those of a classifier of `class_names`.
+
+        They are `prediction` and `probability/<class>`. Classes without names go by their numbers.
+        """
+        names, chances = self.kept["class_names"], probabilities(outputs.values, outputs.are_logits)
+        classes = [*names, *map(str, range(len(names), chances.shape[1]))]
+        by_class = {f"probability/{name}": p for name, p in zip(classes, chances.T, strict=False)}
+        return {"prediction": _typed(classes)[chances.argmax(1)], **by_class}
 
 
 def number_columns(values: Tree) -> Columns:
@@ -103,14 +109,6 @@ def number_columns(values: Tree) -> Columns:
         flat = part.reshape(len(part), -1).T
         columns |= {path if len(flat) == 1 else f"{path}/{i}": one for i, one in enumerate(flat)}
     return columns
-
-
-def class_columns(outputs: Outputs, names: Sequence[str]) -> Columns:
-    """`prediction` and `probability/<class>`. Classes that have no names go by their numbers."""
-    chances = probabilities(outputs.values, outputs.are_logits)
-    classes = [*names, *map(str, range(len(names), chances.shape[1]))]
-    by_class = {f"probability/{name}": p for name, p in zip(classes, chances.T, strict=False)}
-    return {"prediction": _typed(classes)[chances.argmax(1)], **by_class}
 
 
 def _typed(classes: list[str]) -> np.ndarray:

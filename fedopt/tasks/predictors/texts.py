@@ -49,10 +49,9 @@ class TextPredictor(Predictor):
             return source
         columns = source if isinstance(source, Mapping) else {self._layout.inputs[0]: source}
         try:
-            table = pd.DataFrame(dict(columns))
+            return pd.DataFrame(dict(columns))
         except (ValueError, TypeError) as error:
             raise InputError(f"The data is no table, and no list of texts: {error}") from error
-        return table
 
     def _warn_of_cuts(self, tokens: Tokens) -> None:
         if cut := tokens.is_cut.sum():
@@ -72,10 +71,8 @@ class TextPredictor(Predictor):
     def columns(self, outputs: Outputs) -> Columns:
         if isinstance(self._encoding, ForClassifier):
             return super().columns(outputs)
-        chances, text_of = (
-            probabilities(outputs.values, outputs.are_logits),
-            self._encoding.tokenizer.text_of,
-        )
+        chances = probabilities(outputs.values, outputs.are_logits)
+        text_of = self._encoding.tokenizer.text_of
         words = [text_of([token], with_special=True) for token in chances.argmax(1).tolist()]
         return {"prediction": np.array(words, object), "probability": chances.max(1)}
 
