@@ -90,10 +90,8 @@ def of_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
         by_neighbours.append(
             _pairs((neighbours * alike / np.maximum(size - 1 - alike, 1))[is_rare])
         )
-    found, expected = (
-        (repeats[is_rare] > 0).sum() / 2,
-        max(_pairs(by_chance[is_rare]), *by_neighbours),
-    )
+    found = (repeats[is_rare] > 0).sum() / 2
+    expected = max(_pairs(by_chance[is_rare]), *by_neighbours)
     return _groups(keys, is_rare & _is_beyond_chance(found, expected))
 
 
@@ -123,14 +121,10 @@ def of_keys(keys: np.ndarray) -> np.ndarray:
     return _groups(keys)
 
 
-def keys_of(x: np.ndarray) -> np.ndarray:
-    return np.array([key_of(example.tobytes()) for example in x], np.uint64)
-
-
 def of_arrays(clients: ClientData) -> np.ndarray:
     """For the examples `x` and `y` of all clients, in their order."""
     holders = np.flatnonzero(clients.sizes()).tolist()
-    keys = np.concatenate([keys_of(clients[index]["x"]) for index in holders])
+    keys = np.array([key_of(x.tobytes()) for i in holders for x in clients[i]["x"]], np.uint64)
     if clients[holders[0]]["x"][0].size > _MOST_VALUES_ALIKE_BY_CHANCE or not _repeats(keys).any():
         return of_keys(keys)
     pool: Records = join(clients[index] for index in holders)

@@ -265,9 +265,6 @@ class Classification(FineTuning):
         is_ours = type(self).preprocessor is Classification.preprocessor
         return not is_ours or (self.pretrained is None and self.scaling != "none")
 
-    def _scaler(self, data: FederatedData) -> Callable[[np.ndarray], np.ndarray]:
-        return self._scaling(data) or _unscaled
-
     def kept(self, data: FederatedData) -> dict[str, Any]:
         if self.pretrained is not None:
             return feature_spec.of(data) | {"white": _white(data)}
@@ -305,7 +302,7 @@ class Classification(FineTuning):
             return pictures.preprocessor(*_opener(data), processor)
         if self._keeps_ids(data):
             return lambda records, rng: (records["x"].astype(np.int64), records["y"])
-        scale, shape = self._scaler(data), _shape(data)
+        scale, shape = self._scaling(data) or _unscaled, _shape(data)
         given = self._given_shape(shape)
         is_found = self.model_id == "cnn" and self.layout != "channels_last"
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +12,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fedopt import xp
-from fedopt.data import fingerprint
 from fedopt.data.clients import FederatedData, InMemoryClients, Records
 from fedopt.data.io.sources import companion_file, open_dataset
 from fedopt.data.settings import DataSettings
-from fedopt.errors import FlagError
+from fedopt.errors import FlagError, InputError
 from fedopt.models.tagger import Tagger
 from fedopt.models.word_lstm import WordLSTM
 from fedopt.settings import setting
-from fedopt.tasks import vocabularies
 from fedopt.tasks.base import Examples, Preprocessor, Task, registry
 from fedopt.tasks.conversion import as_bytes, require_texts
 from fedopt.tasks.predictors.base import Predictor
@@ -60,9 +59,37 @@ def _shown(names: Sequence[bytes], size: int) -> list[str]:
     return known + [f"<unused {number}>" for number in range(len(known), size)]
 
 
+def _read_words(path: Path, most: int) -> list[bytes]:
+    """From lines of a word and its count, in the file's order."""
+    words: dict[bytes, None] = {}
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not (fields := line.removeprefix(b"\xef\xbb\xbf").split()):
+                continue
+            if len(fields) != 2 or not fields[1].isdigit():
+                raise InputError(f"{path}, line {number}, must be a word and its count.")
+            words[fields[0]] = None
+            if len(words) == most:
+                break
+    return list(words)
+
+
+def _read_tags(path: Path, most: int) -> list[bytes]:
+    """From a JSON object of counts. Ties keep the file's order."""
+    try:
+        counts = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} must be a JSON object of tags and counts: {error}.") from error
+    if not isinstance(counts, dict) or not all(isinstance(n, int) for n in counts.values()):
+        raise InputError(f"{path} must be a JSON object of tags and their whole counts.")
+    ranked = sorted(counts, key=lambda tag: -counts[tag])
+    return [tag.encode() for tag in ranked[:most]]
+
+
 def _read(kind: str, wanted: int, flag: str, path: Path | None) -> list[bytes]:
+    """The commonest words or tags."""
     file = companion_file(f"stackoverflow.{kind}_count", path)
-    names = (vocabularies.read_words if kind == "word" else vocabularies.read_tags)(file, wanted)
+    names = (_read_words if kind == "word" else _read_tags)(file, wanted)
     if len(names) < wanted:
         raise FlagError(flag, f"is {wanted}, but {file} has only {len(names)} {kind}s. Lower it.")
     return names
@@ -88,8 +115,7 @@ class StackOverflow(Task):
         data = open_dataset("stackoverflow", source.path)
         origin = source.data_path or "The cached data"
         require_texts(data, self._features, f"{origin} is not TFF's Stack Overflow")
-        posts = data.fingerprint or fingerprint.of_clients(data.train, data.test, data.validation)
-        digest = hashlib.sha256(repr((posts, words, tags)).encode()).hexdigest()
+        digest = hashlib.sha256(repr((data.fingerprint, words, tags)).encode()).hexdigest()
         return Posts(**vars(replace(data, fingerprint=digest)), words=words, tags=tags)
 
     def synthetic(self) -> Posts:

@@ -260,10 +260,8 @@ class Text(FineTuning):
 
     def model(self, data: FederatedData) -> Model:
         assert isinstance(data, TextData)
-        objective, adds_bos = (
-            _OBJECTIVES.get(self.objective, self.objective),
-            self.tokens != "usual",
-        )
+        objective = _OBJECTIVES.get(self.objective, self.objective)
+        adds_bos = self.tokens != "usual"
         if self.objective == "chat":
             library().tokenizer(data.snapshot).end_of_turn()  # Before any download of weights.
         return library().model(data.snapshot, self.tuning, objective, data.class_names, adds_bos)

@@ -2,7 +2,6 @@
 
 import collections
 import re
-import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,7 +94,7 @@ class ColumnReader:
 
     def categories(self, column: Column, absent: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """Each row's place among the sorted texts, or -1."""
-        texts = [unicodedata.normalize("NFC", text) for text in column.texts.to_pylist()]
+        texts = column.composed()
         counts: collections.Counter[str] = collections.Counter()
         for text, count, is_absent in zip(texts, column.counts.tolist(), absent, strict=True):
             if not is_absent:

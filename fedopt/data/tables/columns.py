@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import shlex
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,6 +106,10 @@ class Column:
     @functools.cached_property
     def texts(self) -> pa.Array:
         return self.distinct.cast(pa.large_string()).fill_null("")
+
+    def composed(self) -> list[str]:
+        """`texts` in Unicode's composed form, so that `é` is one text however it was typed."""
+        return [unicodedata.normalize("NFC", text) for text in self.texts.to_pylist()]
 
     @functools.cached_property
     def numbers(self) -> np.ndarray | None:

@@ -1,7 +1,6 @@
 """What a run took from its table, as a plain value that applies to another table."""
 
 import logging
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -130,8 +129,9 @@ class FittedTable:
         known = self.schema.categories[name]
         key = str if name in self.schema.as_written else word_of
         places = {key(word): place for place, word in enumerate(known)}
-        texts = (unicodedata.normalize("NFC", text) for text in column.texts.to_pylist())
-        codes = np.array([places.get(key(text), len(known)) for text in texts], np.int32)
+        codes = np.array(
+            [places.get(key(text), len(known)) for text in column.composed()], np.int32
+        )
         codes[column.matching("") if name in self.schema.declared else missing(column)] = -1
         inputs = self.encoding.inputs_of(list(self.schema.categories).index(name), codes)
         if (unknown := inputs < 0).any():

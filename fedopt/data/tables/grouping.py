@@ -1,6 +1,5 @@
 """Gives each row its client and its split, by a column or by the table that it is from."""
 
-import unicodedata
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,8 +34,7 @@ def _by_column(column: Column) -> Grouping:
         raise InputError(
             f"{column.first(empty)}. Every row needs its client; delete a row of units or notes."
         )
-    texts = [unicodedata.normalize("NFC", text) for text in column.texts.to_pylist()]
-    owners, ids = _numbered(texts, column.codes)
+    owners, ids = _numbered(column.composed(), column.codes)
     grouping = Grouping({"owners": owners}, ids)
     grouping.notes[column.name] = f"client: {len(ids):,} ids ({some_of(ids, 6)})"
     if twins := spelling.kept_apart(ids):

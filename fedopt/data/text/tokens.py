@@ -96,10 +96,8 @@ class Tokens(NamedTuple):
 
 def _as_arrays(rows: Sequence[Row]) -> tuple[np.ndarray, ...]:
     ids = np.fromiter(itertools.chain.from_iterable(row.ids for row in rows), np.int32)
-    lengths, is_scored = (
-        np.array([len(row.ids) for row in rows], np.int32),
-        np.zeros(len(ids), bool),
-    )
+    lengths = np.array([len(row.ids) for row in rows], np.int32)
+    is_scored = np.zeros(len(ids), bool)
     for row, offset in zip(rows, (lengths.cumsum() - lengths).tolist(), strict=True):
         for start, stop in row.scored:
             is_scored[offset + start : offset + stop] = True

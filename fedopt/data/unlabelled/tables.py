@@ -2,7 +2,6 @@
 
 import csv
 import logging
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -109,5 +108,4 @@ def _clients(table: "Table", layout: Layout) -> Sequence[str] | None:
     if key_of(layout.client) not in map(key_of, table.names):
         return None
     column = table.column(table.input_name(layout.client))
-    texts = [unicodedata.normalize("NFC", text) for text in column.texts.to_pylist()]
-    return np.array(texts, object)[column.codes].tolist()
+    return np.array(column.composed(), object)[column.codes].tolist()
