@@ -112,6 +112,21 @@ def test_images_without_a_label_are_left_out_with_a_word(caplog):
     assert "1 of the 11 rows have no label" in caplog.text and "data/w2/11.png" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["test.csv", "test.txt", "south.csv"])
+def test_a_table_with_only_a_header_is_left_out_with_a_word(name, caplog):
+    save(listing(), "north.csv")
+    save(listing()[:0], name)
+    write("d/notes.txt", "Scanned in May.")
+    assert told(load()) == RIGHT
+    assert f"no tables of images: {name}." in caplog.text and "notes" not in caplog.text
+
+
+def test_a_lone_table_with_only_a_header_is_left_out_with_a_word(caplog):
+    save(listing()[:0])
+    assert load().class_names == ["w0", "w1", "w2"]
+    assert "Not used" in caplog.text and "train.csv" in caplog.text
+
+
 def test_the_folders_are_the_classes_if_tables_are_ignored():
     save(listing())
     assert load(ignore_tables=True).class_names == ["w0", "w1", "w2"]

@@ -87,14 +87,15 @@ def _of_folders(path: Path, scan: folders.Scan, options: Options) -> ImageSet:
 
 def _listing(root: Path, options: Options) -> "Listing | None":
     choices = options.choices
-    if not (found := finding.candidates(root, is_asked=choices.first_flag is not None)):
+    found, others = finding.candidates(root, is_asked=choices.first_flag is not None)
+    if not found:
         return None
     from fedopt.data.images.tables import opening, reading
 
     layout = choices.layout()._replace(
         task=TASK, skips_files=options.skips_files, splits_copies=options.splits_copies
     )
-    tables = opening.tables_in(found, layout)
+    tables = opening.tables_in(found, others, layout)
     return reading.read(root, tables, choices, layout, options.exact_labels) if tables else None
 
 

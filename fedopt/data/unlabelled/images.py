@@ -45,7 +45,8 @@ def _in_folder(path: Path, root: Path) -> UnlabelledImages | None:
 
 
 def _in_tables(root: Path, run: Choices) -> UnlabelledImages | None:
-    if not (found := finding.candidates(root, is_asked=False)):
+    found, others = finding.candidates(root, is_asked=False)
+    if not found:
         return None
     from fedopt.data.images.tables import opening
     from fedopt.data.tables.files import Part
@@ -58,7 +59,7 @@ def _in_tables(root: Path, run: Choices) -> UnlabelledImages | None:
         and (lone := tables.lone_column(root, Layout({}, inputs=(usual,))))
     ):
         opened = [opening.ImageTable(Part(alone(root), lone), usual)]
-    elif not (opened := opening.tables_in(found, layout, usual)):
+    elif not (opened := opening.tables_in(found, others, layout, usual)):
         return None
     # A table is often named alone, and lists images in a folder beside it.
     parts, embedded = opening.located(root if root.is_dir() else root.parent, opened)

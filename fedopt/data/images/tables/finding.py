@@ -25,34 +25,42 @@ _TOP_BYTES = 2**16
 
 def _may_have_images(file: Found) -> bool:
     """A quick look, which spares parsing the other files."""
-    if not finding.is_data(file, _KINDS):
-        return False
     if file.kind in (Kind.PARQUET, Kind.SPREADSHEET):
         return True
     with opened(file.path) as content:
         return bool(_MENTION.search(content.read(_TOP_BYTES).replace(b"\0", b"")))
 
 
-def candidates(root: Path, is_asked: bool) -> list[Found]:
-    """The tables at `root`. Unless the user asked for one, only those that mention an image."""
+def is_named_as_table(file: Found) -> bool:
+    return file.path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet")
+
+
+def candidates(root: Path, is_asked: bool) -> tuple[list[Found], list[Found]]:
+    """The tables at `root` that are worth opening, and those that are passed over.
+
+    Unless the user asked for a table, it must mention an image.
+    """
     if root.is_dir():
         paths = []
         for folder in folders.walk(root):
             images = set(filter(folders.is_image, folder.files))
             # A file that is named after an image is a note on that one.
             stems = {name.rpartition(".")[0] for name in images} | images
-            others = (name for name in folder.files if name not in images)
-            names = (name for name in others if name.rpartition(".")[0] not in stems)
+            rest = (name for name in folder.files if name not in images)
+            names = (name for name in rest if name.rpartition(".")[0] not in stems)
             paths += [root.joinpath(*folder.folders, name) for name in names]
         files = finding.described(root, paths)
     else:
         files = [finding.alone(root)]
-    wanted = (finding.is_data(f, _KINDS) if is_asked else _may_have_images(f) for f in files)
-    return [
-        file._replace(path=decompressed(file.path)) if file.kind is Kind.PARQUET else file
-        for file, is_wanted in zip(files, wanted, strict=True)
-        if is_wanted
-    ]
+    wanted, others = [], []
+    for file in files:
+        is_table = finding.is_data(file, _KINDS)
+        if is_table and (is_asked or _may_have_images(file)):
+            is_parquet = file.kind is Kind.PARQUET
+            wanted.append(file._replace(path=decompressed(file.path)) if is_parquet else file)
+        elif is_named_as_table(file) or (is_table and file.split != UNSPLIT):
+            others.append(file)
+    return wanted, others
 
 
 class Locator:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fedopt.data.images.files import Embedded
 from fedopt.data.images.tables import parquet
 from fedopt.data.images.tables.choices import IMAGE
-from fedopt.data.images.tables.finding import IMAGE_NAME, Locator
+from fedopt.data.images.tables.finding import IMAGE_NAME, Locator, is_named_as_table
 from fedopt.data.io import layout as naming
 from fedopt.data.io.finding import Found
 from fedopt.data.io.kinds import Kind
@@ -25,8 +25,6 @@ from fedopt.data.tables.rows import Layout
 from fedopt.errors import FlagError, InputError
 
 _log = logging.getLogger(__name__)
-
-_ALWAYS_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
 class ImageTable(NamedTuple):
@@ -74,8 +72,13 @@ def _in_file(file: Found, layout: Layout, usual: str) -> list[ImageTable]:
     ]
 
 
-def tables_in(found: Sequence[Found], layout: Layout, usual: str = "") -> list[ImageTable]:
-    """Those that have images. Of several such columns, one called `usual` is taken."""
+def tables_in(
+    found: Sequence[Found], others: Sequence[Found], layout: Layout, usual: str = ""
+) -> list[ImageTable]:
+    """Those `found` that have images. Of several such columns, one called `usual` is taken.
+
+    The `others` are only named in a warning.
+    """
     tables: list[ImageTable] = []
     failures: dict[Found, InputError] = {}
     warnings: list[str] = []
@@ -87,12 +90,12 @@ def tables_in(found: Sequence[Found], layout: Layout, usual: str = "") -> list[I
             failures[file] = error
     for file, fault in failures.items():
         # A list of the classes lacks the columns that the flags name, and notes are no table.
-        is_faulty = file.path.suffix.lower() in _ALWAYS_TABLES and not isinstance(fault, FlagError)
+        is_faulty = is_named_as_table(file) and not isinstance(fault, FlagError)
         is_needed = file.split != UNSPLIT and (tables or file.kind is Kind.TEXT)
         if is_faulty or is_needed or (layout.names and not tables):
             raise fault
     used = {table.part.file.path for table in tables}
-    if tables and (unused := [file for file in found if file.path not in used]):
+    if tables and (unused := [file for file in (*found, *others) if file.path not in used]):
         warnings.append(f"Not used, as they are no tables of images: {naming.names_of(unused)}.")
     for warning in warnings if tables else ():
         _log.warning("%s", warning)
