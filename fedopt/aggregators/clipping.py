@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedopt import trees, xp
-from fedopt.aggregators.base import Aggregate, Aggregator
-from fedopt.aggregators.wrapper import Wrapper
+from fedopt.aggregators.base import Aggregate, Aggregator, Wrapper
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.settings import Settings, setting
 

@@ -5,9 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from fedopt import xp
-from fedopt.aggregators.base import Aggregator, size_in_bytes
+from fedopt.aggregators.base import Aggregator, Wrapper, size_in_bytes
 from fedopt.aggregators.cohort import as_vector, from_vector
-from fedopt.aggregators.wrapper import Wrapper
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.registry import Registry
 from fedopt.settings import Settings, setting

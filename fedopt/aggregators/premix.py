@@ -8,9 +8,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from fedopt import xp
-from fedopt.aggregators.base import Aggregate, Aggregator
+from fedopt.aggregators.base import Aggregate, Aggregator, Wrapper
 from fedopt.aggregators.cohort import BYTES_PER_PAIR, CohortAggregator, squared_distances
-from fedopt.aggregators.wrapper import Wrapper
 from fedopt.backend import Tensor, Tree
 from fedopt.registry import Registry
 from fedopt.rng import Stream

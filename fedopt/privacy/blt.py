@@ -15,7 +15,7 @@ from fedopt.errors import FlagError, SettingError
 from fedopt.population.selection import Call, Selection, Urn
 from fedopt.privacy import accounting
 from fedopt.privacy.base import Privacy, Sampling, registry
-from fedopt.privacy.mechanism import PrivateMean
+from fedopt.privacy.gaussian import PrivateMean
 from fedopt.settings import setting
 
 # McMahan, Xu and Zhang (2024), for 4,000 rounds and a separation of 400.

@@ -1,13 +1,33 @@
-"""Measures a client's move from where the server stands now, and not from where it began.
+"""What becomes of an update that was made from an older model.
 
-FedAsync mixes in the client's model, which needs that. So do a model's statistics under any
-asynchronous protocol: stale drifts, added one after another, would take a variance below zero.
+It is discounted, and some moves are measured from where the server stands now. FedAsync mixes in
+the client's model, which needs that. So do a model's statistics under any asynchronous protocol:
+stale drifts, added one after another, would take a variance below zero.
 """
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 from fedopt import trees, xp
+from fedopt.aggregators.base import Wrapper
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.rounds.messages import State, Upload
 from fedopt.rounds.round_spec import RoundSpec
+
+
+class StaleWeight(NamedTuple):
+    """Stands in for a client's weight, which compression and clipping pass on untouched."""
+
+    weight: Tensor
+    discount: Tensor
+
+
+@dataclass(frozen=True)
+class Discounted(Wrapper):
+    """Shortens the update and leaves its weight, so a mean of K still divides by K."""
+
+    def lift(self, update: Params, weight: StaleWeight, state: Tree, key: Tensor) -> Tree:
+        return self.inner.lift(trees.scale(update, weight.discount), weight.weight, state, key)
 
 
 def discount(spec: RoundSpec, upload: Upload) -> Upload:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 
 from fedopt import trees, xp
 from fedopt.aggregators.compression import ErrorFeedback
-from fedopt.aggregators.staleness import StaleWeight
 from fedopt.algorithms.types import Replies
 from fedopt.backend import Tensor, Tree
 from fedopt.privacy import checks
@@ -54,7 +53,7 @@ def _aggregate(spec: RoundSpec, upload: Upload) -> Upload:
         memory, key = memory._replace(residual=residual), xp.random.fold_in(key, 1)
     weight = upload.outcome.weight
     if spec.stale:
-        weight = StaleWeight(weight, upload.standing.staleness_weight)
+        weight = staleness.StaleWeight(weight, upload.standing.staleness_weight)
     lifted = aggregator.lift(update, weight, upload.sent.aggregator, key)
     upload = upload._replace(lifted=lifted, memory=memory)
     if spec.gathers_replies:

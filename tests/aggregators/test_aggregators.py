@@ -13,7 +13,7 @@ import fedopt
 from fedopt import machine, rng, trees, xp
 from fedopt.aggregators import compression, get
 from fedopt.aggregators.clipping import Clipping
-from fedopt.privacy.mechanism import PrivateMean
+from fedopt.privacy.gaussian import PrivateMean
 from tests.algorithms.papers import CLIENTS, FLAGS
 from tests.support import ROOT, toy_task
 

@@ -11,8 +11,7 @@ from fedopt.aggregators.clipping import Clipping
 from fedopt.algorithms import FedAvg
 from fedopt.flags.config import Config
 from fedopt.privacy import accounting
-from fedopt.privacy.gaussian import poisson_cohort
-from fedopt.privacy.mechanism import PrivateMean
+from fedopt.privacy.gaussian import PrivateMean, poisson_cohort
 from tests.support import Linear, toy_task
 
 FEATURES = 20_000

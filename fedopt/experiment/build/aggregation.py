@@ -7,7 +7,6 @@ from fedopt import machine
 from fedopt.aggregators.base import Aggregator
 from fedopt.aggregators.clipping import Clipping
 from fedopt.aggregators.mean import Mean
-from fedopt.aggregators.staleness import Discounted
 from fedopt.engines import devices, runtime
 from fedopt.errors import FlagError
 from fedopt.flags.config import Config
@@ -15,6 +14,7 @@ from fedopt.machine import GIB
 from fedopt.privacy.base import Sampling
 from fedopt.rounds.messages import is_used
 from fedopt.rounds.round_spec import Mixing
+from fedopt.rounds.staleness import Discounted
 from fedopt.rounds.training_setup import TrainingSetup
 
 _log = logging.getLogger(__name__)

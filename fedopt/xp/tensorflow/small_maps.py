@@ -12,28 +12,24 @@ import numpy as np
 from fedopt.backend import Tensor
 from fedopt.xp.dispatch import for_accelerator
 from fedopt.xp.tensorflow import tf
-from fedopt.xp.tensorflow.products import products
+from fedopt.xp.tensorflow.winograd import evaluation, products
 
 # Larger tiles save more products, but lose digits in float32.
 _LARGEST_TILE = 3
 _POINTS = (0, 1, -1, 2)
 
 
-def _powers(points: int, terms: int) -> np.ndarray:
-    """Evaluates a polynomial of `terms` coefficients at `points` places, the last one infinity."""
-    return np.vstack([np.vander(_POINTS[: points - 1], terms, increasing=True), np.eye(terms)[-1]])
-
-
 def _along_one_side(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The transforms of the input and output, [point, tile, pixel], and the kernel's."""
     tile = min(side, _LARGEST_TILE)
     tiles, points = -(-side // tile), tile + 2
+    at_points = functools.partial(evaluation, _POINTS[: points - 1])
     inputs = np.zeros((points, tiles, tiles * tile + 2))
     outputs = np.zeros((points, tiles, tiles * tile))
     for index, start in enumerate(range(0, side, tile)):
-        inputs[:, index, start : start + points] = np.linalg.inv(_powers(points, points)).T
-        outputs[:, index, start : start + tile] = _powers(points, tile)
-    return inputs[..., 1 : side + 1], outputs[..., :side], _powers(points, 3)
+        inputs[:, index, start : start + points] = np.linalg.inv(at_points(points)).T
+        outputs[:, index, start : start + tile] = at_points(tile)
+    return inputs[..., 1 : side + 1], outputs[..., :side], at_points(3)
 
 
 @functools.cache

@@ -7,34 +7,57 @@ convolution, and 36% of those of a 5×5 one.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fedopt.backend import Tensor
 from fedopt.xp.tensorflow import tf
 from fedopt.xp.tensorflow.dense import rows_of
-from fedopt.xp.tensorflow.products import products
 
 _TILE = 6
 # With infinity, the six points of interpolation. These round less than the usual 0, ±1, ±2.
 _POINTS = (0, 1, -1, 0.5, -2)
 
 
-def _evaluation(terms: int) -> np.ndarray:
-    """Takes a polynomial's coefficients to its values at the points."""
-    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+def evaluation(points: Sequence[float], terms: int) -> np.ndarray:
+    """Takes a polynomial's coefficients to its values at these points, and at infinity."""
+    return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
 
 @functools.cache
 def _transforms(size: int) -> tuple[np.ndarray, ...]:
     """The matrices for a flattened input tile, kernel and output tile."""
     stride = _TILE - size + 1
-    along_one_axis = (np.linalg.inv(_evaluation(_TILE)).T, _evaluation(size), _evaluation(stride).T)
+    at_points = functools.partial(evaluation, _POINTS)
+    along_one_axis = (np.linalg.inv(at_points(_TILE)).T, at_points(size), at_points(stride).T)
     tiles, kernel, outputs = (np.kron(m, m).astype(np.float32) for m in along_one_axis)
     # Outputs come out sorted by their corner of the pool's window, so pooling moves no data.
     by_corner = np.arange(stride**2).reshape(stride // 2, 2, stride // 2, 2).transpose(1, 3, 0, 2)
     return tiles, kernel, outputs[by_corner.ravel()]
+
+
+def _each(left: Tensor, right: Tensor, **transposes: bool) -> Tensor:
+    pairs = zip(tf.unstack(left), tf.unstack(right), strict=True)
+    return tf.stack([tf.matmul(a, b, **transposes) for a, b in pairs])
+
+
+def products(tiles: Tensor, kernels: Tensor) -> Tensor:
+    """[points, rows, channels] times [points, channels, filters].
+
+    It is taken apart, since on a CPU TensorFlow's plain matmul has the faster kernel.
+    """
+    points, _, filters = kernels.shape
+
+    @tf.custom_gradient
+    def multiply(tiles: Tensor, kernels: Tensor) -> tuple[Tensor, Callable]:
+        def gradient(up: Tensor) -> tuple[Tensor, Tensor]:
+            up = tf.ensure_shape(up, [points, None, filters])
+            return _each(up, kernels, transpose_b=True), _each(tiles, up, transpose_a=True)
+
+        return _each(tiles, kernels), gradient
+
+    return multiply(tiles, kernels)
 
 
 def _largest_of_four(corners: Tensor) -> tuple[Tensor, Callable]:
