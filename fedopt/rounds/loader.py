@@ -152,7 +152,8 @@ class ClientLoader:
         order = np.concatenate([shuffled(size, self.shuffle_buffer, draws) for _ in range(epochs)])
         x, y, size = self._rows(records, order[:planned], draws, job)
         x, y = self._poisoned(x, y, job)
-        data, counts = self._data(records, job), []
+        data: Tree = self.all_rows(records, job) if self.gives_data or self.counts_labels else ()
+        counts = []
         if self.counts_labels:
             counts = np.bincount(data[1].ravel(), minlength=self.classes).tolist()
         return JobData(
@@ -207,11 +208,6 @@ class ClientLoader:
             size = len(self.preprocess(records, None)[1])
         x, y = sliced((x, y), 0, self._finished(len(y), size, job))
         return x, y, size
-
-    def _data(self, records: Records, job: Job) -> Tree:
-        if not (self.gives_data or self.counts_labels):
-            return ()
-        return self.all_rows(records, job)
 
     def all_rows(self, records: Records, job: Job) -> Examples:
         """Once each, and without augmentation."""

@@ -74,7 +74,7 @@ class BlockWorker:
         memories: Sequence[ClientState],
     ) -> Trained:
         engine = self._engine
-        with runtime.of(engine.setup.backend).on(engine.setup.devices[0]):
+        with engine.on_server():
             block = Block(engine.to_device(sent), round_num, jobs)
             return engine.to_host(engine.train_block(exchange, block, memories))
 

@@ -37,6 +37,7 @@ from fedopt.xp.dispatch import for_accelerator, setting
 from fedopt.xp.tensorflow import tf
 
 _KEPT_RECIPES = 16
+_BATCH_SIZE = tf.TensorSpec([], tf.int32)
 
 
 class Signature(NamedTuple):
@@ -178,11 +179,12 @@ class Graphs:
         self._debug = debug
         self._spec, self._signature, self._is_accelerated = spec, signature, is_accelerated
         self._weights = {**signature.state.weights, **signature.frozen}
+        self._x, self._y = signature.work.x, signature.work.y
         self._graphs: dict[Hashable, Tree] = {}
         self._tracing = threading.RLock()
         self.scorer = Scorer(spec.model)
         # The scorer learns the model's metrics here.
-        self._batch_graph()
+        self._compiled(self.scorer.scored_outputs, self._x, self._y)
 
     def _traced(self, name: Hashable, trace: Callable[[], Tree]) -> Tree:
         if name not in self._graphs:
@@ -208,28 +210,19 @@ class Graphs:
 
         return self._traced(index, trace)
 
+    def _compiled(self, method: Callable[..., Tree], *specs: Tree) -> Compiled:
+        """A method of the scorer, which takes the weights and then what `specs` describe."""
+        return self._traced(method, lambda: Compiled(method, self._weights, *specs))
+
     def outputs(self, weights: Params, x: Tree) -> Tree:
-        def trace() -> Compiled:
-            return Compiled(self.scorer.outputs, self._weights, self._signature.work.x)
-
-        return self._traced("outputs", trace)(weights, x)
-
-    def _batch_graph(self) -> Compiled:
-        def trace() -> Compiled:
-            work = self._signature.work
-            return Compiled(self.scorer.scored_outputs, self._weights, work.x, work.y)
-
-        return self._traced("batch", trace)
+        return self._compiled(self.scorer.outputs, self._x)(weights, x)
 
     def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[Tensor, Tree]:
-        return self._batch_graph()(weights, x, y)
+        return self._compiled(self.scorer.scored_outputs, self._x, self._y)(weights, x, y)
 
     def evaluate(self, weights: Params, x: Tree, y: np.ndarray, batch_size: int) -> Tensor:
-        def trace() -> Compiled:
-            work, size = self._signature.work, tf.TensorSpec([], tf.int32)
-            return Compiled(self.scorer.evaluate, self._weights, work.x, work.y, size)
-
-        return self._traced("evaluate", trace)(weights, x, y, batch_size)
+        graph = self._compiled(self.scorer.evaluate, self._x, self._y, _BATCH_SIZE)
+        return graph(weights, x, y, batch_size)
 
     def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         def trace() -> Compiled:

@@ -99,8 +99,7 @@ class EagerExchange:
 
     def broadcast(self, state: State, inputs: RoundInputs) -> Broadcast:
         inputs = _placed_inputs(inputs)
-        broadcast = functools.partial(self._server.broadcast, state, inputs)
-        return _in_one_layout(self._keyed(inputs.key, broadcast))
+        return _in_one_layout(self._keyed(inputs.key, self._server.broadcast, state, inputs))
 
     def zero(self) -> Accumulator:
         if self._shapes is None:
@@ -113,8 +112,8 @@ class EagerExchange:
         inputs = _placed_inputs(inputs)
         if own:
             own = own._replace(work=_placed_work(own.work), memory=placed(own.memory))
-        apply = functools.partial(self._server.apply, state, partial, inputs, own)
-        state, summary = self._keyed(xp.random.fold_in(inputs.key, Stream.PLUGINS), apply)
+        key = xp.random.fold_in(inputs.key, Stream.PLUGINS)
+        state, summary = self._keyed(key, self._server.apply, state, partial, inputs, own)
         return _in_one_layout(state), summary
 
     def train(
@@ -181,7 +180,7 @@ class EagerExchange:
         work, memory = _placed_work(work, self.rows), placed(memory)
         if replayer := self.replayer:
             return replayer.outcome(replayer.shared(sent), work, memory)
-        return self._keyed(work.key, functools.partial(self._client.train, sent, work, memory))
+        return self._keyed(work.key, self._client.train, sent, work, memory)
 
     def _contribution(
         self, sent: Broadcast, outcome: Outcome, work: JobData, standing: list[float]
@@ -206,18 +205,15 @@ class EagerFunctions:
         return self._exchanges[index]
 
     def evaluate(self, weights: Params, x: Tree, y: np.ndarray, batch_size: int) -> Tensor:
-        return self._scoring(self.scorer.evaluate, weights, placed(x), placed(y), batch_size)
+        return self.draws.keyed(0, self.scorer.evaluate, weights, placed(x), placed(y), batch_size)
 
     def outputs(self, weights: Params, x: Tree) -> Tree:
-        return self._scoring(self.scorer.outputs, weights, placed(x))
+        return self.draws.keyed(0, self.scorer.outputs, weights, placed(x))
 
     def scored_outputs(self, weights: Params, x: Tree, y: np.ndarray) -> tuple[Tensor, Tree]:
-        return self._scoring(self.scorer.scored_outputs, weights, placed(x), placed(y))
-
-    def _scoring(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
-        return self.draws.keyed(0, functools.partial(function, *arguments))
+        return self.draws.keyed(0, self.scorer.scored_outputs, weights, placed(x), placed(y))
 
     def personal_weights(self, sent: Broadcast, work: JobData, memory: ClientState) -> Params:
         work = _placed_work(work)
         given = (self._spec, self.scorer, sent, work, placed(memory))
-        return self.draws.keyed(work.key, functools.partial(personal.personal_weights, *given))
+        return self.draws.keyed(work.key, personal.personal_weights, *given)

@@ -1,6 +1,5 @@
 """PyTorch's engine: a client on each core, or a stack of small clients on each GPU."""
 
-import functools
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -87,7 +86,7 @@ class FrameworkEngine(LocalEngine):
         return super().broadcast(exchange, state, inputs)
 
     def call(self, function: Callable[[Params], Value], weights: Params) -> Value:
-        return self._draws.keyed(0, functools.partial(super().call, function, weights))
+        return self._draws.keyed(0, super().call, function, weights)
 
     def _stacking_obstacle(self, functions: EagerFunctions, frozen: Params) -> str | None:
         spec = self.setup.spec

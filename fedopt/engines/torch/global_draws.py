@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from fedopt import xp
-from fedopt.backend import Tensor
+from fedopt.backend import Tensor, Tree
 from fedopt.engines import seeding
 from fedopt.engines.seeding import seeded
 from fedopt.engines.torch import draws
@@ -39,13 +39,13 @@ class GlobalDraws:
         """From now on, so that no call is made twice."""
         self._has_drawn = True
 
-    def keyed(self, key: Tensor, call: Callable[[], Value]) -> Value:
+    def keyed(self, key: Tensor, call: Callable[..., Value], *arguments: Tree) -> Value:
         """`call` must change nothing, as it may be made twice."""
         if not self._may_draw:
-            return call()
+            return call(*arguments)
         with self._beside_others() as is_allowed:
             if is_allowed:
-                before, value = _states(), call()
+                before, value = _states(), call(*arguments)
                 if not (moved := [name for name, now in _states().items() if now != before[name]]):
                     return value
                 self._note(moved[0])
@@ -54,7 +54,7 @@ class GlobalDraws:
         with self._changed:
             self._changed.wait_for(lambda: not self._side_by_side)
             with seeded(seed), draws.globally_seeded(seed):
-                return call()
+                return call(*arguments)
 
     @contextlib.contextmanager
     def _beside_others(self) -> Iterator[bool]:

@@ -19,8 +19,12 @@ def _of_two(op: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor]
     return lambda a, b: op(*_alike(a, b))
 
 
+astype = tf.cast
+zeros = tf.zeros
+ones = tf.ones
 zeros_like = tf.zeros_like
 ones_like = tf.ones_like
+one_hot = tf.one_hot
 is_tensor = tf.is_tensor
 abs = tf.abs
 sign = tf.sign
@@ -68,28 +72,12 @@ def to_numpy(x: Tensor) -> np.ndarray:
     return np.asarray(x)
 
 
-def astype(x: Tensor, dtype: DType) -> Tensor:
-    return tf.cast(x, dtype)
-
-
-def zeros(shape: Shape, dtype: DType = float32) -> Tensor:
-    return tf.zeros(shape, dtype)
-
-
-def ones(shape: Shape, dtype: DType = float32) -> Tensor:
-    return tf.ones(shape, dtype)
-
-
 def full(shape: Shape, value: float, dtype: DType = float32) -> Tensor:
     return tf.fill(shape, tf.constant(value, dtype))
 
 
 def arange(stop: Tensor) -> Tensor:
     return tf.range(stop)
-
-
-def one_hot(indices: Tensor, depth: int) -> Tensor:
-    return tf.one_hot(indices, depth)
 
 
 def is_floating(x: Tensor) -> bool:
