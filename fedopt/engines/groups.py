@@ -1,11 +1,14 @@
 """Clients of several architectures. Each group has an engine and a store of its own."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import numpy as np
+
+from fedopt.backend import Tree
 from fedopt.engines.base import Engine, Group, dealt
 from fedopt.rounds.messages import Accumulator, Broadcast, RoundInputs, State, Summary
-from fedopt.rounds.state_store import ClientStateStore
+from fedopt.rounds.state_store import ClientStateStore, in_group, reading_group
 
 
 class MixedModels(Engine):
@@ -45,6 +48,40 @@ class MixedModels(Engine):
 
     def close(self) -> None:
         close_all(self._engines)
+
+
+class GroupedStore(ClientStateStore):
+    """The clients are dealt these stores in turn."""
+
+    def __init__(self, stores: Sequence[ClientStateStore]) -> None:
+        super().__init__(stores[0].initial)
+        self._stores = stores
+
+    @property
+    def groups(self) -> Sequence[ClientStateStore]:
+        return self._stores
+
+    def get(self, client: int) -> Tree:
+        return dealt(self._stores, client).get(client)
+
+    def stage(self, client: int, memory: Tree) -> None:
+        dealt(self._stores, client).stage(client, memory)
+
+    def commit(self) -> None:
+        for store in self._stores:
+            store.commit()
+
+    def arrays(self) -> Iterator[tuple[str, np.ndarray]]:
+        for number, store in enumerate(self._stores):
+            yield from ((in_group(number, name), values) for name, values in store.arrays())
+
+    def restore(self, read: Callable[[str], np.ndarray]) -> None:
+        for number, store in enumerate(self._stores):
+            store.restore(reading_group(number, read))
+
+    def close(self) -> None:
+        for store in self._stores:
+            store.close()
 
 
 def close_all(engines: Iterable[Engine]) -> None:

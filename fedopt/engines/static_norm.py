@@ -11,7 +11,7 @@ from fedopt.engines import runtime
 from fedopt.engines.base import Engine
 from fedopt.models.base import Arrays
 from fedopt.rounds.loader import Job
-from fedopt.rounds.rows import row_of
+from fedopt.rounds.rows import first_rows
 from fedopt.rounds.scoring import full_mask
 
 
@@ -25,8 +25,7 @@ class StaticBatchNorm:
             self._names = [name for name in names if xp.is_floating(weights[name])]
         self.at_start: Arrays = engine.to_host({name: weights[name] for name in self._names})
         if self._names:
-            sample = self._setup.sample
-            rows = row_of((sample.x, sample.y), np.arange(2) % len(sample.y))
+            rows = first_rows(self._setup.sample[:2], 2)
             from_0, from_1 = engine.scoring.map(
                 lambda weights, start: self._moved(weights, rows, 2, start)[0], weights, [0, 1]
             )

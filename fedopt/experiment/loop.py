@@ -10,6 +10,7 @@ from pathlib import Path
 from fedopt.data.clients import FederatedData
 from fedopt.engines import choice, debugging
 from fedopt.engines.base import Engine
+from fedopt.engines.groups import GroupedStore
 from fedopt.errors import FlagError
 from fedopt.experiment.build import assembly, groups
 from fedopt.experiment.build.modelling import Network
@@ -22,7 +23,7 @@ from fedopt.flags.general import Starting
 from fedopt.records import atomic, failure_note
 from fedopt.records.manifest import Manifest
 from fedopt.records.result import StoredResult
-from fedopt.rounds.state_store import ClientStateStore, GroupedStore
+from fedopt.rounds.state_store import ClientStateStore
 from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.signals import Signals
 

@@ -1,6 +1,7 @@
 """What a run takes of PyTorch's side for a user's script. Importing this imports PyTorch."""
 
-from fedopt.interop.torch.items import Items, batch_of, seeded_draws
+from fedopt.engines.torch.draws import seeded_draws
+from fedopt.interop.torch.items import Items, batch_of
 from fedopt.interop.torch.optimizer import LastingTorchOptimizer, TorchOptimizer
 from fedopt.interop.torch.script import (
     ArrayBatches,

@@ -10,6 +10,7 @@ from fedopt.protocols.cohorts import Cohorts
 from fedopt.protocols.federation import Federation
 from fedopt.rounds.messages import State
 from fedopt.rounds.round_spec import pick
+from fedopt.rounds.server import in_type_of
 
 
 @registry.register("hierarchical")
@@ -75,7 +76,5 @@ def _mean(start: Params, edges: list[State], weights: list[float]) -> Params:
     for name, before in start.items():
         moves = (xp.astype(edge.weights[name] - before, xp.float32) for edge in edges)
         move = sum(w / sum(weights) * move for w, move in zip(weights, moves, strict=True))
-        mean[name] = before + xp.astype(
-            move if xp.is_floating(before) else xp.round(move), before.dtype
-        )
+        mean[name] = before + in_type_of(before, move)
     return mean

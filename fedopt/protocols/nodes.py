@@ -1,6 +1,6 @@
 """The models of clients that have no server. They lie in the store of clients' states."""
 
-import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class Nodes:
             before = self._engine.to_device(pick(self._get(client).shown, self._roles.params))
             change = trees.subtract(pick(own, self._roles.params), before)
             key = xp.random.fold_in(self._fed.key(client), _SENDING)
-            sent = self._call(functools.partial(self._mixing.compression.transmit, change, key))
+            sent = self._call(self._mixing.compression.transmit, change, key)
             shown = own | trees.add(before, sent)
         own, shown = self._engine.to_host((own, shown))
         self._set(client, weights=own, shown=shown)
@@ -83,16 +83,16 @@ class Nodes:
         if not len(neighbours):
             return
         node, is_plain = self._get(client), self._mixing.is_plain
-        takes_median = self._spec.takes_median_of_statistics
         names = (self._roles.params if is_plain else ()) + self._roles.statistics
-        mixed = self._mean(node.weights, neighbours, shares, () if takes_median else names)
-        if takes_median:
+        if self._spec.takes_median_of_statistics:
             models = [node.weights, *(self._get(other).shown for other in neighbours.tolist())]
             mixed = {n: _like(np.median([m[n] for m in models], 0), node.weights[n]) for n in names}
+        else:
+            mixed = self._mean(node.weights, neighbours, shares, names) if names else {}
         state = node.aggregator
         if not is_plain:
-            aggregate = functools.partial(self._aggregated, client, node, neighbours, shares)
-            params, state = self._engine.to_host(self._call(aggregate))
+            aggregate = self._call(self._aggregated, client, node, neighbours, shares)
+            params, state = self._engine.to_host(aggregate)
             mixed |= params
         self._set(client, weights=mixed, aggregator=state)
 
@@ -100,9 +100,7 @@ class Nodes:
         self, own: Arrays, neighbours: np.ndarray, shares: np.ndarray, names: tuple[str, ...]
     ) -> Arrays:
         moves = {name: np.zeros(own[name].shape, np.float32) for name in names}
-        for other, share in zip(
-            neighbours.tolist() if names else (), shares[1:].tolist(), strict=False
-        ):
+        for other, share in zip(neighbours.tolist(), shares[1:].tolist(), strict=True):
             shown = self._get(other).shown
             for name, move in moves.items():
                 move += share * (shown[name] - own[name])
@@ -127,17 +125,14 @@ class Nodes:
         aggregate = aggregator.finish(partial, state, key)
         return trees.subtract(own, aggregate.update), aggregate.state
 
-    def _call(self, function: functools.partial) -> Tree:
+    def _call(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         """So that a plug-in's draws from the global generators repeat."""
-        return self._engine.scoring.call(lambda _: function(), {})
+        return self._engine.scoring.call(lambda _: function(*arguments), {})
 
     def consensus(self) -> tuple[Params, float]:
         """The honest clients' mean, and the mean of their parameters' squared distances from it."""
-        is_corrupted, everyone = (
-            self._fed.resources.cohorts.is_corrupted,
-            range(self._fed.population),
-        )
-        clients = [client for client in everyone if not is_corrupted(client)] or everyone
+        cohorts, everyone = self._fed.resources.cohorts, range(self._fed.population)
+        clients = [client for client in everyone if not cohorts.is_corrupted(client)] or everyone
         first = self._get(clients[0]).weights
         sums, squares = {name: np.zeros(values.shape) for name, values in first.items()}, 0.0
         for client in clients:

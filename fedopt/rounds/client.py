@@ -1,14 +1,14 @@
 """A client's side of an exchange, as pure functions."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fedopt import trees, xp
 from fedopt.algorithms.base import Client, Exchange, Reply
-from fedopt.algorithms.fedavg import Local
+from fedopt.algorithms.fedavg import FedAvg, Local
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import FlagError
 from fedopt.models.turn import Turn
@@ -206,6 +206,13 @@ class ClientSide:
         self, sent: Broadcast, outcome: Outcome, key: Tensor, standing: Tensor
     ) -> tuple[Accumulator, ClientState, Tensor]:
         return upload.contribute(self.spec, sent, outcome, key, standing)
+
+
+def plainly_trained(spec: RoundSpec, scorer: Scorer, sent: Broadcast, work: JobData) -> Progress:
+    """After FedAvg's steps, whatever the run's algorithm, by a client that remembers nothing."""
+    plain, nothing = replace(spec, algorithm=FedAvg()), ClientState((), {})
+    side = ClientSide(plain, plain.algorithm, scorer)
+    return side.steps(sent, side.client(sent, work, nothing), work, nothing)
 
 
 def _epoch(work: JobData) -> Tensor:

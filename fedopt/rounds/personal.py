@@ -4,9 +4,8 @@ import dataclasses
 import functools
 
 from fedopt import trees, xp
-from fedopt.algorithms.fedavg import FedAvg
 from fedopt.backend import Params, Tensor, Tree
-from fedopt.rounds.client import ClientSide
+from fedopt.rounds.client import ClientSide, plainly_trained
 from fedopt.rounds.messages import Broadcast, ClientState, JobData
 from fedopt.rounds.round_spec import Roles, RoundSpec
 from fedopt.rounds.scoring import Scorer, full_mask
@@ -58,7 +57,5 @@ def _finetuned(spec: RoundSpec, scorer: Scorer, sent: Broadcast, work: JobData) 
         params=tuple(sorted(roles.params + roles.personal_params + roles.finetuned)),
         statistics=tuple(sorted(roles.statistics + roles.personal_statistics)),
     )
-    plain = dataclasses.replace(spec, algorithm=FedAvg(), roles=everything)
-    side, nothing = ClientSide(plain, plain.algorithm, scorer), ClientState((), {})
-    progress = side.steps(sent, side.client(sent, work, nothing), work, nothing)
+    progress = plainly_trained(dataclasses.replace(spec, roles=everything), scorer, sent, work)
     return {**progress.local.params, **progress.statistics}

@@ -67,6 +67,11 @@ def sliced(rows: Tree, start: int | None, stop: int | None) -> Tree:
     return row_of(rows, slice(start, stop))
 
 
+def first_rows(rows: Tree, count: int) -> Tree:
+    """Just so many, by going through them again if there are fewer."""
+    return row_of(rows, np.arange(count) % len(nest.leaves(rows)[-1]))
+
+
 def size_of(rows: Tree) -> int:
     """In bytes."""
     return sum(part.nbytes for part in nest.leaves(rows))

@@ -137,17 +137,13 @@ class ServerSide:
         """The clients' statistics, combined. Only a round's last exchange moves them."""
         if self.exchange is not self.spec.algorithm:
             return {}
-        averaged, totals = {}, partial.totals
+        weights, totals = state.weights, partial.totals
         buffer_deltas = _mean(totals, "statistics")
         if self.spec.takes_median_of_statistics:
             buffer_deltas = robust_statistics.buffer_deltas(state, partial.statistics, totals)
         elif self.spec.stale:
             buffer_deltas = staleness.caught_up(buffer_deltas, state, totals)
-        for name, buffer_delta in buffer_deltas.items():
-            start = state.weights[name]
-            buffer_delta = buffer_delta if xp.is_floating(start) else xp.round(buffer_delta)
-            averaged[name] = start - xp.astype(buffer_delta, start.dtype)
-        return averaged
+        return {n: weights[n] - in_type_of(weights[n], delta) for n, delta in buffer_deltas.items()}
 
     def _own_columns(self, so_far: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> Params:
         columns = {f"train/{name}": xp.asarray(value) for name, value in own.items()}
@@ -172,6 +168,11 @@ class ServerSide:
             reply=reply,
         )
         return self.exchange.declared_traffic(counted)
+
+
+def in_type_of(weight: Tensor, move: Tensor) -> Tensor:
+    """A count of batches is a statistic too, and its mean move need not be whole."""
+    return xp.astype(move if xp.is_floating(weight) else xp.round(move), weight.dtype)
 
 
 def _mean(totals: Tree, channel: str) -> Tree:

@@ -4,14 +4,13 @@ import dataclasses
 
 from fedopt import trees, xp
 from fedopt.algorithms.base import Batch, Exchange
-from fedopt.algorithms.fedavg import FedAvg
 from fedopt.algorithms.types import ServerRows
 from fedopt.backend import Params, Tensor, Tree
 from fedopt.errors import InputError
 from fedopt.models.turn import Turn
 from fedopt.rounds.batches import BatchPasses
-from fedopt.rounds.client import ClientSide
-from fedopt.rounds.messages import Broadcast, ClientState, ServerData
+from fedopt.rounds.client import ClientSide, plainly_trained
+from fedopt.rounds.messages import Broadcast, ServerData
 from fedopt.rounds.round_spec import RoundSpec
 from fedopt.rounds.scoring import Scorer
 
@@ -61,12 +60,8 @@ class RowsOnServer:
 
     def _train(self, params: Params) -> Params:
         self._need_labels()
-        plain = dataclasses.replace(self._spec, algorithm=FedAvg())
-        side = ClientSide(plain, plain.algorithm, self._scorer)
         sent = self._sent._replace(weights={**self._sent.weights, **params})
-        nothing = ClientState((), {})
-        client = side.client(sent, self._work, nothing)
-        return side.steps(sent, client, self._work, nothing).local.params
+        return plainly_trained(self._spec, self._scorer, sent, self._work).local.params
 
     def _update(self) -> Params:
         self._need_labels()

@@ -137,40 +137,6 @@ class ClientStateStore:
                 self._free_places.append(entry)
 
 
-class GroupedStore(ClientStateStore):
-    """The clients are dealt these stores in turn."""
-
-    def __init__(self, stores: Sequence[ClientStateStore]) -> None:
-        super().__init__(stores[0].initial)
-        self._stores = stores
-
-    @property
-    def groups(self) -> Sequence[ClientStateStore]:
-        return self._stores
-
-    def get(self, client: int) -> Tree:
-        return self._stores[client % len(self._stores)].get(client)
-
-    def stage(self, client: int, memory: Tree) -> None:
-        self._stores[client % len(self._stores)].stage(client, memory)
-
-    def commit(self) -> None:
-        for store in self._stores:
-            store.commit()
-
-    def arrays(self) -> Iterator[tuple[str, np.ndarray]]:
-        for number, store in enumerate(self._stores):
-            yield from ((in_group(number, name), values) for name, values in store.arrays())
-
-    def restore(self, read: Callable[[str], np.ndarray]) -> None:
-        for number, store in enumerate(self._stores):
-            store.restore(reading_group(number, read))
-
-    def close(self) -> None:
-        for store in self._stores:
-            store.close()
-
-
 def in_group(number: int, name: str) -> str:
     """An array's name in a checkpoint."""
     return f"group_{number}/{name}" if number else name

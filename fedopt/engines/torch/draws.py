@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from fedopt.backend import Tensor
+from fedopt.engines.seeding import seeded
 from fedopt.xp.torch import device, torch
 from fedopt.xp.torch.control import DispatchMode
 from fedopt.xp.torch.random import seed_of
@@ -111,4 +112,12 @@ def globally_seeded(seed: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for generator in _global_generators():
             stack.enter_context(_lent(generator, seed))
+        yield
+
+
+@contextlib.contextmanager
+def seeded_draws(seed: int) -> Iterator[None]:
+    """Seeds the global generators of Python, NumPy and PyTorch's CPU for a while."""
+    with seeded(seed % 2**32), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
         yield

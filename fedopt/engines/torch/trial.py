@@ -12,7 +12,7 @@ from fedopt.engines.torch import runtime
 from fedopt.engines.torch.eager import EagerFunctions
 from fedopt.errors import InputError, cause_of
 from fedopt.rounds.messages import Broadcast, JobData, Outcome, RoundInputs
-from fedopt.rounds.rows import row_of, sliced
+from fedopt.rounds.rows import first_rows, sliced
 from fedopt.rounds.scoring import full_mask
 from fedopt.rounds.training_setup import TrainingSetup
 from fedopt.xp.torch import flat, torch
@@ -33,7 +33,7 @@ def _unchanged(tree: Tree) -> Iterator[None]:
             )
 
 
-def _first_rows(setup: TrainingSetup) -> JobData:
+def _small_batch(setup: TrainingSetup) -> JobData:
     work = setup.sample
     x, y, data = sliced((work.x, work.y, work.data), 0, min(setup.spec.batch_size, 2))
     return work._replace(x=x, y=y, data=data)
@@ -46,7 +46,7 @@ def _sent(functions: EagerFunctions, index: int, setup: TrainingSetup, frozen: P
 
 def try_round(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> None:
     """One client's first step in each exchange. The functions learn their shapes from it."""
-    state, work = setup.state, _first_rows(setup)
+    state, work = setup.state, _small_batch(setup)
     shared = {"state": state, "frozen": frozen}
     with _unchanged(shared):
         functions.scored_outputs({**state.weights, **frozen}, work.x, work.y)
@@ -61,7 +61,7 @@ def try_round(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -
 
 def put_off(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> None:
     """For --debug: the shapes come from the first real client, if there is one in time."""
-    spec, work = setup.spec, _first_rows(setup)
+    spec, work = setup.spec, _small_batch(setup)
     functions.draws.take_turns()
     if spec.model.has_metrics:
         with debugging.unseen(True):
@@ -78,7 +78,7 @@ def put_off(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> 
 
 def replay_steps(functions: EagerFunctions, setup: TrainingSetup, frozen: Params) -> str | None:
     """Turns replay on for a pure recipe. Returns the reason if a step cannot be recorded."""
-    work = _first_rows(setup)
+    work = _small_batch(setup)
     obstacles = [
         functions.exchange(i).replay_steps(_sent(functions, i, setup, frozen), work, setup.memory)
         for i in range(len(setup.spec.exchanges))
@@ -114,7 +114,7 @@ def stacking_obstacle(
 
 def _with_rows(work: JobData, rows: int) -> JobData:
     """As one epoch."""
-    x, y = row_of((work.x, work.y), np.arange(rows) % len(work.y))
+    x, y = first_rows((work.x, work.y), rows)
     facts = JobData.facts_of(work.client, work.num_examples, rows, work.label_counts)
     return work._replace(x=x, y=y, facts=facts)
 

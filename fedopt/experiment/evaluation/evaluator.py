@@ -25,7 +25,7 @@ from fedopt.models.probabilities import probabilities
 from fedopt.protocols.cohorts import corrupted_clients
 from fedopt.records.metrics import Row
 from fedopt.rounds.messages import Broadcast, RoundInputs, State
-from fedopt.rounds.rows import row_of, sliced
+from fedopt.rounds.rows import first_rows, sliced
 from fedopt.rounds.state_store import ClientStateStore
 from fedopt.tasks.base import Examples
 
@@ -184,8 +184,7 @@ class Evaluator:
         return self.chunk_size
 
     def sample_rows(self, rows: int) -> Examples:
-        sample = self._setup.sample
-        return row_of((sample.x, sample.y), np.arange(rows) % len(sample.y))
+        return first_rows(self._setup.sample[:2], rows)
 
     def sent(self, state: State, inputs: RoundInputs) -> Broadcast:
         return self.scoring.broadcast(len(self._setup.spec.exchanges) - 1, state, inputs)

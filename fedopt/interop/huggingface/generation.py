@@ -16,8 +16,8 @@ def greedy(model: Any, x: dict[str, Tensor], mixes_lengths: bool) -> Tensor:
     most, lengths = int(x["new_tokens"][0]), mask.sum(1).tolist()
     written = ids.new_full((len(ids), most), -1)
     ends = torch.tensor(model.generation_config.eos_token_id, device=ids.device)
-    room = _TOKENS_IN_A_GROUP["cpu" if ids.device.type == "cpu" else "cuda"]
-    for rows in padding.groups([length + most for length in lengths], room, mixes_lengths):
+    final_lengths = [length + most for length in lengths]
+    for rows in padding.groups(final_lengths, _TOKENS_IN_A_GROUP, ids.device, mixes_lengths):
         width, skipped = lengths[rows[0]], 1  # A decoder's own first token.
         chosen = torch.tensor(rows, device=ids.device)
         given = [part[chosen, :width] for part in (ids, mask)]

@@ -9,6 +9,7 @@ import transformers
 
 from fedopt.data.io.hub import Snapshot
 from fedopt.data.spelling import some_of
+from fedopt.engines.torch.draws import seeded_draws
 from fedopt.engines.torch.runtime import one_thread
 from fedopt.interop.huggingface import Objective, Tuning
 from fedopt.interop.huggingface.opening import config_of, first_line, opened, quietly
@@ -153,8 +154,7 @@ def load(snapshot: Snapshot, objective: Objective, classes: Sequence[str], tunin
     dtype = getattr(torch, tuning.pretrained_dtype)
     _check_room(snapshot, outline, dtype, tuning.adapter == "full")
     snapshot.weight_files()
-    with torch.random.fork_rng(devices=[]), one_thread():
-        torch.default_generator.manual_seed(0)
+    with seeded_draws(0), one_thread():
         module, report = opened(
             kind,
             snapshot,

@@ -23,6 +23,14 @@ def _indices(values: Any, place: Any) -> Tensor:
     return torch.as_tensor(values).to(place, non_blocking=True)
 
 
+def _regrouped(order: list[int], outputs: list[Tensor], features: list[Tensor]) -> Tensor:
+    """The groups' outputs as one batch, in its own order again. Any features are noted so too."""
+    back = _indices(torch.tensor(order).argsort(), outputs[0].device)
+    if features:
+        note_features(torch.cat(features)[back])
+    return torch.cat(outputs)[back]
+
+
 def _note_input(layer: Any, inputs: tuple) -> None:
     note_features(inputs[0])
 
@@ -82,9 +90,8 @@ class TextClassifier(TransformerModule):
         names = [name for name in ("attention_mask", "is_scored") if name in x]
         masks = dict(zip(names, torch.stack([x[name] for name in names]).cpu(), strict=True))
         lengths, on_cpu = masks["attention_mask"].sum(1).tolist(), place.type == "cpu"
-        most = _TOKENS_IN_A_GROUP["cpu" if on_cpu else "cuda"]
         order, outputs, features = [], [], []
-        for rows in padding.groups(lengths, most, self._mixes_lengths):
+        for rows in padding.groups(lengths, _TOKENS_IN_A_GROUP, place, self._mixes_lengths):
             chosen, width = _indices(rows, place), lengths[rows[0]]
             group = {name: values[chosen, :width] for name, values in x.items()}
             places = self.places_in({name: mask[rows, :width] for name, mask in masks.items()})
@@ -96,10 +103,7 @@ class TextClassifier(TransformerModule):
             if wants_features():
                 features.append(self.features_of(group, noted[0]))
             order += rows
-        back = _indices(torch.tensor(order).argsort(), place)
-        if features:
-            note_features(torch.cat(features)[back])
-        return torch.cat(outputs)[back]
+        return _regrouped(order, outputs, features)
 
     def real_in(self, group: dict[str, Tensor]) -> padding.Real | None:
         return padding.Real.of(group["attention_mask"])
@@ -108,12 +112,9 @@ class TextClassifier(TransformerModule):
         """Of tokens in the flattened group, to be added to it."""
         return {}
 
-    def logits_of(self, group: dict[str, Tensor]) -> Tensor:
+    def outputs_of(self, group: dict[str, Tensor]) -> Tensor:
         ids, mask = group["input_ids"], group["attention_mask"].long()
         return self.whole(input_ids=ids, attention_mask=mask, **self._options).logits
-
-    def outputs_of(self, group: dict[str, Tensor]) -> Tensor:
-        return self.logits_of(group)
 
     def features_of(self, group: dict[str, Tensor], noted: Tensor) -> Tensor:
         """A decoder's head reads every token, but only the last one counts."""
@@ -173,7 +174,7 @@ class TokenPredictor(TextClassifier):
 
     def outputs_of(self, group: dict[str, Tensor]) -> Tensor:
         with setting(_predicting, group["predicting"]):
-            logits = self.logits_of(group).squeeze(0).float()
+            logits = super().outputs_of(group).squeeze(0).float()
         if "is_scored" not in group:
             return logits
         targets = group["input_ids"].flatten()[group["predicting"] + 1]
@@ -204,8 +205,7 @@ class Translator(TransformerModule):
         is_real = _indices(torch.arange(scored.max()) < scored[:, None], ids.device)
         labels = ids.gather(1, places.clamp(max=ids.shape[1] - 1)).where(is_real, _IGNORED)
         order, outputs, features = [], [], []
-        most = _TOKENS_IN_A_GROUP["cpu" if ids.device.type == "cpu" else "cuda"]
-        for rows in padding.groups((given + scored).tolist(), most, True):
+        for rows in padding.groups((given + scored).tolist(), _TOKENS_IN_A_GROUP, ids.device, True):
             chosen, width = _indices(rows, ids.device), int(given[rows].max())
             wanted = labels[chosen, : int(scored[rows].max())].contiguous()
             with noting_features() as noted:
@@ -223,10 +223,7 @@ class Translator(TransformerModule):
             shares = (wanted != _IGNORED)[:, :, None] / (wanted != _IGNORED).sum(1)[:, None, None]
             features += [(noted[0] * shares).sum(1)] if wants_features() else []
             order += rows
-        back = _indices(torch.tensor(order).argsort(), ids.device)
-        if features:
-            note_features(torch.cat(features)[back])
-        return torch.cat(outputs)[back]
+        return _regrouped(order, outputs, features)
 
 
 def last_layer_of(model: Any, head: Collection[str]) -> Any:

@@ -8,7 +8,7 @@ of this changes an output, and `probing` checks that.
 
 import contextvars
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import peft
@@ -54,8 +54,11 @@ class Real(NamedTuple):
 real: contextvars.ContextVar[Real | None] = contextvars.ContextVar("real", default=None)
 
 
-def groups(lengths: list[int], most_tokens: int, mixes_lengths: bool) -> Iterator[list[int]]:
-    """The rows of each group, longest first. A group has one row, or at most so many tokens."""
+def groups(
+    lengths: list[int], limits: Mapping[str, int], place: Any, mixes_lengths: bool
+) -> Iterator[list[int]]:
+    """The rows of each group, longest first: one row, or at most the device's limit of tokens."""
+    most_tokens = limits["cpu" if place.type == "cpu" else "cuda"]
     group: list[int] = []
     for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
         width = lengths[group[0]] if group else 0

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fedopt.backend import Tensor
+from fedopt.engines.torch.draws import seeded_draws
 from fedopt.engines.torch.runtime import one_thread
 from fedopt.errors import FlagError
 from fedopt.interop.huggingface import packing, padding
@@ -65,8 +66,7 @@ def skipper_for(base: Base) -> padding.Skipper | None:
 
 
 def _seeded_copy(base: Base) -> Any:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded_draws(0):
         return base.copy().eval()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedopt import nest
 from fedopt.backend import Tensor, Tree
-from fedopt.engines.seeding import seeded
+from fedopt.engines.torch.draws import seeded_draws
 from fedopt.engines.torch.runtime import one_thread
 from fedopt.errors import InputError
 from fedopt.xp.torch import torch
@@ -20,8 +20,7 @@ _USUAL_TYPES = {torch.int32: torch.int64, torch.float64: torch.float32}
 
 def built(build: Callable[[], Any], seed: int, sample: Tree, caller: Caller | None = None) -> Any:
     """`sample`, if there is one, gives lazy layers their shapes."""
-    with seeded(seed), torch.random.fork_rng(devices=[]), one_thread(), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
+    with seeded_draws(seed), one_thread(), torch.enable_grad():
         module = build()
         if not isinstance(module, torch.nn.Module):
             raise InputError(f"A torch.nn.Module is needed, not {type(module).__name__}.")

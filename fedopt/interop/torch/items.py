@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from fedopt.data.torch_data import TorchData
-from fedopt.engines.seeding import seeded
+from fedopt.engines.torch.draws import seeded_draws
 from fedopt.errors import FedoptError, InputError, cause_of
 from fedopt.xp.torch import torch
 
@@ -47,13 +47,6 @@ def _item(data: TorchData, number: int) -> Any:
     except Exception as error:
         kind, name = type(error).__name__, data.names[place]
         raise FedoptError(f"Item {index} of {name} raises {kind}: {cause_of(error)}") from error
-
-
-@contextlib.contextmanager
-def seeded_draws(seed: int) -> Iterator[None]:
-    with seeded(seed % 2**32), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def batch_of(data: TorchData, numbers: np.ndarray, seed: int) -> Any:

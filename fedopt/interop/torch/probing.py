@@ -21,7 +21,7 @@ from fedopt.errors import InputError, cause_of
 from fedopt.interop.checks import ShapeError, shape_of
 from fedopt.interop.torch import building
 from fedopt.interop.torch.module import FunctionalModule, ModuleProperties, named_weights
-from fedopt.rounds.rows import row_of
+from fedopt.rounds.rows import first_rows
 from fedopt.xp.torch import device, torch
 
 _ROWS = 3
@@ -32,7 +32,7 @@ _REARRANGING = (
 
 
 def few_rows(x: Tree, y: np.ndarray) -> tuple[Tree, Tensor]:
-    return runtime.placed(row_of((x, y), np.arange(_ROWS) % len(y)))
+    return runtime.placed(first_rows((x, y), _ROWS))
 
 
 def properties_of(module: Any, x: Tree, known: ModuleProperties) -> ModuleProperties:

@@ -8,8 +8,6 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fedopt import nest
 from fedopt.backend import Tree
 from fedopt.engines.torch import runtime
@@ -17,7 +15,7 @@ from fedopt.errors import cause_of
 from fedopt.interop.torch import building, operators
 from fedopt.interop.torch.reach import Impure as Impure
 from fedopt.interop.torch.reach import Reach
-from fedopt.rounds.rows import row_of
+from fedopt.rounds.rows import first_rows
 from fedopt.xp.torch import torch
 from fedopt.xp.torch.control import DispatchMode
 
@@ -120,7 +118,7 @@ def _check_weights_stay(module: Any, x: Tree, by_keywords: bool) -> None:
 def _mixing(caller: _Caller, graph: Any, x: Tree) -> str | None:
     runs = {}
     for size in _BATCH_SIZES:
-        rows = building.own_inputs(row_of(x, np.arange(size) % len(nest.leaves(x)[0])))
+        rows = building.own_inputs(first_rows(x, size))
         interpreter = torch.fx.Interpreter(caller, garbage_collect_values=False, graph=graph)
         try:
             with torch.no_grad():

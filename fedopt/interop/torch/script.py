@@ -19,7 +19,7 @@ from fedopt.interop.torch.model import TorchModel
 from fedopt.interop.torch.module import ModuleProperties
 from fedopt.models.base import Model, Outputs, Score
 from fedopt.models.wrappers import Wrapper
-from fedopt.rounds.rows import row_of, sliced
+from fedopt.rounds.rows import first_rows, sliced
 from fedopt.xp.torch import device, torch
 from fedopt.xp.torch.random import seed_of
 
@@ -160,21 +160,21 @@ class ScriptModel(TorchModel):
 
     def _tried_on(self, x: Tree, y: np.ndarray) -> "ScriptModel":
         adapted, script = copy.copy(self), self._script
-        rows = np.arange(min(script.batch_size, _TRIAL_ROWS)) % len(y)
+        rows = min(script.batch_size, _TRIAL_ROWS)
         properties = ModuleProperties(call=functools.partial(_call, script))
         if not script.is_tried:
             module = adapted.built(0)
             if not any(map(torch.nn.parameter.is_lazy, module.parameters())):
                 adapted._take_up(module, properties)
                 return adapted
-        adapted._sample, targets = self.loaded(*runtime.placed(row_of((x, y), rows)))
+        adapted._sample, targets = self.loaded(*runtime.placed(first_rows((x, y), rows)))
         module = adapted.built(0)
         properties = probing.properties_of(module, adapted._sample, properties)
         adapted._purity = "is called by your own code"
         is_plain = all(map(torch.is_tensor, [properties.outputs, *nest.leaves(adapted._sample)]))
         if is_plain and script.train_step is None:
             properties = adapted._with_purity(module, properties)
-        adapted._fit_loss(properties, targets, len(rows))
+        adapted._fit_loss(properties, targets, rows)
         adapted._take_up(module, properties)
         adapted.stackable = False
         return adapted
