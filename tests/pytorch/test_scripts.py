@@ -286,6 +286,7 @@ def test_an_algorithm_takes_a_gradient_on_other_inputs():
         ({"evaluate": lambda m, b: {"loss": 1}}, "'loss', a column that fedopt fills"),
         ({"evaluate": lambda m, b: {"num_examples": 1}}, "a column that fedopt fills"),
         ({"evaluate": lambda m, b: {"client_id": 1}}, "a column that fedopt fills"),
+        ({"evaluate": lambda m, b: {"loss_max": 1, "loss_client_std": 1}}, "'loss_client_std', a"),
         ({"evaluate": lambda m, b: {"=1+1": 1}}, "begins with a letter"),
         ({"evaluate": lambda m, b: 0.5}, "dict of numbers, not float"),
         ({"evaluate": lambda m, b: {"dice": [1, 2]}}, "a list for 'dice'"),

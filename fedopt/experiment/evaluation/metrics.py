@@ -11,6 +11,7 @@ from fedopt.metrics import direction
 
 MOST_VALUES = 200_000_000
 """Rows times classes, of one evaluation."""
+SPREAD_ENDINGS = ("_client_mean", "_client_std", "_client_p10", "_client_p90", "_client_worst")
 
 
 def check_size(rows: int, classes: int) -> None:
@@ -63,8 +64,6 @@ def spread_over(clients: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         values = np.array([client[name] for client in clients if name in client])
         worst = np.max if direction(name) == -1 else np.min
         with np.errstate(all="ignore"):
-            p10, p90 = np.percentile(values, [10, 90])
-            found = {"mean": values.mean(), "std": values.std(), "p10": p10, "p90": p90}
-        found["worst"] = worst(values)
-        spread |= {f"{name}_client_{statistic}": float(v) for statistic, v in found.items()}
+            found = values.mean(), values.std(), *np.percentile(values, [10, 90]), worst(values)
+        spread |= {name + end: float(v) for end, v in zip(SPREAD_ENDINGS, found, strict=True)}
     return spread

@@ -9,6 +9,7 @@ from typing import Any
 from fedopt.backend import Params
 from fedopt.engines.base import Scoring
 from fedopt.errors import FedoptError, FlagError, cause_of
+from fedopt.experiment.evaluation.metrics import SPREAD_ENDINGS
 from fedopt.interop import TorchModel
 from fedopt.models.base import Model
 from fedopt.models.wrappers import innermost
@@ -16,7 +17,7 @@ from fedopt.records.metrics import RESERVED_NAMES
 from fedopt.tasks.base import Examples
 
 _OF_A_CLIENT = ("client_id", "corrupted", "times_started", "updates_used", "epsilon")
-_OUR_ENDINGS = ("_global", "_std", "_p10", "_min", "_max")
+_OUR_ENDINGS = ("_global", *SPREAD_ENDINGS)
 
 
 class UsersMetrics:
