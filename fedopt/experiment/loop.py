@@ -82,7 +82,7 @@ class _Run:
     def execute(self, labels: dict[str, str]) -> None:
         config, files = self.config, self.config.files
         manifest = identity.describe(config, self.data)
-        earlier = None if self.start.restart else identity.earlier_run(config, manifest, self.data)
+        earlier = None if self.start.restart else identity.earlier_run(config, manifest)
         decision = resume.decide(config, earlier, self.stop_after)
         if earlier is not None and decision.is_settled:
             self._check_settled(earlier)

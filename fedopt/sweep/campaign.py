@@ -120,7 +120,7 @@ class Campaign:
                     config = assembly.fitted(point.config, data)
                 # A damaged run fails by itself, and stops no other.
                 if manifest := _manifest(point):
-                    identity.earlier_run(config, identity.describe(config, data), data)
+                    identity.earlier_run(config, identity.describe(config, data))
                     resume.check_length(config, manifest)
         self._refuse_blind_tuning(validated)
         self._halving.check_against_data(validated)

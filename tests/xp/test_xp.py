@@ -178,10 +178,9 @@ def test_a_model_gives_the_same_loss_and_gradient_on_both(model, x, y):
     ids=lambda flags: str(next(iter(flags.values()))),
 )
 def test_five_rounds_agree_on_both(flags):
-    assert_agree(
-        *(
-            fedopt.run(**with_needs(flags), total_rounds=5, backend=name)
-            for name in ("tensorflow", "torch")
-        ),
-        1e-4,
-    )
+    flags = with_needs(flags)
+    if flags.get("algorithm") == "feddf":
+        # On a few rows, some gradients are as small as Adam's ε, and its step magnifies rounding.
+        flags["server_examples"] = 100
+    results = (fedopt.run(**flags, total_rounds=5, backend=b) for b in ("tensorflow", "torch"))
+    assert_agree(*results, 1e-4)

@@ -185,7 +185,7 @@ def changed_code(config: Config, earlier: Manifest) -> list[str]:
     return [f"--{name}" if name.isidentifier() else name for name in changed]
 
 
-def earlier_run(config: Config, now: Manifest, data: FederatedData) -> Manifest | None:
+def earlier_run(config: Config, now: Manifest) -> Manifest | None:
     """The run that the folder holds, if any. Refuses another experiment, whatever its length."""
     files = config.files
     if not files.manifest.exists():
