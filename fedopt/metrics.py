@@ -3,7 +3,7 @@
 import re
 
 _SHARES = {"accuracy", "recall", "precision", "f1", "auc", "dice", "iou", "concordance"}
-_SHARES |= {"rouge", "match"}
+_SHARES |= {"acc", "rouge", "match"}
 _SCORES = _SHARES | {"r2"}
 _ERRORS = {"loss", "error", "mse", "mae", "rmse", "perplexity", "crossentropy"}
 _UNWANTED = {"backdoor", "std"}

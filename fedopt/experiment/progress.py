@@ -76,7 +76,8 @@ class ProgressDisplay(Observer):
         if number == 0:
             self._start = now
         parts = [f"round {number}/{self._total}"]
-        parts += [f"{name} {self.latest[name]:.4g}" for name in _HEADLINES if name in self.latest]
+        for name in filter(self.latest.__contains__, _HEADLINES):
+            parts.append(f"{name} {self.latest[name]:.4g}{'' if name in row else ' (earlier)'}")
         if self._first < number < self._total:
             pace = (now - self._start) / (number - self._first)
             parts.append(f"{duration(pace * (self._total - number))} left")

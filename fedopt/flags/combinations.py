@@ -44,7 +44,8 @@ def _check_privacy(config: Parts) -> None:
     if (coverage := config.coverage) is None:
         return
     if config.privacy.per_example:
-        coverage.check_steps(config.algorithm, config.clipping, config.selection)
+        finetunes = config.personalization.finetune_epochs > 0
+        coverage.check_steps(config.algorithm, config.clipping, config.selection, finetunes)
     else:
         feeds_back = config.feedback.compression_error_feedback
         coverage.check_aggregation(config.algorithm, config.aggregator, config.clipping, feeds_back)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedopt import backend
 from fedopt.engines import runtime
 from fedopt.errors import FlagError
 from fedopt.models.base import Arrays
@@ -23,8 +24,14 @@ def _save_safetensors(path: Path, weights: Arrays) -> None:
     path.write_bytes(save({name: np.asarray(w, order="C") for name, w in weights.items()}))
 
 
+def _save_state_dict(path: Path, weights: Arrays) -> None:
+    torch = backend.import_torch()
+    torch.save({name: torch.from_numpy(np.array(w)) for name, w in weights.items()}, path)
+
+
 _SAVERS = {".npz": save_npz, ".safetensors": _save_safetensors}
-_MODEL_FILES = (".keras", ".h5", ".pt", ".pth", ".bin", ".onnx", ".gguf", ".zip", *_SAVERS)
+_SAVERS |= dict.fromkeys((".pt", ".pth"), _save_state_dict)
+_MODEL_FILES = (".keras", ".h5", ".bin", ".onnx", ".gguf", ".zip", *_SAVERS)
 """Endings that nobody means for a folder."""
 
 
@@ -64,9 +71,8 @@ def _check_format(path: Path, own: str | None) -> None:
     if path.suffix == own or (own == "folder" and path.suffix.lower() not in _MODEL_FILES):
         return
     further = {None: "", "folder": ", or name a folder"}.get(own, f", or in {own}")
-    raise FlagError(
-        "out", f"is {path}, but for this model it must end in {' or '.join(_SAVERS)}{further}."
-    )
+    endings = ".npz, .safetensors or .pt"
+    raise FlagError("out", f"is {path}, but for this model it must end in {endings}{further}.")
 
 
 def export(
@@ -81,8 +87,9 @@ def export(
 
     Args:
         run: The run's folder, such as `runs/results/NAME`.
-        out: A file that ends in `.npz` or `.safetensors`, for any model's weights by name. A Keras
-            model can also be saved whole as `.keras`, and a pretrained one as a folder.
+        out: A file that ends in `.npz`, `.safetensors` or `.pt`, for any model's weights by name.
+            A Keras model can also be saved whole as `.keras`, and a pretrained one as a
+            folder.
         client: After a personal method, the client whose model is saved.
         overwrite: Replace what is at `out`.
         **changes: As in `predict`.

@@ -32,7 +32,9 @@ class PrivacyChecks:
             "clients that send an update alone, as in fedavg, fedprox and fedsgd."
         )
 
-    def check_steps(self, algorithm: Algorithm, clipping: Clipping, selection: Selection) -> None:
+    def check_steps(
+        self, algorithm: Algorithm, clipping: Clipping, selection: Selection, finetunes: bool
+    ) -> None:
         """With --dp_unit=example. Whatever is made of the noised gradients is then free."""
         if clipping.clip_norm is None:
             problem = "needs --clip_norm, which bounds each example's gradient."
@@ -42,6 +44,7 @@ class PrivacyChecks:
             raise FlagError("dp_unit", problem)
         sender = self._flag("algorithm")
         releases = {
+            "--finetune_epochs trains on the rows": finetunes,
             "--clip_quantile reads the gradients' norms": clipping.clip_quantile is not None,
             f"{sender} reads a client's labels": algorithm.uses_label_counts,
             f"{sender} reads a client's loss": algorithm.uses_client_loss,

@@ -92,7 +92,13 @@ def test_a_plugin_is_named_but_never_run(cli):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"task": "toy"}, {"task": "digits", "plugin": ["a.py"], "x; y": 1}]
+    "settings",
+    [
+        {},
+        {"task": "toy"},
+        {"task": "digits", "plugin": ["a.py"], "x; y": 1},
+        {"task": "digits", "model": "<build 1f2e3d4c>"},
+    ],
 )
 def test_no_command_is_better_than_a_wrong_one(settings):
     assert repeat_command(settings) is None

@@ -38,7 +38,7 @@ def test_pairing_sees_a_small_steady_gap_and_not_a_large_unsteady_one(cli):
     seeds_of("Unsteady", [0.55, 0.50, 0.80])
     seeds_of("Lone", [0.1])
     out = cli("report", "runs", "--noplots", "--compare=task").out
-    assert "The seeds cannot tell Unsteady from Best." in out
+    assert "Best is not significantly better than Unsteady." in out
     # The gaps are -1, -1.1 and -0.9, and t is 4.303, so the margin is 4.303 × 0.1 / √3 = 0.25.
     assert "| Steady | −1.00 | −1.25 to −0.75 | 3 | worse |" in text_of("differences.md")
     assert "| Lone | −60.00 | – | – | one seed |" in text_of("differences.md")

@@ -314,7 +314,7 @@ def test_the_quickest_setting_and_its_speedup_match_a_hand_calculation(report, c
     # The best value so far stays at 0.6 in round 3, so it crosses 0.7 at 3 + 0.1 / 0.4.
     make_run("slow", evals=[0.1, 0.2, 0.6, 0.3, 1.0], **ADAM)
     make_run("ends_best", [0.9] * 4, evals=[0.1, 0.2, 0.7, 0.9, 0.9])
-    make_run("quick", evals=[0.1, 0.4, 0.8, 0.5, 0.5], client_learning_rate=0.3)
+    make_run("quick", evals=[0.1, 0.3, 0.8, 0.5, 0.5], client_learning_rate=0.3)
     for rate, train in ((0.1, 0.4), (0.3, 0.5)):
         make_run(f"never{rate}", [train] * 4, algorithm="fedprox", client_learning_rate=rate)
     flags = ("--target=70%", "--select_by=target", "--interpolate", "--baseline=FedAdam")
@@ -326,13 +326,36 @@ def test_the_quickest_setting_and_its_speedup_match_a_hand_calculation(report, c
     )
     assert (fedavg["client_learning_rate"], fedavg["selected_by"]) == ("0.3", "target")
     figures = (fedadam["rounds_to_target"], fedavg["rounds_to_target"], fedavg["speedup"])
-    assert list(map(float, figures)) == pytest.approx([3.25, 1.75, 3.25 / 1.75])
+    assert list(map(float, figures)) == pytest.approx([3.25, 1.8, 3.25 / 1.8])
     assert (fedprox["client_learning_rate"], fedprox["speedup"]) == ("0.3", "")
     markdown = text_of("summary.md")
-    assert "| 2 (1.9×) |" in markdown and "| > 4 |" in markdown
+    assert "| 1.8 (1.8×) |" in markdown and "| > 4 |" in markdown
     assert "lowest mean number of rounds to 70% test accuracy, which flatters" in markdown
     assert "selected on test data" in warnings
     assert cli("report", "runs", *flags).status == 0  # With the plots.
+
+
+@pytest.mark.parametrize("name", ["accuracy", "acc"])
+def test_a_users_accuracy_in_percent_is_read_as_such(report, name):
+    own = {"metric": name, "fields": {"code": {"evaluate": "e" * 64}}}
+    make_run("a", evals=[10, 50, 75, 80, 86], test=86.22, **own)
+    make_run("poor", evals=[0.5] * 5, test=0.5, algorithm="fedprox", **own)
+    (fedavg, fedprox), warnings = report("--target=70%")
+    assert (fedavg["metric"], fedavg["rounds_to_target"]) == (f"test/{name}", "2.0")
+    assert (fedprox["seeds_at_target"], float(fedprox["mean"])) == ("0", 0.005)
+    assert "| **86.22** |" in text_of("summary.md") and "read as a percentage" in warnings
+
+
+def test_the_caption_says_what_epsilon_does_not_cover(report):
+    private = {"clip_norm": 1, "dp_noise_multiplier": 1, "columns": {"privacy/epsilon": range(5)}}
+    for rate in (0.1, 0.3):
+        make_run(f"a{rate}", client_learning_rate=rate, **private)
+    report()
+    assert "does not cover tuning" in text_of("summary.md")
+    assert "personalized" not in text_of("summary.md")
+    make_run("b", finetune_epochs=1, data={"personal": True}, **private)
+    report()
+    assert "and not the personalized ones" in text_of("summary.md")
 
 
 def test_a_task_names_its_headline_metric(report):

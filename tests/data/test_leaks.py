@@ -54,6 +54,9 @@ def shared(parts):
         ("patient_id", np.arange(120) * 7919 % 100_003, True),
         ("n", np.arange(120) * 7919 % 100_003, False),
         ("n", np.arange(120) % 50, False),
+        ("patient_id", np.arange(120) // 3, True),
+        ("PatientID", [f"P-{n // 3}" for n in range(120)], True),
+        ("ward_id", [f"W-{n % 6}" for n in range(120)], False),
     ],
 )
 def test_an_id_is_no_input_unless_it_is_kept(caplog, name, values, is_id):

@@ -36,7 +36,7 @@ def test_weights_by_name(tabular, cli):
         np.testing.assert_equal(dict(read(out)), result.params)
     for out, words in [
         ("m.npz", "--overwrite"),
-        ("m.keras", "must end in .npz or .safetensors."),
+        ("m.keras", "must end in .npz, .safetensors or .pt."),
         ("m.npz/inside.npz", "writable folder"),
         ("runs/checkpoints/clinic/round_000009.npz", "the runs' own files"),
     ]:

@@ -111,6 +111,7 @@ def test_a_run_keeps_to_its_revision_when_the_hubs_model_changes(flags, tiny, pu
     folder = fedopt.Result(result.folder).export("out")
     config = json.loads(Path(folder, "adapter_config.json").read_text())
     assert (config["base_model_name_or_path"], config["revision"]) == ("owner/model", first)
+    assert "base_model: owner/model\n" in (folder / "README.md").read_text()
 
 
 def test_chat_messages_are_refused_by_name(language_flags):

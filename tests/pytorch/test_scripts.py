@@ -1,6 +1,7 @@
 """A user's Dataset, loss, step, evaluation and optimizer mean what they mean in their script."""
 
 import copy
+import shlex
 import shutil
 from pathlib import Path
 
@@ -250,6 +251,13 @@ def test_evaluate_gets_the_model_that_our_accuracy_is_of(flags):
         np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
+def test_evaluate_may_divide_by_the_length_of_the_dataset():
+    def counts(module, loader):
+        return {"seen": sum(len(y) for _, y in loader) / len(loader.dataset)}
+
+    assert run(evaluate=counts, total_rounds=0).metrics["test/seen"].tolist() == [1]
+
+
 def test_evaluate_gets_a_tasks_rows_as_the_module_takes_them():
     result = fedopt.run(
         model=lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 10)),
@@ -328,9 +336,14 @@ def test_files_work_in_a_grid_and_with_report_export_and_predict(cli):
     assert "adamw" in out and "sgd" in out
     folder = min(Path("runs/results").iterdir())
     result = fedopt.Result(folder)
-    assert cli("export", folder, "--out=model.npz").status == 0
+    winner = pd.read_csv("report/summary.csv").iloc[0]
+    status, out, _ = cli(*shlex.split(winner["command"])[1:], "--root_output_dir=again")
+    assert status == 0 and "test hit_rate" in out
+    (again,) = Path("again/results").iterdir()
+    assert_same_run(fedopt.Result(again), fedopt.Result(Path("runs/results", winner["first_run"])))
+    assert cli("export", folder, "--out=model.pt").status == 0
     module = scripts.build()
-    module.load_state_dict({n: torch.tensor(w) for n, w in np.load("model.npz").items()})
+    module.load_state_dict(torch.load("model.pt", weights_only=True))
     assert_has_weights(result, module)
     x = scripts.rows(5, 0).tensors[0]
     np.save("x.npy", x.numpy())

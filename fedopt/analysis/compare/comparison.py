@@ -150,7 +150,7 @@ def table_of(comparison: Comparison) -> TextTable:
             rows.append(shared)
     key = "Bold is a column's best." if bold else ""
     if italic:
-        key += " Italics mark a result that the seeds cannot tell from it, at the 95% level."
+        key += " Italics mark a result that is not significantly worse, at the 95% level."
     caption, header = " ".join(_caption(comparison)), _header(comparison)
     label = comparison.flag_label
     return TextTable(

@@ -51,8 +51,10 @@ class Cost:
         return fitting[-1] if fitting else self.units[0]
 
     def text(self, value: float, unit: Unit) -> str:
-        """Whole rounds, and otherwise at least three digits."""
+        """Rounds have at least two digits unless they are whole, and other costs three."""
         value /= unit.size
+        if not self.columns and value < 10:
+            return f"{value:.2g}"
         is_whole = not self.columns or not 0 < value < 100
         return f"{value:.0f}" if is_whole else f"{value:#.3g}".rstrip(".")
 

@@ -67,7 +67,9 @@ def ties_sentence(differences: Sequence[Difference]) -> str:
     if not names:
         return ""
     best = differences[0].best.method.name
-    return f"The seeds cannot tell {in_a_sentence(names, 'or')} from {best}."
+    return (
+        f"With these seeds, {best} is not significantly better than {in_a_sentence(names, 'or')}."
+    )
 
 
 def table_of(ranking: Ranking, differences: Sequence[Difference]) -> TextTable:
@@ -83,16 +85,16 @@ def table_of(ranking: Ranking, differences: Sequence[Difference]) -> TextTable:
         if not math.isnan(one.low):
             interval = f"{number(one.low)} to {number(one.high)}"
             if one.is_tie:
-                verdict = "cannot tell"
+                verdict = "not significant"
             else:
                 # The seeds that both have may rank them otherwise than all seeds do.
                 verdict = "better" if metric.sign * one.mean > 0 else "worse"
         pairs = str(one.pairs or NOTHING)
         rows.append([one.outcome.method.name, number(one.mean), interval, pairs, verdict])
     unit = ", in percentage points" if metric.is_share else ""
-    sentences = [f"Each method's {ranking.label(metric)} less that of {best.method.name}{unit}."]
+    sentences = [f"Each method's {ranking.label(metric)} minus that of {best.method.name}{unit}."]
     if any(one.pairs for one in differences):
-        sentences.append("Runs are paired by their seed, and the interval is Student's.")
+        sentences.append("Runs are paired by their seed, and the interval is a t-interval.")
     if any(not one.pairs and not math.isnan(one.low) for one in differences):
         sentences.append("Where seeds cannot be paired, the interval is Welch's.")
     caption = " ".join([*sentences, ties_sentence(differences)]).strip()

@@ -3,6 +3,7 @@
 pandas writes NaN as it writes a gap: as an empty cell.
 """
 
+import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -10,8 +11,11 @@ import numpy as np
 from fedopt.analysis.compare.scenarios import grouped, hashable
 from fedopt.analysis.load.dialects import Columns
 from fedopt.analysis.load.runs import Run
+from fedopt.analysis.render.words import listed
 from fedopt.errors import InputError
 from fedopt.metrics import direction, is_share
+
+_ROUNDED_ONE = 1.001
 
 
 def ends_without_a_loss(rounds: np.ndarray, columns: Columns) -> bool:
@@ -72,6 +76,28 @@ def make_shares(runs: Sequence[Run]) -> None:
         for run in percent:
             run.metrics[column] = run.metrics[column] / 100
             run.notes += (f"its {column} is read as a percentage, since values go above 1.",)
+
+
+def make_shares_of_own_metrics(runs: Sequence[Run]) -> None:
+    """A user's function may give an accuracy in percent. It does so in every run and split."""
+    for same in grouped(runs, lambda run: run.code.get("evaluate") or run.code.get("task")):
+        names = {
+            _metric_of(column)
+            for run in same
+            for column in filter(is_share, run.metrics)
+            if (run.metrics[column] > _ROUNDED_ONE).any()
+        }
+        for run in same if names else ():
+            run.in_percent = tuple(sorted(names))
+            run.metrics |= {c: v / 100 for c, v in run.metrics.items() if _metric_of(c) in names}
+            run.notes += (
+                f"its {listed(run.in_percent)} goes above 1, and is read as a percentage.",
+            )
+
+
+def _metric_of(column: str) -> str:
+    """`accuracy` for `test/accuracy_global` and `test/accuracy_client_mean`."""
+    return re.sub(r"_(global|client_[a-z0-9]+)$", "", column.partition("/")[2])
 
 
 def _refuse_two_units(runs: Sequence[Run], column: str) -> None:

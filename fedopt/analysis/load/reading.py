@@ -70,6 +70,7 @@ def read_runs(
     imported = [run for run in runs if run.is_imported]
     _check_round_column(imported, hints)
     conventions.make_shares(imported)
+    conventions.make_shares_of_own_metrics([run for run in runs if run.code])
     return runs, skipped
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedopt.analysis.load.dialects import Columns
 from fedopt.errors import InputError
+from fedopt.metrics import direction
 
 STATUSES = ("done", "running", "interrupted", "unfinished", "stopped", "diverged", "failed")
 """`unfinished` is for a run without a run.json, which may be running or may have been cut off."""
@@ -50,6 +51,8 @@ class Run:
     """The name of its column of rounds."""
     without_unit: tuple[str, ...] = ()
     """Its columns of which the file does not say whether they are shares or percentages."""
+    in_percent: tuple[str, ...] = ()
+    """The metrics that the user's code gave as percentages. `metrics` has them as shares."""
     notes: tuple[str, ...] = ()
     """What had to be assumed to read it."""
 
@@ -69,8 +72,13 @@ class Run:
 
     @property
     def headline(self) -> str | None:
-        """The metric that its task names as the one to report."""
-        return str(name) if (name := self.data.get("headline_metric")) else None
+        """The metric that its task names as the one to report, or the first of --evaluate."""
+        if name := self.data.get("headline_metric"):
+            return str(name)
+        if "evaluate" not in self.code or "eval/accuracy" in self.columns:
+            return None
+        names = (c.removeprefix("eval/") for c in self.columns if c.startswith("eval/"))
+        return next((name for name in names if name != "loss" and direction(name)), None)
 
     def values(self, column: str) -> np.ndarray:
         if column in self.metrics:

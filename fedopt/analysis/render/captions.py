@@ -60,7 +60,7 @@ def of_the_result(rankings: Sequence[Ranking]) -> str:
     )
     spread = ": mean ± standard deviation over seeds" if _has_spread(rankings) else ""
     if spread and all(ranking.scenario.varies_partition for ranking in rankings):
-        spread += ", which also draw any partition and split"
+        spread += ", which also decide any random partition and split"
     if replicates := {name: None for one in rankings for name in one.scenario.replicates}:
         spread += f", with each {' and '.join(replicates)} counted as a seed"
     return f"{text[:1].upper()}{text[1:]}{spread}."
@@ -136,12 +136,22 @@ def of_the_marks(rankings: Sequence[Ranking]) -> Iterator[str]:
     outcomes = _outcomes(rankings)
     if any(outcome.has_shared_result for outcome in outcomes):
         yield "Clients are scored with their personal models, and also with the shared model."
+    yield from _of_privacy(outcomes)
     yield from _of_unequal_terms(rankings)
     yield from _of_unequal_rows(rankings)
     if names := list({one.method.name: None for one in outcomes if one.has_open_rivals}):
         yield f"Other settings of {in_a_sentence(names, 'and')} have not finished, and may win."
     if any(outcome.is_provisional for outcome in outcomes):
         yield "† Not finished."
+
+
+def _of_privacy(outcomes: Sequence[MethodResult]) -> Iterator[str]:
+    private = [one for one in outcomes if any("privacy/epsilon" in r.columns for r in one.runs)]
+    if any(one.is_tuned for one in private):
+        yield "ε is that of one run, and does not cover tuning."
+    by_client = (o for o in private if o.runs[0].settings.get("dp_unit") != "example")
+    if any(one.method.is_personal for one in by_client):
+        yield "ε covers the shared model, and not the personalized ones."
 
 
 def _of_unequal_rows(rankings: Sequence[Ranking]) -> Iterator[str]:

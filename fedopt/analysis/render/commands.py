@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedopt.analysis.load.runs import Run
+from fedopt.flags import functions
 from fedopt.flags.config import as_recorded
 from fedopt.flags.resolve import resolve
 from fedopt.flags.sections import CHOICES, SECTIONS, SIDES, FlagGroup
@@ -55,7 +56,11 @@ def repeat_command(settings: Mapping[str, Any]) -> str | None:
     table = flag_table()
     chosen = {choice: str(settings.get(choice.attribute, choice.default)) for choice in CHOICES}
     known = {choice.attribute: name for choice, name in chosen.items() if name in choice.registry}
-    is_built_in = len(known) == len(CHOICES) and settings.keys() <= table.keys()
+    own = {flag for flag in functions.FLAGS if functions.names_one(flag, settings.get(flag))}
+    if any(functions.is_label(text) for flag in own for text in functions.each(settings[flag])):
+        return None
+    is_built_in = all(choice.attribute in {*known, *own} for choice in CHOICES)
+    is_built_in &= settings.keys() <= table.keys()
     if "task" not in settings or not (is_built_in or settings.get("plugin")):
         return None
     if not all(name.isidentifier() for name in settings):

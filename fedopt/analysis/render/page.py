@@ -59,7 +59,8 @@ def _commands(ranking: Ranking) -> Iterator[dict[str, Any]]:
         if outcome.runs:
             lines = list(filter(None, map(command_of, outcome.runs)))
             seeds = counted(len(outcome.runs), "seed")
-            folder = outcome.runs[0].folder if lines else None
+            first = outcome.runs[0]
+            folder = first.folder if lines or first.model else None
             yield {"method": outcome.method.name, "seeds": seeds, "lines": lines, "folder": folder}
 
 

@@ -2,8 +2,8 @@
 
 usage: fedopt export RUN --out=PATH [--flag=value ...]
 
-RUN is a folder such as runs/results/NAME. PATH ends in .npz or .safetensors for any model's weights
-by name, or in .keras for a whole Keras model. A pretrained model is saved as a folder.
+RUN is a folder such as runs/results/NAME. PATH ends in .npz, .safetensors or .pt for any model's
+weights by name, or in .keras for a whole Keras model. A pretrained model is saved as a folder.
 """
 
 from collections.abc import Sequence

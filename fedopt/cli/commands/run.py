@@ -10,6 +10,7 @@ flags of its own: see `fedopt list`, or `fedopt list optimizers adam`.
 import contextlib
 import csv
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -87,6 +88,10 @@ def _final_test(files: RunFiles, result: StoredResult) -> str:
     # A file that the user has edited since costs only these figures.
     with contextlib.suppress(ValueError, csv.Error), files.metrics.open(newline="") as file:
         *_, last = csv.DictReader(file)
-        shown = {name: last.get(f"{group}/{name}") for name in ("loss", "accuracy")}
+        shown = {
+            column.partition("/")[2]: cell
+            for column, cell in last.items()
+            if re.fullmatch(rf"{group}/(?!num_|.*_client_|.*_global$).*", column or "")
+        }
         return "".join(f", test {name} {float(cell):.4g}" for name, cell in shown.items() if cell)
     return ""

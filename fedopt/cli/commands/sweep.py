@@ -34,9 +34,9 @@ class _Command(Settings):
 class _Progress(SweepObserver):
     def started(self, runs: int, settled: int, rung: int | None) -> None:
         self._runs, self._ended, self._rung, self._start = runs, 0, rung, time.monotonic()
-        goal = "to the end" if rung is None else f"to round {rung}"
-        skipped = f", {settled:,} there already" if settled else ""
-        print(f"{runs:,} to run {goal}{skipped}", flush=True)
+        goal = "" if rung is None else f" up to round {rung}"
+        skipped = f" ({settled:,} more need no training)" if settled else ""
+        print(f"Runs to train{goal}: {runs:,}{skipped}", flush=True)
 
     def ended(self, outcome: RunEnding) -> None:
         self._ended += 1

@@ -166,7 +166,9 @@ class ColumnReader:
         name, sources = profile.column.name, profile.column.places.sources[self.originals]
         values = self.values(profile, _advice(name))
         if name not in self.kept and roles.is_id_number(name, values[self.originals], sources):
-            self._leave_out_id(name, "another whole number in its rows")
+            self._leave_out_id(name, "a different whole number in most rows")
+            return None
+        if not (values % 1 > 0).any() and self._leaves_out_repeated_id(name, values):
             return None
         span = f"{np.nanmin(values):g} to {np.nanmax(values):g}"
         self.notes[name] = f"number: {span}{_gaps(np.isnan(values))}"
@@ -184,7 +186,9 @@ class ColumnReader:
             _refuse_dates_and_amounts(profile)
         filled = np.where(numbers.missing(column)[column.codes], -1, column.codes)
         if name not in self.kept and roles.is_id_text(filled[self.originals]):
-            self._leave_out_id(name, "another text in most rows")
+            self._leave_out_id(name, "a different text in most rows")
+            return None
+        if name not in self.declared and self._leaves_out_repeated_id(name, filled):
             return None
         if len(column.texts) > MOST_CATEGORIES:
             raise InputError(
@@ -200,6 +204,17 @@ class ColumnReader:
             f"category: {len(names):,} values ({some_of(names, 6)}){_gaps(codes < 0)}"
         )
         return codes
+
+    def _leaves_out_repeated_id(self, name: str, values: np.ndarray) -> bool:
+        if name in self.kept or not roles.is_repeated_id(name, values[self.originals]):
+            return False
+        self._leave_out_id(name, "only a few rows for each value")
+        self.warnings.append(
+            f"Rows with the same {shown(name)} count as separate examples. A random split may put "
+            "them on both sides, which a split column prevents. With --dp_unit=example, ε covers "
+            "one row, and not all the rows of an id."
+        )
+        return True
 
     def _leave_out_id(self, name: str, evidence: str) -> None:
         self.ids.append(name)

@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 KINDS = (Kind.TEXT, Kind.PARQUET, Kind.SPREADSHEET, Kind.JSON, Kind.ARFF)
 _WANTED = "tables in CSV, Parquet, Excel, JSON Lines or ARFF"
-_VERSION = 4
+_VERSION = 5
 """Raise it whenever the same files would give other rows."""
 
 

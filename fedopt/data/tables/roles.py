@@ -14,6 +14,7 @@ from fedopt.errors import InputError
 
 _FEW_ROWS = 20
 _FEW_WORDS = 20
+_MOST_ROWS_OF_AN_ID = 10
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
 _MANY_REPEATS = 7
 """Where chance would repeat this many values, it repeats none once in a thousand tables."""
@@ -22,6 +23,12 @@ _MANY_REPEATS = 7
 def is_id_text(codes: np.ndarray) -> bool:
     """Whether most rows have a value of their own. -1 is missing."""
     return len(np.unique(codes[codes >= 0])) > max(_FEW_ROWS, len(codes) / 2)
+
+
+def is_repeated_id(name: str, values: np.ndarray) -> bool:
+    """Whether it is named like an id, and each value has only a few rows, as a patient has."""
+    distinct = len(np.unique(values)) if _ID_NAME.search(name) else 0
+    return distinct > max(_FEW_ROWS, len(values) / _MOST_ROWS_OF_AN_ID)
 
 
 def is_id_number(name: str, values: np.ndarray, sources: np.ndarray) -> bool:

@@ -17,6 +17,14 @@ from fedopt.records.metrics import RESERVED_NAMES
 from fedopt.tasks.base import Examples
 
 _OF_A_CLIENT = ("client_id", "corrupted", "times_started", "updates_used", "epsilon")
+_USUAL_ERRORS = (
+    ValueError,
+    TypeError,
+    RuntimeError,
+    ZeroDivisionError,
+    LookupError,
+    AttributeError,
+)
 _OUR_ENDINGS = ("_global", *SPREAD_ENDINGS)
 
 
@@ -46,7 +54,7 @@ class UsersMetrics:
             found = self._scoring.call(call, weights)
         except FedoptError:
             raise
-        except (ValueError, TypeError, RuntimeError, ZeroDivisionError, LookupError) as error:
+        except _USUAL_ERRORS as error:
             raise FlagError(
                 "evaluate", f"raises {type(error).__name__}: {cause_of(error)}"
             ) from error

@@ -37,7 +37,7 @@ def _with_adapter(base: Base, tuning: Tuning, weights: Arrays) -> Any:
     config = adapters.lora_config(base, tuning)
     config = dataclasses.replace(config, modules_to_save=list(base.head) or None)
     module = _filled(base, plain)
-    module.name_or_path = base.snapshot.name
+    module.name_or_path = module.config.name_or_path = base.snapshot.name
     model = peft.get_peft_model(module, config, revision=base.snapshot.revision)
     for name, weight in module.named_parameters():
         if adapters.is_lora(name):

@@ -239,6 +239,14 @@ def on_each_device(loss: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
+class OnlyLength:
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+
+@dataclasses.dataclass(frozen=True)
 class UsersBatches:
     """Some clients' rows as `evaluate` gets them. It may go through them more than once."""
 
@@ -253,6 +261,11 @@ class UsersBatches:
 
     def __len__(self) -> int:
         return sum(map(len, self._pieces()))
+
+    @property
+    def dataset(self) -> OnlyLength:
+        """Scripts divide by `len(loader.dataset)`."""
+        return OnlyLength(sum(len(y) for _, y in self.examples()))
 
     def __iter__(self) -> Iterator[Any]:
         model, wrappers = self.model, []

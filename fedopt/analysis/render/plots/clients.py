@@ -39,7 +39,7 @@ def client_scores(runs: Sequence[Run], name: str) -> np.ndarray:
             is_honest = run.data.get("personal") and not run.settings.get("score_corrupted_clients")
             if is_honest and _ATTACKER in columns and len(own):
                 own = own[columns[_ATTACKER] != 1]
-            found.append(own)
+            found.append(own / 100 if name in run.in_percent else own)
     scores = np.concatenate(found)
     return np.sort(scores[np.isfinite(scores)])
 

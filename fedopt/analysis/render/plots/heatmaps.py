@@ -12,6 +12,7 @@ from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from fedopt.analysis.compare.measures import CostToTarget
 from fedopt.analysis.compare.outcome import MethodResult
 from fedopt.analysis.compare.ranking import Ranking
 from fedopt.analysis.compare.scenarios import Candidate
@@ -22,8 +23,9 @@ from fedopt.analysis.render.words import brief, is_number
 from fedopt.analysis.sweeps import RATES
 
 _MARKS = {"diverged": "×", "stopped": "s", "failed": "!"}
-_UNFINISHED = "?"
-_KEY = {mark: status for status, mark in _MARKS.items()} | {_UNFINISHED: "not finished"}
+_UNFINISHED, MISSED = "?", "↑"
+_KEY = {mark: status for status, mark in _MARKS.items()}
+_KEY |= {_UNFINISHED: "not finished", MISSED: "target not reached"}
 _MOST_ANNOTATED = 9
 """With more rates on an axis, a cell has no room for its number."""
 
@@ -43,8 +45,9 @@ def cell_of(outcome: MethodResult, candidates: list[Candidate]) -> tuple[float, 
     best = outcome.best(candidates)
     if best is not None and (best.status == "done" or outcome.is_provisional):
         return outcome.scores[best] * outcome.select_by.scale, ""
-    marks = {_MARKS.get(candidate.status, _UNFINISHED) for candidate in candidates}
-    return math.nan, next(mark for mark in "?s!×" if mark in marks)
+    known = _MARKS | ({"done": MISSED} if isinstance(outcome.select_by, CostToTarget) else {})
+    marks = {known.get(candidate.status, _UNFINISHED) for candidate in candidates}
+    return math.nan, next(mark for mark in "?↑s!×" if mark in marks)
 
 
 def add_key(figure: Figure, best: str, used: set[str]) -> None:

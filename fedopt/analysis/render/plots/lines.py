@@ -14,7 +14,7 @@ from fedopt.analysis.compare.ranking import Ranking
 from fedopt.analysis.compare.scenarios import LENGTHS, grouped
 from fedopt.analysis.render.captions import of_the_scores
 from fedopt.analysis.render.plots import style
-from fedopt.analysis.render.plots.heatmaps import add_key, cell_of
+from fedopt.analysis.render.plots.heatmaps import MISSED, add_key, cell_of
 from fedopt.analysis.render.plots.style import MOST_METHODS, Look, Looks, drawable, omission_note
 from fedopt.analysis.render.words import brief, is_number
 from fedopt.analysis.sweeps import RATE_HEADINGS
@@ -119,10 +119,11 @@ def tuning_lines(
 
 
 def _mark(axes: Axes, x: float, mark: str, look: Look) -> None:
-    """Just above the x axis, where a value has no score."""
+    """Where a value has no score: just above the x axis, or at the top if it is too high."""
     if mark:
         along_x = axes.get_xaxis_transform()
-        axes.text(x, 0.01, mark, color=look.colour, ha="center", va="bottom", transform=along_x)
+        y, side = (0.99, "top") if mark == MISSED else (0.01, "bottom")
+        axes.text(x, y, mark, color=look.colour, ha="center", va=side, transform=along_x)
 
 
 def comparison_lines(comparison: Comparison, looks: Looks) -> style.Plot | None:
