@@ -8,6 +8,14 @@ _SCORES = _SHARES | {"r2"}
 _ERRORS = {"loss", "error", "mse", "mae", "rmse", "perplexity", "crossentropy"}
 _UNWANTED = {"backdoor", "std"}
 """An attack's success and a spread are better low, whatever they are measured in."""
+SPREAD_ENDINGS = ("_client_mean", "_client_std", "_client_p10", "_client_p90", "_client_worst")
+DERIVED_ENDINGS = ("_global", *SPREAD_ENDINGS)
+"""Of the columns that fedopt makes from a metric."""
+
+
+def base_of(name: str) -> str:
+    """`accuracy` for `accuracy_global` and `accuracy_client_mean`."""
+    return next((name.removesuffix(end) for end in DERIVED_ENDINGS if name.endswith(end)), name)
 
 
 def _words(name: str) -> set[str]:

@@ -3,7 +3,6 @@
 pandas writes NaN as it writes a gap: as an empty cell.
 """
 
-import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -13,7 +12,7 @@ from fedopt.analysis.load.dialects import Columns
 from fedopt.analysis.load.runs import Run
 from fedopt.analysis.render.words import listed
 from fedopt.errors import InputError
-from fedopt.metrics import direction, is_share
+from fedopt.metrics import base_of, direction, is_share
 
 _ROUNDED_ONE = 1.001
 
@@ -96,8 +95,7 @@ def make_shares_of_own_metrics(runs: Sequence[Run]) -> None:
 
 
 def _metric_of(column: str) -> str:
-    """`accuracy` for `test/accuracy_global` and `test/accuracy_client_mean`."""
-    return re.sub(r"_(global|client_[a-z0-9]+)$", "", column.partition("/")[2])
+    return base_of(column.partition("/")[2])
 
 
 def _refuse_two_units(runs: Sequence[Run], column: str) -> None:

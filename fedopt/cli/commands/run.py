@@ -10,7 +10,6 @@ flags of its own: see `fedopt list`, or `fedopt list optimizers adam`.
 import contextlib
 import csv
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from fedopt.flags.parsing import load_plugins, parse_run
 from fedopt.flags.resolve import DEFAULT_RATES
 from fedopt.flags.sections import FlagGroup
 from fedopt.flags.table import Flag, flag_table, group_flags
+from fedopt.metrics import base_of
 from fedopt.records.layout import RunFiles
 from fedopt.records.result import StoredResult
 
@@ -88,10 +88,8 @@ def _final_test(files: RunFiles, result: StoredResult) -> str:
     # A file that the user has edited since costs only these figures.
     with contextlib.suppress(ValueError, csv.Error), files.metrics.open(newline="") as file:
         *_, last = csv.DictReader(file)
-        shown = {
-            column.partition("/")[2]: cell
-            for column, cell in last.items()
-            if re.fullmatch(rf"{group}/(?!num_|.*_client_|.*_global$).*", column or "")
-        }
+        tested = (column for column in filter(None, last) if column.startswith(f"{group}/"))
+        cells = {column.partition("/")[2]: last[column] for column in tested}
+        shown = {n: c for n, c in cells.items() if base_of(n) == n and not n.startswith("num_")}
         return "".join(f", test {name} {float(cell):.4g}" for name, cell in shown.items() if cell)
     return ""

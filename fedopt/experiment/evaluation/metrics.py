@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from fedopt.errors import FlagError
-from fedopt.metrics import direction
+from fedopt.metrics import SPREAD_ENDINGS, direction
 
 MOST_VALUES = 200_000_000
 """Rows times classes, of one evaluation."""
-SPREAD_ENDINGS = ("_client_mean", "_client_std", "_client_p10", "_client_p90", "_client_worst")
 
 
 def check_size(rows: int, classes: int) -> None:

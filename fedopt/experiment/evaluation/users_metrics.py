@@ -9,8 +9,8 @@ from typing import Any
 from fedopt.backend import Params
 from fedopt.engines.base import Scoring
 from fedopt.errors import FedoptError, FlagError, cause_of
-from fedopt.experiment.evaluation.metrics import SPREAD_ENDINGS
 from fedopt.interop import TorchModel
+from fedopt.metrics import base_of
 from fedopt.models.base import Model
 from fedopt.models.wrappers import innermost
 from fedopt.records.metrics import RESERVED_NAMES
@@ -25,7 +25,6 @@ _USUAL_ERRORS = (
     LookupError,
     AttributeError,
 )
-_OUR_ENDINGS = ("_global", *SPREAD_ENDINGS)
 
 
 class UsersMetrics:
@@ -69,7 +68,7 @@ class UsersMetrics:
             problem = "A name has letters, digits and _ @ . - and begins with a letter."
             raise FlagError("evaluate", f"returns {name!r}. {problem}")
         ours = (*RESERVED_NAMES, *_OF_A_CLIENT, *self._scoring.scorer.names, *self._taken)
-        if name in ours or any(name == base + end for base in ours for end in _OUR_ENDINGS):
+        if name in ours or base_of(name) in ours:
             raise FlagError("evaluate", f"returns {name!r}, a column that fedopt fills. Rename it.")
         return name
 

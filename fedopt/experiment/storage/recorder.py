@@ -25,7 +25,6 @@ from fedopt.records.journal import Journal
 from fedopt.records.manifest import Manifest
 from fedopt.records.metrics import MetricsLog, Row, Style
 from fedopt.records.reference_style import ReferenceStyle
-from fedopt.rounds.messages import State
 from fedopt.rounds.state_store import ClientStateStore
 
 _log = logging.getLogger(__name__)
@@ -85,11 +84,9 @@ class Recorder:
         if finished is not None:
             self._finished_best = Best(monitoring, self.rows[: finished + 1]).round_num
 
-    def _host_state(self) -> State:
-        return self._engine.to_host(self._engine.completed(self.state))
-
     def weights(self) -> dict[str, np.ndarray]:
-        weights = self._host_state().weights | self._engine.setup.frozen
+        trained = self._engine.completed(self.state).weights
+        weights = self._engine.to_host(trained) | self._engine.setup.frozen
         return {name: np.array(values) for name, values in weights.items()}
 
     def go_back_to_best(self) -> int:
@@ -201,7 +198,8 @@ class Recorder:
             "frozen": self._manifest.model.get("stored_frozen"),
             "tied": dict(self._engine.setup.spec.model.tied_weights),
         }
-        state = trees.named_leaves(self._host_state(), "state")
+        completed = self._engine.completed(self.state)
+        state = trees.named_leaves(self._engine.to_host(completed), "state")
         arrays = itertools.chain(state, self._memory.arrays(), self._runner.arrays())
         folder = self._files.checkpoints
         self._saved_digest = checkpoints.save(folder, self.round_num, arrays, facts)
